@@ -16,7 +16,7 @@ else()
 endif()
 
 ringloader_add_library(ipc
-  src/mapping.cpp ${os}/child.cpp ${os}/courier.cpp ${os}/doorbell.cpp ${os}/fork.cpp
+  src/mapping.cpp ${os}/child.cpp ${os}/handle_channel.cpp ${os}/doorbell.cpp ${os}/fork.cpp
   ${os}/handle.cpp ${os}/library.cpp ${os}/process.cpp ${os}/segment.cpp ${os}/this_process.cpp
   ${os}/wait.cpp)
 target_include_directories(ringloader_ipc PRIVATE src ${os})

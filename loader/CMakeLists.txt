@@ -1,10 +1,29 @@
 ringloader_add_library(loader
-  src/batch/decoder.cpp src/batch/encoder.cpp src/batch/parcel.cpp src/batch/view.cpp
-  src/memory/lease.cpp src/memory/lender.cpp src/memory/range_set.cpp src/memory/slot_pool.cpp
-  src/native/crew.cpp src/native/loader.cpp src/native/serve.cpp src/native/transfer.cpp
-  src/pinning/cuda_driver.cpp src/pinning/device_guard.cpp src/pinning/pinner.cpp
-  src/pipeline/account.cpp src/pipeline/incident.cpp src/pipeline/pipeline.cpp
+  src/batch/decoder.cpp
+  src/batch/encoder.cpp
+  src/batch/payload.cpp
+  src/batch/view.cpp
+  src/memory/lease.cpp
+  src/memory/range_set.cpp
+  src/memory/slot_pool.cpp
+  src/memory/slot_sizer.cpp
+  src/native/crew.cpp
+  src/native/loader.cpp
+  src/native/serve.cpp
+  src/native/transfer.cpp
+  src/pinning/cuda_driver.cpp
+  src/pinning/device_guard.cpp
+  src/pinning/pinner.cpp
+  src/pipeline/history.cpp
+  src/pipeline/incident.cpp
+  src/pipeline/pipeline.cpp
   src/pipeline/scheduler.cpp
-  src/workers/link.cpp src/workers/mailbox.cpp src/workers/manifest.cpp src/workers/slot.cpp
-  src/workers/steward.cpp src/workers/worker.cpp src/workers/worker_loop.cpp)
+  src/workers/child/mailbox.cpp
+  src/workers/child/slot.cpp
+  src/workers/child/worker_loop.cpp
+  src/workers/parent/link.cpp
+  src/workers/parent/monitor.cpp
+  src/workers/parent/unpack.cpp
+  src/workers/parent/worker.cpp
+  src/workers/protocol/manifest.cpp)
 target_link_libraries(ringloader_loader PUBLIC ringloader::ipc)

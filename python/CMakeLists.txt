@@ -5,8 +5,16 @@ find_package(Python 3.10 REQUIRED COMPONENTS ${interpreter} Development.Module)
 find_package(pybind11 2.13 CONFIG REQUIRED)
 
 pybind11_add_module(_core NO_EXTRAS
-  src/bind_batches.cpp src/bind_images.cpp src/bind_pipeline.cpp src/bind_segments.cpp
-  src/bind_workers.cpp src/collate.cpp src/decode.cpp src/encode.cpp src/fetch.cpp
+  src/bind_batches.cpp
+  src/bind_images.cpp
+  src/bind_pipeline.cpp
+  src/bind_segments.cpp
+  src/bind_worker_loop.cpp
+  src/bind_workers.cpp
+  src/collate.cpp
+  src/decode.cpp
+  src/encode.cpp
+  src/fetch.cpp
   src/module.cpp
   src/torch_api.cpp)
 target_link_libraries(_core PRIVATE ringloader::loader)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 import torch
 import torch.utils.data
 
-from . import _patch, _random
+from . import _patch, _seeds
 from ._loader import DataLoader
 
 # Settings within this factor of the fastest are as good, and then the cheapest is advised.
@@ -152,7 +152,7 @@ def compare(
     ]
     trials = []
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_random.preserved())
+        stack.enter_context(_seeds.preserved())
         stack.enter_context(_patch.suspended())
         if loader.generator is not None:
             stack.callback(loader.generator.set_state, loader.generator.get_state())

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import torch
 import torch.utils.data
 
-from ._home import Home
-from ._local_iterator import LocalIterator, ThreadedIterator
-from ._options import Options
-from ._ring_iterator import RingIterator, starts_processes
+from ._iteration.local_iterator import LocalIterator, ThreadedIterator
+from ._iteration.options import Options
+from ._iteration.ring_iterator import RingIterator, starts_processes
+from ._iteration.state import LoaderState
 from ._stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
@@ -76,14 +76,14 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def refresh(self) -> None:
         """Has persistent workers start the next epoch with the dataset as it is then."""
-        Home.of(self).wants_refresh = True
+        LoaderState.of(self).wants_refresh = True
 
     def close(self) -> None:
         """Ends this loader's workers and waits for them, for a second at most.
 
         Batches stay valid, and the next `iter()` starts new workers.
         """
-        Home.of(self).close()
+        LoaderState.of(self).close()
         self._iterator = None
 
     def __enter__(self: Self) -> Self:
@@ -101,5 +101,5 @@ inherit_signature(DataLoader)
 
 def stats(loader: object) -> Stats:
     """The statistics of any loader, also of a stock one that has run under `patch()`."""
-    home = getattr(loader, "_ringloader", None) or Home()  # Wrappers forward the attribute.
-    return Stats(**home.account.stats())
+    state = getattr(loader, "_ringloader", None) or LoaderState()  # Wrappers forward the attribute.
+    return Stats(**state.history.stats())

@@ -29,7 +29,7 @@ def _stock() -> tuple[Any, Any]:
 
 
 def _init(self: Any, loader: Any) -> None:
-    from ._ring_iterator import RingIterator, starts_processes
+    from ._iteration.ring_iterator import RingIterator, starts_processes
 
     kind, stock_init = _stock()
     if type(self) is kind and starts_processes(loader):

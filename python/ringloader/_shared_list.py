@@ -8,7 +8,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeVar, overload
 
 from . import _core
-from ._handles import Bequest
+from ._transport.handles import InheritedHandle
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -51,12 +51,12 @@ class Packed:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is not None:
-            return _inherit, (Bequest(self.segment.native), self.segment.size, self.count)
+            return _inherit, (InheritedHandle(self.segment.native), self.segment.size, self.count)
         return restore, (FORMAT_VERSION, [self.read(index) for index in range(self.count)])
 
 
-def _inherit(bequest: Bequest, size: int, count: int) -> Packed:
-    return Packed(_core.Segment.inherit(bequest.native, size), count)
+def _inherit(handle: InheritedHandle, size: int, count: int) -> Packed:
+    return Packed(_core.Segment.inherit(handle.native, size), count)
 
 
 def restore(version: int, items: list[Any]) -> Packed:
@@ -83,7 +83,7 @@ class SharedList(Sequence[T_co]):
     def per_machine(cls, build: Callable[[], Iterable[T_co]]) -> "SharedList[T_co]":
         """One list for all the ranks of a machine: its first rank calls `build`, and the others
         attach. Every rank must call this, after `torch.distributed.init_process_group`."""
-        from ._ranks import share_on_machine
+        from ._transport.ranks import share_on_machine
 
         shared = cls.__new__(cls)
         shared._packed = share_on_machine(lambda: Packed.of(build()))

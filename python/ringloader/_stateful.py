@@ -8,12 +8,12 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from . import _random
-from ._home import Home
+from . import _seeds
+from ._iteration.options import Options
+from ._iteration.ring_iterator import starts_processes
+from ._iteration.state import LoaderState
+from ._iteration.track import Progress, TrackingLocalIterator, TrackingRingIterator
 from ._loader import DataLoader, T_co, inherit_signature
-from ._options import Options
-from ._progress import Progress, TrackingLocalIterator, TrackingRingIterator
-from ._ring_iterator import starts_processes
 
 FORMAT_VERSION = 1
 
@@ -64,9 +64,9 @@ class StatefulDataLoader(DataLoader[T_co]):
 
     def _resumed(self) -> Any:
         assert self._loaded is not None
-        home, position = Home.of(self), self._loaded["position"]
-        home.run_seed, home.epochs = self._loaded["run_seed"], self._loaded["epoch"]
-        with _random.preserved():  # The run has already paid for this epoch's seeds.
+        kept, position = LoaderState.of(self), self._loaded["position"]
+        kept.run_seed, kept.epochs = self._loaded["run_seed"], self._loaded["epoch"]
+        with _seeds.preserved():  # The run has already paid for this epoch's seeds.
             iterator = self._get_iterator(position)
             self._loaded = None
             self._iterator = iterator if self.persistent_workers else None
@@ -98,12 +98,12 @@ class StatefulDataLoader(DataLoader[T_co]):
         if self._progress is None:
             self._begun = iter(self)
         assert self._progress is not None
-        home = Home.of(self)
+        kept = LoaderState.of(self)
         state = {
             "ringloader_format": FORMAT_VERSION,
             "shape": self._shape(),
-            "run_seed": home.run_seed,
-            "epoch": home.epochs - 1,
+            "run_seed": kept.run_seed,
+            "epoch": kept.epochs - 1,
             "position": self._progress.state(),
         }
         return copy.deepcopy(state)

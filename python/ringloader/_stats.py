@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ._errors import describe_samples
+from ._transport.errors import describe_samples
 
 # A loop that waits for less than this share of its time is not held back by its loader.
 _NEGLIGIBLE_WAIT = 0.05

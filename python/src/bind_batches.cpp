@@ -1,7 +1,7 @@
 #include "decode.hpp"
 #include "encode.hpp"
 #include "python.hpp"
-#include "ringloader/pipeline/seeds.hpp"
+#include "ringloader/supervisor/seeds.hpp"
 #include "torch_api.hpp"
 
 namespace ringloader::python {

@@ -100,11 +100,11 @@ class MappedImage {
     mapping_ = mapping;
     engine::ByteReader reader({mapping->data(), mapping->size()});
     const std::vector<Place> places = reader.get_counted<Place>();
-    engine::Parcel parcel{reader.get_counted<std::byte>(), {}};
+    engine::Payload payload{reader.get_counted<std::byte>(), {}};
     for (const auto [offset, size] : places) {
-      parcel.storages.push_back({mapping->data() + offset, size, mapping});
+      payload.storages.push_back({mapping->data() + offset, size, mapping});
     }
-    return decode_pickled(parcel);
+    return decode_pickled(payload);
   }
 
   // A page that this worker has written no longer follows the segment, and has to be copied.

@@ -10,11 +10,12 @@
 namespace ringloader::python {
 namespace {
 
-using engine::Account;
+using engine::LoaderHistory;
 using engine::Pipeline;
 using Event = Pipeline::Event;
 
-// The exceptions by which next() reports anything but a batch. ringloader._feed words them.
+// The exceptions by which next() reports anything but a batch. ringloader._workers.runner words
+// them.
 struct Signals {
   py::handle task_failed;
   py::handle worker_died;
@@ -53,15 +54,15 @@ engine::Pinner::Allocator pinned_allocator(py::handle allocate) {
 class PythonPipeline {
  public:
   PythonPipeline(std::vector<std::shared_ptr<engine::Worker>> workers,
-                 std::shared_ptr<Account> account, std::size_t window, bool in_order,
+                 std::shared_ptr<LoaderHistory> history, std::size_t window, bool in_order,
                  bool any_worker, std::size_t max_restarts, py::object allocate_pinned,
                  std::optional<int> cuda_device)
-      : account_(std::move(account)), allocate_pinned_(std::move(allocate_pinned)) {
+      : history_(std::move(history)), allocate_pinned_(std::move(allocate_pinned)) {
     Pipeline::Options options{{workers.size(), window, in_order, any_worker}, max_restarts, {}};
     if (!allocate_pinned_.is_none()) {
       options.pinning = {pinned_allocator(allocate_pinned_), cuda_device};
     }
-    pipeline_ = Pipeline::start(std::move(workers), std::move(options), account_);
+    pipeline_ = Pipeline::start(std::move(workers), std::move(options), history_);
   }
   PythonPipeline(const PythonPipeline&) = delete;
   ~PythonPipeline() { close(); }
@@ -94,7 +95,7 @@ class PythonPipeline {
       refill(requests);
     }
     py::object batch = open(event);
-    clock_.leave(*account_);
+    clock_.leave(*history_);
     return batch;
   }
 
@@ -152,21 +153,21 @@ class PythonPipeline {
     if (event.kind == Event::Kind::kClosed) raise(signals.closed);
     const engine::Result& result = event.delivery.result;
     if (result.failure) std::rethrow_exception(result.failure);
-    if (result.status == engine::Status::kDone) return decode(result.parcel);
+    if (result.status == engine::Status::kDone) return decode(result.payload);
     if (result.status != engine::Status::kFailed) throw engine::CorruptBatch("it was skipped");
-    raise(signals.task_failed, py::make_tuple(decode(result.parcel)));
+    raise(signals.task_failed, py::make_tuple(decode(result.payload)));
   }
 
   ipc::Origin origin_;
-  std::shared_ptr<Account> account_;
+  std::shared_ptr<LoaderHistory> history_;
   py::object allocate_pinned_;
   std::shared_ptr<Pipeline> pipeline_;
   engine::LoopClock clock_;
   std::uint64_t delivered_ = 0;
 };
 
-py::dict stats_of(const Account& account) {
-  const engine::Stats stats = account.stats();
+py::dict stats_of(const LoaderHistory& history) {
+  const engine::Stats stats = history.stats();
   const auto seconds = [](std::uint64_t nanoseconds) {
     return static_cast<double>(nanoseconds) / 1e9;
   };
@@ -198,10 +199,10 @@ void bind_pipeline(py::module_& module) {
   signals = {add_signal("TaskFailed"), add_signal("WorkerDied"), add_signal("TimedOut"),
              add_signal("Closed")};
 
-  py::class_<Account, std::shared_ptr<Account>>(module, "Account")
-      .def(py::init([] { return ipc::make_process_local<Account>(); }))
+  py::class_<LoaderHistory, std::shared_ptr<LoaderHistory>>(module, "LoaderHistory")
+      .def(py::init([] { return ipc::make_process_local<LoaderHistory>(); }))
       .def("stats", &stats_of)
-      .def("rest", [](Account& self) { self.lender()->rest(); });
+      .def("rest", [](LoaderHistory& self) { self.sizer()->rest(); });
 
   py::class_<engine::Incident>(module, "Incident")
       .def_readonly("index", &engine::Incident::index)
@@ -215,7 +216,7 @@ void bind_pipeline(py::module_& module) {
 
   using Self = PythonPipeline;
   py::class_<Self>(module, "Pipeline")
-      .def(py::init<std::vector<std::shared_ptr<engine::Worker>>, std::shared_ptr<Account>,
+      .def(py::init<std::vector<std::shared_ptr<engine::Worker>>, std::shared_ptr<LoaderHistory>,
                     std::size_t, bool, bool, std::size_t, py::object, std::optional<int>>())
       .def("begin_epoch", &Self::begin_epoch)
       .def("abandon_epoch", [](Self& self) { self.own().abandon_epoch(); })

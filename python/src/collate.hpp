@@ -1,7 +1,7 @@
 #pragma once
 
 #include "python.hpp"
-#include "ringloader/workers/slot.hpp"
+#include "ringloader/workers/child/slot.hpp"
 
 namespace ringloader::python {
 

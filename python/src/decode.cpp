@@ -12,8 +12,8 @@ using engine::Tag;
 
 class Builder {
  public:
-  explicit Builder(const engine::Parcel& parcel)
-      : decoder_(parcel), storages_(parcel.storages.size()) {}
+  explicit Builder(const engine::Payload& payload)
+      : decoder_(payload), storages_(payload.storages.size()) {}
 
   py::object value(std::size_t depth = 0) {
     if (depth > engine::kMaxDepth) throw CorruptBatch("it is nested too deeply");
@@ -131,13 +131,14 @@ class Builder {
 
 }  // namespace
 
-py::object decode(const engine::Parcel& parcel) {
-  if (engine::Decoder(parcel).tag() != Tag::kOpaque) return Builder(parcel).value();
-  return py::module_::import("ringloader._pickling").attr("loads")(*decode_pickled(parcel));
+py::object decode(const engine::Payload& payload) {
+  if (engine::Decoder(payload).tag() != Tag::kOpaque) return Builder(payload).value();
+  return py::module_::import("ringloader._transport.pickling")
+      .attr("loads")(*decode_pickled(payload));
 }
 
-py::tuple decode_pickled(const engine::Parcel& parcel) {
-  return Builder(parcel).pickle_and_leaves();
+py::tuple decode_pickled(const engine::Payload& payload) {
+  return Builder(payload).pickle_and_leaves();
 }
 
 }  // namespace ringloader::python

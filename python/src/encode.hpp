@@ -4,7 +4,7 @@
 
 #include "python.hpp"
 #include "ringloader/batch/encoder.hpp"
-#include "ringloader/batch/parcel.hpp"
+#include "ringloader/batch/payload.hpp"
 
 namespace ringloader::python {
 
@@ -24,7 +24,7 @@ struct Encoded {
 };
 
 /// Encodes any picklable value. If some part has no tag, the whole goes through
-/// ringloader._pickling once, and only its tensors and arrays are encoded here.
+/// ringloader._transport.pickling once, and only its tensors and arrays are encoded here.
 Encoded encode(py::handle value, Sharing sharing);
 /// The body for a pickle, followed by the leaves that it refers to.
 Encoded encode_pickled(const py::bytes& pickle, const py::list& leaves);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "python.hpp"
-#include "ringloader/workers/worker_loop.hpp"
+#include "ringloader/workers/child/worker_loop.hpp"
 
 namespace ringloader::python {
 

@@ -25,6 +25,7 @@ PYBIND11_MODULE(_core, module) {
   bind_batches(module);
   bind_segments(module);
   bind_images(module);
+  bind_worker_loop(module);
   bind_workers(module);
   bind_pipeline(module);
 }

@@ -61,6 +61,7 @@ void bind_batches(py::module_& module);
 void bind_images(py::module_& module);
 void bind_pipeline(py::module_& module);
 void bind_segments(py::module_& module);
+void bind_worker_loop(py::module_& module);
 void bind_workers(py::module_& module);
 
 }  // namespace ringloader::python

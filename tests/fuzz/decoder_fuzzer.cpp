@@ -1,40 +1,41 @@
 // Plays a worker that has scribbled on its slot: the input is the manifest, and with it the body.
 #include <cstdlib>
 
-#include "ringloader/workers/manifest.hpp"
+#include "ringloader/workers/parent/unpack.hpp"
+#include "ringloader/workers/protocol/manifest.hpp"
 #include "support/read_all.hpp"
 
 using namespace ringloader::engine;
 
 namespace {
 
-void read_parcel(const Parcel& parcel) {
-  Decoder decoder(parcel);
+void read_parcel(const Payload& payload) {
+  Decoder decoder(payload);
   [[maybe_unused]] const volatile unsigned sum = ringloader::test::read_all(decoder);
 }
 
 void as_manifest(ByteSpan input) {
   static auto* const pool = new SlotPool;
   Kept kept;
-  Loan loan;
-  loan.push_back(pool->take(8 * kLeastLeased));
-  const Extent slot = loan[0].extent();
+  SlotLeases leases;
+  leases.push_back(pool->take(8 * kLeastLeased));
+  const Extent slot = leases[0].extent();
   if (input.size() > slot.size) return;
-  std::memcpy(loan[0].data(), input.data(), input.size());
-  Parcel parcel = unpack(loan, {slot.chunk, slot.offset, input.size()}, kept);
-  for (Storage& storage : parcel.storages) {
+  std::memcpy(leases[0].data(), input.data(), input.size());
+  Payload payload = unpack(leases, {slot.chunk, slot.offset, input.size()}, kept);
+  for (Storage& storage : payload.storages) {
     if (storage.lease != nullptr && storage.lease->extent().end() > slot.end()) std::abort();
     storage = Storage::copy_of({storage.data, storage.size});  // Where the sanitizer sees its end.
   }
-  read_parcel(parcel);
+  read_parcel(payload);
 }
 
 // The same body, over storages that are sound, so that the fuzzer gets past the manifest at once.
 void as_body(ByteSpan input) {
   std::vector<Bytes> memory{Bytes(), Bytes(1), Bytes(64), Bytes(1000)};
-  Parcel parcel{Bytes(input.begin(), input.end()), {}};
-  for (Bytes& bytes : memory) parcel.storages.push_back({bytes.data(), bytes.size(), nullptr});
-  read_parcel(parcel);
+  Payload payload{Bytes(input.begin(), input.end()), {}};
+  for (Bytes& bytes : memory) payload.storages.push_back({bytes.data(), bytes.size(), nullptr});
+  read_parcel(payload);
 }
 
 }  // namespace

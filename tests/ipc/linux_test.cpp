@@ -40,10 +40,10 @@ int sleep_for_good() {
 TEST_CASE("without a pidfd, a death still ends a wait") {
   Child tester = Child::fork([] {
     if (!refuse_pidfd()) return 77;
-    auto [courier, far_end] = Courier::open();
+    auto [channel, child_end] = HandleChannel::open();
     Child child = Child::fork(sleep_for_good);
-    far_end = {};
-    const Process process(child.id(), courier);
+    child_end = {};
+    const Process process(child.id(), channel);
     const bool alive = wait_one(process.waitable(), Clock::now()).cause == Woken::Cause::kDeadline;
     process.kill();
     const bool seen = wait_one(process.waitable(), patiently()).cause == Woken::Cause::kReady;

@@ -8,15 +8,16 @@ using Cause = Woken::Cause;
 
 namespace {
 
-// Writes the first letter's id into the segment that came with it, rings the second's bell, and
+// Writes the first message's id into the segment that came with it, rings the second's bell, and
 // exits with 3 when its parent hangs up.
-const Role kEcho("echo", [](Bequest bequest) {
-  const Courier courier(std::move(bequest.handle));
-  const Process parent(bequest.parent, courier);
-  auto [letter, enclosed] = courier.receive(parent).value();
-  Mapping(Segment(std::move(enclosed), letter.size)).data()[0] = static_cast<std::byte>(letter.id);
-  Doorbell(courier.receive(parent).value().enclosed).ring();
-  return courier.receive(parent) ? 1 : 3;
+const Role kEcho("echo", [](InheritedHandle inherited) {
+  const HandleChannel channel(std::move(inherited.handle));
+  const Process parent(inherited.parent, channel);
+  auto [message, attached] = channel.receive(parent).value();
+  Mapping(Segment(std::move(attached), message.size)).data()[0] =
+      static_cast<std::byte>(message.id);
+  Doorbell(channel.receive(parent).value().attached).ring();
+  return channel.receive(parent) ? 1 : 3;
 });
 
 }  // namespace
@@ -60,16 +61,16 @@ TEST_CASE("a wait covers more than 64 doorbells, and loses no ring") {
 
 TEST_CASE("a sleeper is rung only while it dozes") {
   const Doorbell bell;
-  Sleeper sleeper;
-  sleeper.rouse(bell);
+  WaitFlag sleeper;
+  sleeper.notify(bell);
   CHECK(wait_one(bell.waitable(), Clock::now()).cause == Cause::kDeadline);
-  sleeper.doze();
-  sleeper.rouse(bell);
+  sleeper.prepare_wait();
+  sleeper.notify(bell);
   CHECK(wait_one(bell.waitable(), Clock::now()).cause == Cause::kReady);
 }
 
 TEST_CASE("a courier carries handles to a child, which sees it hang up") {
-  auto ends = std::optional(Courier::open());
+  auto ends = std::optional(HandleChannel::open());
   Child child = kEcho.start(std::exchange(ends->second, {}));
   {
     const Process process(child.id(), ends->first);
@@ -85,12 +86,12 @@ TEST_CASE("a courier carries handles to a child, which sees it hang up") {
 }
 
 TEST_CASE("a killed process ends a wait, and a letter to it is dropped") {
-  auto [courier, far_end] = Courier::open();
-  Child child = kEcho.start(std::exchange(far_end, {}));
-  const Process process(child.id(), courier);
+  auto [channel, child_end] = HandleChannel::open();
+  Child child = kEcho.start(std::exchange(child_end, {}));
+  const Process process(child.id(), channel);
   CHECK(wait_one(process.waitable(), Clock::now()).cause == Cause::kDeadline);
   process.kill();
   CHECK(wait_one(process.waitable(), patiently()).cause == Cause::kReady);
-  CHECK_NOTHROW(courier.send(process, {}, Doorbell().handle()));
+  CHECK_NOTHROW(channel.send(process, {}, Doorbell().handle()));
   CHECK(child.reap() != 0);
 }

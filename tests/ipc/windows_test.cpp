@@ -15,7 +15,7 @@ namespace {
 std::atomic<bool> handler_has_run = false;
 
 // On a console of its own, so that its Ctrl-C reaches no other process.
-const Role kInterrupted("interrupted", [](Bequest) {
+const Role kInterrupted("interrupted", [](InheritedHandle) {
   ::FreeConsole();
   if (::AllocConsole() == 0) return 77;
   ::SetConsoleCtrlHandler(nullptr, FALSE);
@@ -35,15 +35,15 @@ const Role kInterrupted("interrupted", [](Bequest) {
   return woken.cause == Woken::Cause::kInterrupt && handler_has_run ? 0 : 1;
 });
 
-const Role kDeaf("deaf", [](Bequest) -> int {
+const Role kDeaf("deaf", [](InheritedHandle) -> int {
   for (;;) ::Sleep(INFINITE);
 });
 
 // Starts a child that watches nothing, ties it, and exits with its id.
-const Role kTying("tying", [](Bequest) {
-  const auto [courier, far_end] = Courier::open();
-  const Child child = kDeaf.start(far_end);
-  Process(child.id(), courier).tie_to_this_process();
+const Role kTying("tying", [](InheritedHandle) {
+  const auto [channel, child_end] = HandleChannel::open();
+  const Child child = kDeaf.start(child_end);
+  Process(child.id(), channel).tie_to_this_process();
   return static_cast<int>(child.id());
 });
 

@@ -1,7 +1,8 @@
 #include <numeric>
 #include <random>
 
-#include "ringloader/workers/manifest.hpp"
+#include "ringloader/workers/parent/unpack.hpp"
+#include "ringloader/workers/protocol/manifest.hpp"
 #include "support/read_all.hpp"
 #include "support/support.hpp"
 
@@ -23,8 +24,8 @@ struct Matrix {
   }
 };
 
-std::vector<Layout> layouts_in(const Parcel& parcel, std::size_t count) {
-  Decoder decoder(parcel);
+std::vector<Layout> layouts_in(const Payload& payload, std::size_t count) {
+  Decoder decoder(payload);
   std::vector<Layout> layouts;
   for (; count > 0; --count) {
     decoder.tag();
@@ -46,9 +47,9 @@ TEST_CASE("views that cover much of a storage arrive on the whole of it, with th
   Encoder encoder;
   matrix.send(encoder, 0, {100, 100}, {1, 100});
   matrix.send(encoder, 205, {2}, {1});
-  const Parcel parcel = unflatten(flatten(encoder.finish()));
-  const auto layouts = layouts_in(parcel, 2);
-  REQUIRE(parcel.storages.size() == 1);
+  const Payload payload = unflatten(flatten(encoder.finish()));
+  const auto layouts = layouts_in(payload, 2);
+  REQUIRE(payload.storages.size() == 1);
   CHECK(layouts[0].view.strides == Dims{4, 400});
   CHECK(values_of(layouts[1]) == std::vector{205, 206});
 }
@@ -57,9 +58,9 @@ TEST_CASE("a view of a much larger storage is compacted") {
   const Matrix matrix;
   Encoder encoder;
   matrix.send(encoder, 7, {3}, {100});
-  const Parcel parcel = unflatten(flatten(encoder.finish()));
-  CHECK(parcel.storages.at(0).size == 12);
-  CHECK(values_of(layouts_in(parcel, 1)[0]) == std::vector{7, 107, 207});
+  const Payload payload = unflatten(flatten(encoder.finish()));
+  CHECK(payload.storages.at(0).size == 12);
+  CHECK(values_of(layouts_in(payload, 1)[0]) == std::vector{7, 107, 207});
 }
 
 TEST_CASE("compacted views share a storage only if they overlap") {
@@ -68,9 +69,9 @@ TEST_CASE("compacted views share a storage only if they overlap") {
   matrix.send(encoder, 11, {3}, {1});
   matrix.send(encoder, 900, {2}, {1});
   matrix.send(encoder, 10, {3}, {1});
-  const Parcel parcel = unflatten(flatten(encoder.finish()));
-  const auto layouts = layouts_in(parcel, 3);
-  CHECK(parcel.storages.size() == 2);
+  const Payload payload = unflatten(flatten(encoder.finish()));
+  const auto layouts = layouts_in(payload, 3);
+  CHECK(payload.storages.size() == 2);
   CHECK(layouts[0].view.data == layouts[2].view.data + 4);
   CHECK(values_of(layouts[0]) == std::vector{11, 12, 13});
   CHECK(values_of(layouts[1]) == std::vector{900, 901});
@@ -80,17 +81,17 @@ TEST_CASE("a reversed array is packed") {
   const Matrix matrix;
   Encoder encoder;
   encoder.array({}, {reinterpret_cast<const std::byte*>(&matrix.cells[2]), 4, {3}, {-4}});
-  const Parcel parcel = unflatten(flatten(encoder.finish()));
-  CHECK(values_of(layouts_in(parcel, 1)[0]) == std::vector{2, 1, 0});
+  const Payload payload = unflatten(flatten(encoder.finish()));
+  CHECK(values_of(layouts_in(payload, 1)[0]) == std::vector{2, 1, 0});
 }
 
 TEST_CASE("a tensor that reaches outside its storage is refused") {
   const Matrix matrix;
   Encoder encoder;
   matrix.send(encoder, 0, {100, 100}, {100, 1});
-  Parcel parcel = unflatten(flatten(encoder.finish()));
-  parcel.storages[0].size -= 1;
-  CHECK_THROWS_AS(layouts_in(parcel, 1), CorruptBatch);
+  Payload payload = unflatten(flatten(encoder.finish()));
+  payload.storages[0].size -= 1;
+  CHECK_THROWS_AS(layouts_in(payload, 1), CorruptBatch);
 }
 
 TEST_CASE("a body with random bytes changed is read within bounds, or refused") {
@@ -105,10 +106,10 @@ TEST_CASE("a body with random bytes changed is read within bounds, or refused") 
   std::mt19937 random(1);
   int refused = 0;
   for (int round = 0; round < 5000; ++round) {
-    Parcel parcel = unflatten(sound);
-    parcel.body[random() % parcel.body.size()] = static_cast<std::byte>(random());
+    Payload payload = unflatten(sound);
+    payload.body[random() % payload.body.size()] = static_cast<std::byte>(random());
     try {
-      Decoder decoder(parcel);
+      Decoder decoder(payload);
       read_all(decoder);
     } catch (const CorruptBatch&) {
       ++refused;
@@ -120,13 +121,13 @@ TEST_CASE("a body with random bytes changed is read within bounds, or refused") 
 TEST_CASE("a manifest is checked against the slot before any lease is cut") {
   SlotPool pool;
   Kept kept;
-  Loan loan;
-  loan.push_back(pool.take(4 * kLeastLeased));
-  const Extent slot = loan[0].extent();
+  SlotLeases leases;
+  leases.push_back(pool.take(4 * kLeastLeased));
+  const Extent slot = leases[0].extent();
   const auto unpack_with = [&](std::vector<Manifest::Entry> storages) {
     const Bytes bytes = Manifest{.storages = std::move(storages)}.write();
-    std::memcpy(loan[0].data(), bytes.data(), bytes.size());
-    return unpack(loan, {slot.chunk, slot.offset, bytes.size()}, kept);
+    std::memcpy(leases[0].data(), bytes.data(), bytes.size());
+    return unpack(leases, {slot.chunk, slot.offset, bytes.size()}, kept);
   };
   const auto at = [&](std::uint64_t offset, std::uint64_t size) {
     return Manifest::Entry{{slot.chunk, slot.offset + offset, size}, 1};
@@ -136,10 +137,10 @@ TEST_CASE("a manifest is checked against the slot before any lease is cut") {
   CHECK_THROWS_AS(unpack_with({at(1024, ~std::uint64_t{0})}), CorruptBatch);
   CHECK_THROWS_AS(unpack_with({at(1025, 8)}), CorruptBatch);
   CHECK_THROWS_AS(unpack_with({at(1024, kLeastLeased), at(2048, kLeastLeased)}), CorruptBatch);
-  CHECK(loan[0].extent() == slot);
+  CHECK(leases[0].extent() == slot);
 
-  const Parcel parcel = unpack_with({at(1024, 8), at(2048, kLeastLeased)});
-  loan.clear();
-  CHECK(parcel.storages[0].lease == nullptr);
+  const Payload payload = unpack_with({at(1024, 8), at(2048, kLeastLeased)});
+  leases.clear();
+  CHECK(payload.storages[0].lease == nullptr);
   CHECK(pool.usage().in_use == kLeastLeased);
 }

@@ -10,8 +10,8 @@ using namespace ringloader::test;
 namespace {
 
 // Shows its workers' ids in the segment, and waits to be killed while one of them hangs.
-const Role kParent("parent", [](ipc::Bequest bequest) {
-  const ipc::Mapping memory(ipc::Segment(std::move(bequest.handle), 4096));
+const Role kParent("parent", [](ipc::InheritedHandle inherited) {
+  const ipc::Mapping memory(ipc::Segment(std::move(inherited.handle), 4096));
   auto* ids = reinterpret_cast<std::atomic<ipc::ProcessId>*>(memory.data());
   Loader loader(kPatterns({.mishap = Mishap::kHang, .victim = 2}),
                 options_for(start_methods().front()));

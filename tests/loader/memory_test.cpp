@@ -1,7 +1,7 @@
 #include <random>
 
 #include "ringloader/ipc/doorbell.hpp"
-#include "ringloader/memory/lender.hpp"
+#include "ringloader/memory/slot_sizer.hpp"
 #include "support/support.hpp"
 
 using namespace ringloader;

@@ -1,6 +1,6 @@
 #include "ringloader/pipeline/scheduler.hpp"
 
-#include "ringloader/pipeline/seeds.hpp"
+#include "ringloader/supervisor/seeds.hpp"
 #include "support/support.hpp"
 
 using namespace ringloader::engine;

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import ringloader
-from ringloader._feed import Feed
+from ringloader._workers.runner import Feed
 from support import (
     Calls,
     assert_same,

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
-import ringloader._ring_iterator
+import ringloader._iteration.ring_iterator
 from support import Calls, assert_same, identity, is_large, large, linux_only, ours, side_by_side
 
 no_accelerator = pytest.mark.skipif(torch.accelerator.is_available(), reason="there is one")
@@ -39,7 +39,7 @@ def allocations(monkeypatch):
         self._pin_memory = True
 
     monkeypatch.setattr(torch.utils.data.dataloader._BaseDataLoaderIter, "__init__", init)
-    monkeypatch.setattr(ringloader._pinning, "Pinning", StandIn)
+    monkeypatch.setattr(ringloader._iteration.pinning, "Pinning", StandIn)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self, device=None: self)
     return made
 
@@ -90,7 +90,7 @@ def test_a_route_that_cannot_be_had_falls_back_with_one_warning(allocations, mon
 
 
 def test_a_failure_to_pin_takes_the_batchs_place(allocations, monkeypatch):
-    monkeypatch.setattr(ringloader._pinning.Pinning, "allocate", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(ringloader._iteration.pinning.Pinning, "allocate", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         next(iter(ours(Calls(large, 4))))
 

@@ -9,19 +9,20 @@ namespace {
 constexpr const char* kRoleVariable = "RINGLOADER_TEST_ROLE";
 
 auto& roles() {
-  static std::map<std::string, std::function<int(ipc::Bequest)>> by_name;
+  static std::map<std::string, std::function<int(ipc::InheritedHandle)>> by_name;
   return by_name;
 }
 
 }  // namespace
 
-Role::Role(std::string name, std::function<int(ipc::Bequest)> body) : name_(std::move(name)) {
+Role::Role(std::string name, std::function<int(ipc::InheritedHandle)> body)
+    : name_(std::move(name)) {
   roles().emplace(name_, std::move(body));
 }
 
-ipc::Child Role::start(const ipc::Handle& bequest) const {
+ipc::Child Role::start(const ipc::Handle& inherited) const {
   set_environment(kRoleVariable, name_);
-  ipc::Child child = ipc::Child::rerun(bequest);
+  ipc::Child child = ipc::Child::rerun(inherited);
   set_environment(kRoleVariable, "");
   return child;
 }
@@ -33,9 +34,9 @@ int main(int argc, char** argv) {
   if (const char* role = std::getenv(test::kRoleVariable)) {
     const auto body = test::roles().at(role);
     test::set_environment(test::kRoleVariable, "");
-    auto bequest = ipc::take_bequest().value();
-    worker_main();  // With the bequest taken, this only notes the call.
-    std::_Exit(body(std::move(bequest)));
+    auto inherited = ipc::take_inherited_handle().value();
+    worker_main();  // With the inherited handle taken, this only notes the call.
+    std::_Exit(body(std::move(inherited)));
   }
   worker_main();
   return Catch::Session().run(argc, argv);

@@ -52,9 +52,9 @@ inline std::vector<StartMethod> start_methods() {
 /// Registers a function that a child runs in place of the tests. It returns the exit code.
 class Role {
  public:
-  Role(std::string name, std::function<int(ipc::Bequest)> body);
+  Role(std::string name, std::function<int(ipc::InheritedHandle)> body);
   /// Runs this executable again in that role.
-  ipc::Child start(const ipc::Handle& bequest) const;
+  ipc::Child start(const ipc::Handle& inherited) const;
 
  private:
   std::string name_;

@@ -10,7 +10,7 @@
 #include <fstream>
 #include <vector>
 
-#include "bequest.hpp"
+#include "inherited_handle.hpp"
 #include "posix.hpp"
 #include "ringloader/ipc/process.hpp"
 
@@ -70,7 +70,7 @@ Child Child::fork(const std::function<int()>& body) {
   return {id, {}};
 }
 
-Child Child::rerun(const Handle& bequest) {
+Child Child::rerun(const Handle& inherited) {
   std::vector<std::string> arguments;
   std::ifstream command_line("/proc/self/cmdline");
   for (std::string argument; std::getline(command_line, argument, '\0');) {
@@ -78,13 +78,13 @@ Child Child::rerun(const Handle& bequest) {
   }
   // dup2 clears close-on-exec, in the child alone. `spare` reserves a number to copy to.
   const Handle spare =
-      own_or_throw(::fcntl(fd_of(bequest), F_DUPFD_CLOEXEC, 3), "open a descriptor for a worker");
-  std::vector<std::string> environment{bequest_entry(spare.native())};
+      own_or_throw(::fcntl(fd_of(inherited), F_DUPFD_CLOEXEC, 3), "open a descriptor for a worker");
+  std::vector<std::string> environment{worker_variable(spare.native())};
   for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, fd_of(bequest), fd_of(spare));
+  ::posix_spawn_file_actions_adddup2(&actions, fd_of(inherited), fd_of(spare));
   pid_t id = 0;
   const int error =
       ::posix_spawn(&id, "/proc/self/exe", &actions, nullptr, null_terminated(arguments).data(),
@@ -101,10 +101,10 @@ int Child::reap() {  // NOLINT(readability-make-member-function-const): it ends 
   return WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-std::optional<Bequest> take_bequest() {
-  auto bequest = parse_bequest(std::getenv(kBequestVariable));
-  if (bequest) ::unsetenv(kBequestVariable);
-  return bequest;
+std::optional<InheritedHandle> take_inherited_handle() {
+  auto inherited = parse_worker_variable(std::getenv(kWorkerVariable));
+  if (inherited) ::unsetenv(kWorkerVariable);
+  return inherited;
 }
 
 }  // namespace ringloader::ipc

@@ -22,12 +22,12 @@ void send_signal(ProcessId id, const Handle& pidfd, int number) {
 
 }  // namespace
 
-// Old kernels and container profiles refuse a pidfd. The courier's hang-up then stands in.
-Process::Process(ProcessId id, const Courier& line)
+// Old kernels and container profiles refuse a pidfd. The channel's hang-up then stands in.
+Process::Process(ProcessId id, const HandleChannel& channel)
     : id_(id),
       handle_(::syscall(SYS_pidfd_open, static_cast<pid_t>(id), 0)),
       waitable_(handle_ ? Waitable{handle_.native(), Waitable::Kind::kProcess}
-                        : Waitable{line.handle().native(), Waitable::Kind::kHangUp}) {}
+                        : Waitable{channel.handle().native(), Waitable::Kind::kHangUp}) {}
 
 // PR_SET_PDEATHSIG fires when the forking thread ends, not the process. The child has to watch.
 void Process::tie_to_this_process() const {}

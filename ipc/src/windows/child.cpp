@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "bequest.hpp"
+#include "inherited_handle.hpp"
 #include "ringloader/ipc/process.hpp"
 #include "win32.hpp"
 
@@ -66,8 +66,8 @@ Child Child::fork(const std::function<int()>& /*body*/) {
   throw std::invalid_argument("ringloader cannot fork workers on Windows: spawn them");
 }
 
-Child Child::rerun(const Handle& bequest) {
-  const Handle left = inheritable_copy(raw(bequest));
+Child Child::rerun(const Handle& inherited) {
+  const Handle left = inheritable_copy(raw(inherited));
   if (!left) throw_os_error("copy a handle for a worker");
   const Handle output = inheritable_copy(::GetStdHandle(STD_OUTPUT_HANDLE));
   const Handle errors = inheritable_copy(::GetStdHandle(STD_ERROR_HANDLE));
@@ -87,7 +87,7 @@ Child Child::rerun(const Handle& bequest) {
   std::wstring program(kLongestPath, L'\0');
   ::GetModuleFileNameW(nullptr, program.data(), kLongestPath);
   std::wstring command_line = ::GetCommandLineW();
-  std::wstring environment = environment_with(bequest_entry(left.native()));
+  std::wstring environment = environment_with(worker_variable(left.native()));
   PROCESS_INFORMATION started{};
   if (::CreateProcessW(program.c_str(), command_line.data(), nullptr, nullptr, TRUE,
                        CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT,
@@ -106,11 +106,11 @@ int Child::reap() {
   return static_cast<int>(code);
 }
 
-std::optional<Bequest> take_bequest() {
+std::optional<InheritedHandle> take_inherited_handle() {
   std::array<char, 64> value{};
-  ::GetEnvironmentVariableA(kBequestVariable, value.data(), static_cast<DWORD>(value.size()));
-  ::SetEnvironmentVariableA(kBequestVariable, nullptr);
-  return parse_bequest(value.data());
+  ::GetEnvironmentVariableA(kWorkerVariable, value.data(), static_cast<DWORD>(value.size()));
+  ::SetEnvironmentVariableA(kWorkerVariable, nullptr);
+  return parse_worker_variable(value.data());
 }
 
 }  // namespace ringloader::ipc

@@ -31,11 +31,11 @@ Handle open_process(ProcessId id) {
 
 }  // namespace
 
-Process::Process(ProcessId id, const Courier& /*line*/)
+Process::Process(ProcessId id, const HandleChannel& /*channel*/)
     : id_(id), handle_(open_process(id)), waitable_{handle_.native(), Waitable::Kind::kProcess} {}
 
 // This fails for a process that is already ending, and under a job that allows no nesting. The
-// worker then still ends itself when its courier's pipe breaks.
+// worker then still ends itself when its channel's pipe breaks.
 void Process::tie_to_this_process() const {
   static HANDLE job = make_job();
   ::AssignProcessToJobObject(job, raw(handle_));

@@ -36,6 +36,8 @@ class TimedOut : public std::runtime_error {
 /// Workers start with the loader, serve every epoch, and end with it. One thread drives it.
 class Loader {
  public:
+  using Pinning = engine::Pinner::Options;
+
   struct Options {
     std::size_t workers = 1;
     std::optional<std::size_t> max_jobs;  ///< Batches in flight. Two for each worker if not set.
@@ -45,7 +47,7 @@ class Loader {
     std::uint64_t seed = 0;
     bool seed_per_batch = false;
     std::size_t max_worker_restarts = 0;
-    std::optional<engine::Pinner::Options> pinning;
+    std::optional<Pinning> pinning;
     /// Hears of restarts, and of a change of pinning route. By default they go to std::cerr.
     std::function<void(const std::string&)> warn;
   };

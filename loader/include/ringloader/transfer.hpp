@@ -136,8 +136,8 @@ class Writer {
 /// Reads values in the order, and of the types, in which they were written.
 class Reader {
  public:
-  explicit Reader(engine::Parcel parcel)
-      : parcel_(std::make_unique<engine::Parcel>(std::move(parcel))), decoder_(*parcel_) {}
+  explicit Reader(engine::Payload payload)
+      : payload_(std::make_unique<engine::Payload>(std::move(payload))), decoder_(*payload_) {}
 
   template <typename T>
   T read() {
@@ -161,7 +161,7 @@ class Reader {
     }
   };
 
-  std::unique_ptr<engine::Parcel> parcel_;
+  std::unique_ptr<engine::Payload> payload_;
   engine::Decoder decoder_;
 };
 

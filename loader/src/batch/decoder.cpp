@@ -53,8 +53,8 @@ std::size_t Decoder::reference(std::size_t named) {
 Layout Decoder::layout() {
   const auto header = body_.get<Header>();
   View view{nullptr, header.item_size, indices(), indices()};
-  if (header.storage >= parcel_.storages.size()) throw CorruptBatch("a storage is missing");
-  const Storage& storage = parcel_.storages[header.storage];
+  if (header.storage >= payload_.storages.size()) throw CorruptBatch("a storage is missing");
+  const Storage& storage = payload_.storages[header.storage];
   if (header.item_size == 0 || header.item_size > kWidestItem ||
       view.shape.size() != view.strides.size() || header.offset % header.item_size != 0 ||
       header.offset > storage.size || !fits(view, storage.size - header.offset)) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <system_error>
 
-#include "ringloader/batch/parcel.hpp"
+#include "ringloader/batch/payload.hpp"
 #include "ringloader/ipc/per_process.hpp"
 
 namespace ringloader::engine {

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "ringloader/pipeline/seeds.hpp"
+#include "ringloader/supervisor/seeds.hpp"
 #include "serve.hpp"
 
 namespace ringloader::detail {
@@ -17,9 +17,9 @@ Crew::Crew(Recipe recipe, const Loader::Options& options)
 }
 
 ipc::Child Crew::launch(const engine::Worker& worker) const {
-  if (!forks_) return ipc::Child::rerun(worker.far_end());
+  if (!forks_) return ipc::Child::rerun(worker.child_end());
   return ipc::Child::fork([&, parent = ipc::this_process()] {
-    serve(parent, ipc::Handle(worker.far_end().native()), &recipe_);
+    serve(parent, ipc::Handle(worker.child_end().native()), &recipe_);
     return EXIT_SUCCESS;
   });
 }
@@ -30,7 +30,7 @@ std::shared_ptr<engine::Worker> Crew::hire(std::size_t index) {
   try {
     worker->started(child.id());
   } catch (...) {
-    worker.reset();  // The child ends when its courier hangs up.
+    worker.reset();  // The child ends when its channel hangs up.
     child.reap();
     throw;
   }
@@ -45,15 +45,15 @@ int Crew::reap(std::size_t index) {
   return std::exchange(seats_[index], std::nullopt).value().child.reap();
 }
 
-void Crew::retire() {
-  const ipc::Deadline deadline = ipc::Clock::now() + engine::kHurry;
+void Crew::stop() {
+  const ipc::Deadline deadline = ipc::Clock::now() + engine::kStopTimeout;
   for (const auto& seat : seats_) {
-    if (seat) seat->worker->retire(deadline);
+    if (seat) seat->worker->stop(deadline);
   }
 }
 
 void Crew::dismiss() {
-  retire();
+  stop();
   for (auto& seat : seats_) {
     if (!seat) continue;
     seat->worker->await_exit(ipc::kNever, ipc::Interruptible::kNo);

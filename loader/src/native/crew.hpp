@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ringloader/loader.hpp"
-#include "ringloader/workers/worker.hpp"
+#include "ringloader/workers/parent/worker.hpp"
 
 namespace ringloader::detail {
 
@@ -28,7 +28,7 @@ class Crew {
   /// Empties the seat of a dead worker, and returns its exit code.
   int reap(std::size_t index);
   /// Has all the workers end under one deadline, and does not wait.
-  void retire();
+  void stop();
   /// The same, and waits for them.
   void dismiss();
 

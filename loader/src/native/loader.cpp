@@ -5,7 +5,7 @@
 
 #include "crew.hpp"
 #include "ringloader/pipeline/pipeline.hpp"
-#include "ringloader/pipeline/seeds.hpp"
+#include "ringloader/supervisor/seeds.hpp"
 #include "serve.hpp"
 
 namespace ringloader {
@@ -18,9 +18,9 @@ const std::thread::id kMainThread = std::this_thread::get_id();
 
 std::string samples_of(const engine::Request& request) {
   if (!request) return "";
-  const engine::Parcel parcel = engine::unflatten(*request);
-  engine::Decoder decoder(parcel);
-  if (parcel.body.empty() || decoder.tag() != engine::Tag::kIndices) return "";
+  const engine::Payload payload = engine::unflatten(*request);
+  engine::Decoder decoder(payload);
+  if (payload.body.empty() || decoder.tag() != engine::Tag::kIndices) return "";
   std::string list;
   for (const std::int64_t index : decoder.indices()) {
     list += (list.empty() ? "" : ", ") + std::to_string(index);
@@ -73,7 +73,7 @@ class Loader::State {
     }
     engine::Result& result = event.delivery.result;
     if (result.failure) std::rethrow_exception(result.failure);
-    Reader reader(std::move(result.parcel));
+    Reader reader(std::move(result.payload));
     if (result.status != engine::Status::kDone) throw SourceError(reader.read<std::string>());
     return reader;
   }
@@ -94,12 +94,12 @@ class Loader::State {
     const engine::Scheduler::Options scheduling{options_.workers, options_.max_jobs.value(),
                                                 options_.in_order, options_.seed_per_batch};
     pipeline_ = Pipeline::start(
-        workers_, {scheduling, options_.max_worker_restarts, options_.pinning}, account_);
+        workers_, {scheduling, options_.max_worker_restarts, options_.pinning}, history_);
   }
 
   void stop() {
     if (pipeline_) std::exchange(pipeline_, nullptr)->close();
-    crew_.retire();
+    crew_.stop();
   }
 
   void refill() {
@@ -150,7 +150,7 @@ class Loader::State {
   const Options options_;
   detail::Crew crew_;
   std::vector<std::shared_ptr<engine::Worker>> workers_;
-  std::shared_ptr<engine::Account> account_ = std::make_shared<engine::Account>();
+  std::shared_ptr<engine::LoaderHistory> history_ = std::make_shared<engine::LoaderHistory>();
   std::shared_ptr<Pipeline> pipeline_;  // Null after a death.
   Sampler sampler_;
   std::uint64_t epochs_ = 0;

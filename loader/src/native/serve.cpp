@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <map>
 
-#include "ringloader/pipeline/seeds.hpp"
-#include "ringloader/workers/worker_loop.hpp"
+#include "ringloader/supervisor/seeds.hpp"
+#include "ringloader/workers/child/worker_loop.hpp"
 
 namespace ringloader {
 namespace {
@@ -105,8 +105,8 @@ const WorkerInfo& worker_info() {
 
 void worker_main() {
   worker_main_was_called = true;
-  if (auto bequest = ipc::take_bequest()) {
-    detail::serve(bequest->parent, std::move(bequest->handle), nullptr);
+  if (auto inherited = ipc::take_inherited_handle()) {
+    detail::serve(inherited->parent, std::move(inherited->handle), nullptr);
     std::fflush(nullptr);
     std::_Exit(EXIT_SUCCESS);  // Not exit(): the loop's threads still run.
   }
@@ -121,8 +121,8 @@ void register_factory(const std::string& name,
   }
 }
 
-void serve(ipc::ProcessId parent, ipc::Handle line, const Recipe* recipe) {
-  Server(engine::WorkerLoop::join(parent, std::move(line)), recipe).run();
+void serve(ipc::ProcessId parent, ipc::Handle channel, const Recipe* recipe) {
+  Server(engine::WorkerLoop::join(parent, std::move(channel)), recipe).run();
 }
 
 // A worker that got past worker_main() would fail here too, so no program spawns without end.

@@ -14,7 +14,7 @@ using Briefing = std::tuple<std::size_t, std::size_t, std::uint64_t, std::string
 using EpochSeed = std::optional<std::uint64_t>;
 
 /// A worker's life. A forked one has its `recipe`.
-void serve(ipc::ProcessId parent, ipc::Handle line, const Recipe* recipe);
+void serve(ipc::ProcessId parent, ipc::Handle channel, const Recipe* recipe);
 
 /// Throws std::logic_error with the reason, if workers spawned for `recipe` would not work.
 void check_spawnable(const Recipe& recipe);

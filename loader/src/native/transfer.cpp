@@ -1,6 +1,6 @@
 #include "ringloader/transfer.hpp"
 
-#include "ringloader/workers/slot.hpp"
+#include "ringloader/workers/child/slot.hpp"
 
 namespace ringloader {
 

@@ -32,9 +32,9 @@ bool is_leased_tensor(const Storage& storage) {
 
 }  // namespace
 
-Pinner::Pinner(Options options, Lender& lender, std::size_t in_flight)
+Pinner::Pinner(Options options, SlotSizer& sizer, std::size_t in_flight)
     : options_(std::move(options)),
-      lender_(lender),
+      sizer_(sizer),
       in_flight_(in_flight),
       route_(requested_route()) {
   try {
@@ -43,7 +43,7 @@ Pinner::Pinner(Options options, Lender& lender, std::size_t in_flight)
       DeviceGuard::instance().require_driver();
       needs_fence_ = true;
     }
-    lender_.prepare(route_ == PinRoute::kDirect ? pinned_pool() : plain_pool(), in_flight_);
+    sizer_.prepare(route_ == PinRoute::kDirect ? pinned_pool() : plain_pool(), in_flight_);
   } catch (const std::runtime_error& error) {
     fall_back(error.what());
   }
@@ -53,34 +53,35 @@ void Pinner::enter_thread() const {
   if (options_.cuda_device) CudaDriver::relax_this_thread();
 }
 
-void Pinner::pin(Parcel& parcel) {
+void Pinner::pin(Payload& payload) {
   try {
-    for (const Storage& storage : parcel.storages) {
+    for (const Storage& storage : payload.storages) {
       if (route_ != PinRoute::kDirect || !is_leased_tensor(storage)) continue;
-      // Another iterator of the same loader may have turned the lender to the other pool.
-      if (!storage.lease->is_from(pinned_pool())) return stage(parcel, true);
+      // Another iterator of the same loader may have turned the sizer to the other pool.
+      if (!storage.lease->is_from(pinned_pool())) return stage(payload, true);
       DeviceGuard::instance().register_chunk(storage.lease->chunk(), options_.cuda_device.value());
     }
   } catch (const std::runtime_error& error) {
     fall_back(error.what());
   }
-  if (route_ == PinRoute::kStaged) stage(parcel, true);
+  if (route_ == PinRoute::kStaged) stage(payload, true);
 }
 
-void Pinner::hand_over(Parcel& parcel) {
-  if (route_ == PinRoute::kStaged) stage(parcel, false);  // The route may have changed since pin().
+void Pinner::hand_over(Payload& payload) {
+  if (route_ == PinRoute::kStaged)
+    stage(payload, false);  // The route may have changed since pin().
   // Arrays too: torch.from_numpy() makes a pinned tensor of any part of a registered chunk.
-  for (const Storage& storage : parcel.storages) {
+  for (const Storage& storage : payload.storages) {
     if (storage.lease != nullptr && storage.lease->is_from(pinned_pool())) {
       storage.lease->expose_to_device();
     }
   }
 }
 
-void Pinner::stage(Parcel& parcel, bool on_pin_thread) const {
+void Pinner::stage(Payload& payload, bool on_pin_thread) const {
   std::vector<Storage*> pageable;
   std::vector<std::size_t> sizes;
-  for (Storage& storage : parcel.storages) {
+  for (Storage& storage : payload.storages) {
     if (!storage.is_tensor || storage.staged || storage.size == 0) continue;
     pageable.push_back(&storage);
     sizes.push_back(storage.size);
@@ -108,7 +109,7 @@ void Pinner::fence(bool on_main_thread) {
 
 void Pinner::fall_back(const std::string& reason) {
   if (route_.exchange(PinRoute::kStaged) == PinRoute::kStaged) return;
-  lender_.prepare(plain_pool(), in_flight_);
+  sizer_.prepare(plain_pool(), in_flight_);
   auto& given = ipc::per_process<GivenReasons>();
   const std::scoped_lock lock(mutex_, given.mutex);
   if (given.all.insert(reason).second) {

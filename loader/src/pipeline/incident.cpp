@@ -20,8 +20,8 @@ std::string describe_death(const Incident& incident, int exit_code, const std::s
   std::string text = "DataLoader " + name_of(incident) + " exited unexpectedly: it " +
                      ipc::describe_exit(exit_code) + ". It was " + activity(incident, samples) +
                      ".";
-  if (incident.batch_is_lethal) {
-    text += " This batch has now killed " + std::to_string(kLethalStrikes) +
+  if (incident.batch_keeps_killing) {
+    text += " This batch has now killed " + std::to_string(kMaxDeathsPerBatch) +
             " workers, so it is not tried again.";
   }
   return text;

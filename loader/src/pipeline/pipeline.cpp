@@ -15,7 +15,7 @@ template <typename Step>
 void attempt(Result& result, Step step) {
   if (result.status != Status::kDone || result.failure) return;
   try {
-    step(result.parcel);
+    step(result.payload);
   } catch (...) {
     result.failure = std::current_exception();
   }
@@ -24,9 +24,9 @@ void attempt(Result& result, Step step) {
 }  // namespace
 
 std::shared_ptr<Pipeline> Pipeline::start(Workers workers, Options options,
-                                          std::shared_ptr<Account> account) {
+                                          std::shared_ptr<LoaderHistory> history) {
   auto pipeline =
-      ipc::make_process_local<Pipeline>(std::move(workers), std::move(options), std::move(account));
+      ipc::make_process_local<Pipeline>(std::move(workers), std::move(options), std::move(history));
   if (pipeline->pin_bell_) {
     const std::scoped_lock lock(pipeline->mutex_);
     pipeline->pin_thread_ =
@@ -35,16 +35,16 @@ std::shared_ptr<Pipeline> Pipeline::start(Workers workers, Options options,
   return pipeline;
 }
 
-Pipeline::Pipeline(Workers workers, Options options, std::shared_ptr<Account> account)
+Pipeline::Pipeline(Workers workers, Options options, std::shared_ptr<LoaderHistory> history)
     : options_(std::move(options)),
-      account_(std::move(account)),
+      history_(std::move(history)),
       workers_(std::move(workers)),
       dead_(workers_.size()),
       scheduler_(options_.scheduling) {
   if (options_.pinning) {
-    pinner_.emplace(*options_.pinning, *account_->lender(), options_.scheduling.window);
+    pinner_.emplace(*options_.pinning, *history_->sizer(), options_.scheduling.window);
   } else {
-    account_->lender()->prepare(plain_pool(), options_.scheduling.window);
+    history_->sizer()->prepare(plain_pool(), options_.scheduling.window);
   }
   if (pinner_ || options_.scheduling.any_worker) pin_bell_.emplace();
 }
@@ -52,7 +52,7 @@ Pipeline::Pipeline(Workers workers, Options options, std::shared_ptr<Account> ac
 void Pipeline::begin_epoch(std::uint64_t first_number, std::size_t first_worker) {
   const std::scoped_lock lock(mutex_);
   scheduler_.begin_epoch(first_number, first_worker);
-  strikes_.clear();
+  deaths_.clear();
   restarts_ = 0;
   abandoned_ = false;
 }
@@ -77,30 +77,30 @@ void Pipeline::submit(Request request) {
 void Pipeline::dispatch() {
   while (auto assignment = scheduler_.assign()) {
     workers_[assignment->worker]->fetch(assignment->number, std::move(assignment->request),
-                                        account_->lender());
+                                        history_->sizer());
   }
 }
 
 // Pinning may take the GIL, and so may freeing what was pinned: neither happens under the lock.
 void Pipeline::gather() {
-  const Workers crew = workers();
-  for (std::size_t index = 0; index < crew.size(); ++index) {
+  const Workers current = workers();
+  for (std::size_t index = 0; index < current.size(); ++index) {
     std::vector<Result> results;
-    const bool alive = crew[index]->collect(results);
+    const bool alive = current[index]->collect(results);
     for (Result& result : results) {
-      if (pinner_ && !closed_) attempt(result, [&](Parcel& parcel) { pinner_->pin(parcel); });
+      if (pinner_ && !closed_) attempt(result, [&](Payload& payload) { pinner_->pin(payload); });
       const std::scoped_lock lock(mutex_);
       if (closed_) return;
       scheduler_.complete(index, std::move(result));
       dispatch();
-      loop_sleeper_.rouse(loop_bell_);
+      loop_waits_.notify(loop_bell_);
     }
     if (alive) continue;
     const std::scoped_lock lock(mutex_);
-    if (closed_ || workers_[index] != crew[index] || dead_[index]) continue;
+    if (closed_ || workers_[index] != current[index] || dead_[index]) continue;
     dead_[index] = true;
-    if (const auto number = crew[index]->loading()) ++strikes_[*number];
-    loop_sleeper_.rouse(loop_bell_);
+    if (const auto number = current[index]->loading()) ++deaths_[*number];
+    loop_waits_.notify(loop_bell_);
   }
 }
 
@@ -108,19 +108,19 @@ void Pipeline::gather() {
 Cause Pipeline::await_workers(std::optional<std::size_t> awaited, const ipc::Doorbell& bell,
                               ipc::Deadline deadline, ipc::Interruptible interruptible) {
   std::unique_lock lock(mutex_);
-  const Workers crew = workers_;
+  const Workers current = workers_;
   const std::vector<bool> dead = dead_;
   lock.unlock();
 
   std::vector<ipc::Waitable> set{bell.waitable()};
   bool idle = true;
-  for (std::size_t index = 0; index < crew.size() && idle; ++index) {
+  for (std::size_t index = 0; index < current.size() && idle; ++index) {
     if (dead[index]) continue;
-    set.push_back(crew[index]->bell());
-    if (awaited.value_or(index) == index) idle = crew[index]->doze();
+    set.push_back(current[index]->bell());
+    if (awaited.value_or(index) == index) idle = current[index]->prepare_wait();
   }
   const Cause cause = idle ? ipc::wait_any(set, deadline, interruptible).cause : Cause::kReady;
-  for (const auto& worker : crew) worker->wake();
+  for (const auto& worker : current) worker->cancel_wait();
   return cause;
 }
 
@@ -146,8 +146,8 @@ Pipeline::Event Pipeline::poll() {
   const bool wanted = !abandoned_;
   lock.unlock();
   if (wanted) {
-    if (pinner_) attempt(delivery->result, [&](Parcel& parcel) { pinner_->hand_over(parcel); });
-    account_->record(*delivery, pinner_ ? pinner_->route() : PinRoute::kNone);
+    if (pinner_) attempt(delivery->result, [&](Payload& payload) { pinner_->hand_over(payload); });
+    history_->record(*delivery, pinner_ ? pinner_->route() : PinRoute::kNone);
   }
   return {Kind::kBatch, std::move(*delivery)};
 }
@@ -155,10 +155,10 @@ Pipeline::Event Pipeline::poll() {
 Pipeline::Event Pipeline::next(ipc::Deadline deadline, ipc::Interruptible interruptible) {
   bool has_slept = false;
   for (Cause cause = Cause::kReady;;) {
-    if (pin_bell_) loop_sleeper_.doze();
+    if (pin_bell_) loop_waits_.prepare_wait();
     Event event = poll();
     if (event.kind != Kind::kTimeout || cause == Cause::kDeadline) {
-      loop_sleeper_.wake();
+      loop_waits_.cancel_wait();
       return event;
     }
     // A signal that came while this thread was awake has only set a flag for the caller to see.
@@ -204,19 +204,19 @@ Incident Pipeline::incident() const {
   const auto loading = incident.worker->loading();
   for (const Scheduler::Assignment& batch : scheduler_.unfinished(index)) {
     if (batch.number != loading) continue;
-    const auto strikes = strikes_.find(batch.number);
+    const auto deaths = deaths_.find(batch.number);
     incident.loading = batch.request;
-    incident.batch_is_lethal = strikes != strikes_.end() && strikes->second >= kLethalStrikes;
+    incident.batch_keeps_killing = deaths != deaths_.end() && deaths->second >= kMaxDeathsPerBatch;
   }
   return incident;
 }
 
 bool Pipeline::spend_restart() {
-  if (incident().batch_is_lethal) return false;
+  if (incident().batch_keeps_killing) return false;
   const std::scoped_lock lock(mutex_);
   if (restarts_ == options_.max_restarts) return false;
   ++restarts_;
-  account_->record_restart();
+  history_->record_restart();
   return true;
 }
 
@@ -224,7 +224,7 @@ void Pipeline::replace(std::size_t index, std::shared_ptr<Worker> worker) {
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   for (Scheduler::Assignment& batch : scheduler_.unfinished(index)) {
-    worker->fetch(batch.number, std::move(batch.request), account_->lender());
+    worker->fetch(batch.number, std::move(batch.request), history_->sizer());
   }
   workers_[index] = std::move(worker);
   dead_[index] = false;
@@ -234,12 +234,12 @@ void Pipeline::replace(std::size_t index, std::shared_ptr<Worker> worker) {
 void Pipeline::close() {
   std::unique_lock lock(mutex_);
   if (closed_.exchange(true)) return;
-  const Workers crew = std::exchange(workers_, {});
+  const Workers current = std::exchange(workers_, {});
   const Scheduler undelivered = std::exchange(scheduler_, Scheduler(options_.scheduling));
   std::thread pin_thread = std::move(pin_thread_);
   lock.unlock();
 
-  for (const auto& worker : crew) worker->abandon();
+  for (const auto& worker : current) worker->abandon();
   loop_bell_.ring();
   if (!pin_bell_) return;
   pin_bell_->ring();

@@ -3,7 +3,7 @@
 namespace ringloader::engine {
 
 void Scheduler::begin_epoch(std::uint64_t first_number, std::size_t first_worker) {
-  seats_.assign(options_.workers, {});
+  loads_.assign(options_.workers, {});
   active_ = options_.workers;
   turn_ = first_worker % options_.workers;
   credits_ = options_.window;
@@ -20,20 +20,20 @@ void Scheduler::add(Request request) {
   if (active_ > 0) batches_.emplace_hint(batches_.end(), next_number_++, Batch{std::move(request)});
 }
 
-bool Scheduler::accepts(const Seat& seat) const {
-  if (seat.exhausted) return false;
-  if (options_.any_worker) return seat.unfinished == 0;
-  return options_.in_order || seat.undelivered * active_ < options_.window;
+bool Scheduler::accepts(const WorkerLoad& load) const {
+  if (load.exhausted) return false;
+  if (options_.any_worker) return load.unfinished == 0;
+  return options_.in_order || load.undelivered * active_ < options_.window;
 }
 
 std::optional<Scheduler::Assignment> Scheduler::assign() {
   if (next_to_assign_ == next_number_) return std::nullopt;
-  for (std::size_t tried = 0; tried < seats_.size(); ++tried) {
-    const std::size_t worker = std::exchange(turn_, (turn_ + 1) % seats_.size());
-    Seat& seat = seats_[worker];
-    if (!accepts(seat)) continue;
-    ++seat.unfinished;
-    ++seat.undelivered;
+  for (std::size_t tried = 0; tried < loads_.size(); ++tried) {
+    const std::size_t worker = std::exchange(turn_, (turn_ + 1) % loads_.size());
+    WorkerLoad& load = loads_[worker];
+    if (!accepts(load)) continue;
+    ++load.unfinished;
+    ++load.undelivered;
     Batch& batch = batches_.at(next_to_assign_);
     batch.worker = worker;
     return Assignment{worker, next_to_assign_++, batch.request};
@@ -43,16 +43,16 @@ std::optional<Scheduler::Assignment> Scheduler::assign() {
 
 void Scheduler::complete(std::size_t worker, Result result) {
   const std::uint64_t number = result.number;
-  Seat& seat = seats_[worker];
-  --seat.unfinished;
+  WorkerLoad& load = loads_[worker];
+  --load.unfinished;
   if (result.status != Status::kExhausted || result.failure) {
     batches_.at(number).result = std::move(result);
     if (!options_.in_order) arrivals_.push_back(number);
     return;
   }
   // The worker leaves the rotation, and the others are asked in its place.
-  if (!std::exchange(seat.exhausted, true)) --active_;
-  --seat.undelivered;
+  if (!std::exchange(load.exhausted, true)) --active_;
+  --load.undelivered;
   batches_.erase(number);
   if (active_ > 0) {
     ++credits_;
@@ -74,7 +74,7 @@ std::optional<Scheduler::Delivery> Scheduler::deliver() {
   if (!result || !worker) return std::nullopt;
   Delivery delivery{*worker, std::move(request), std::move(*result)};
   batches_.erase(entry);
-  --seats_[delivery.worker].undelivered;
+  --loads_[delivery.worker].undelivered;
   ++credits_;
   return delivery;
 }

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from ringloader import SharedList, _core
-from ringloader._feed import Feed, FeedOptions
-from ringloader._staff import staff
+from ringloader._workers.process import staff
+from ringloader._workers.runner import Feed, FeedOptions
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -46,7 +46,7 @@ REQUESTS = [[index, index + 1] for index in range(0, 40, 2)]
 
 
 def begun(job, account=None, epoch=0, **options):
-    feed = Feed(job, ["a", "b"], FeedOptions(SPAWN, **options), account or _core.Account())
+    feed = Feed(job, ["a", "b"], FeedOptions(SPAWN, **options), account or _core.LoaderHistory())
     feed.begin_epoch(iter(REQUESTS), [epoch] * 2)
     return feed
 
@@ -60,7 +60,7 @@ def rows_of(batches):
 
 
 def test_kept_workers_serve_several_epochs_and_batches_stay_intact():
-    account = _core.Account()
+    account = _core.LoaderHistory()
     epochs = [rest_of(begun(NumpyJob(ROWS + epoch), account, epoch)) for epoch in range(3)]
     for epoch, batches in enumerate(epochs):
         assert (rows_of(batches) == ROWS + epoch).all()

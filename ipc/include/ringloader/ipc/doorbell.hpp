@@ -25,13 +25,13 @@ class Doorbell {
 };
 
 /// A flag in shared memory that spares a producer the system call while its consumer is awake.
-/// The consumer calls doze(), looks for work once more, and only then waits. The producer
-/// publishes, then calls rouse(). In any interleaving, one of the two sees the other.
-class alignas(kCacheLine) Sleeper {
+/// The consumer calls prepare_wait(), looks for work once more, and only then waits. The producer
+/// publishes, then calls notify(). In any interleaving, one of the two sees the other.
+class alignas(kCacheLine) WaitFlag {
  public:
-  void doze() { asleep_.store(1); }  // SYNC: asleep
-  void wake() { asleep_.store(0, std::memory_order_relaxed); }
-  void rouse(const Doorbell& bell) {
+  void prepare_wait() { asleep_.store(1); }  // SYNC: asleep
+  void cancel_wait() { asleep_.store(0, std::memory_order_relaxed); }
+  void notify(const Doorbell& bell) {
     if (asleep_.load() != 0 && asleep_.exchange(0) != 0) bell.ring();  // SYNC: asleep
   }
 

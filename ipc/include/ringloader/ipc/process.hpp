@@ -4,16 +4,16 @@
 #include <optional>
 #include <string>
 
-#include "ringloader/ipc/courier.hpp"
 #include "ringloader/ipc/handle.hpp"
+#include "ringloader/ipc/handle_channel.hpp"
 #include "ringloader/ipc/wait.hpp"
 
 namespace ringloader::ipc {
 
-/// The process at the other end of a courier, which must outlive this object.
+/// The process at the other end of a channel, which must outlive this object.
 class Process {
  public:
-  Process(ProcessId id, const Courier& line);
+  Process(ProcessId id, const HandleChannel& channel);
 
   ProcessId id() const { return id_; }
   /// Ready once the process has ended.
@@ -37,8 +37,9 @@ class Child {
   /// Runs `body` in a forked copy of this process, which then exits with its result. In files
   /// that are open for reading, it has an offset of its own.
   static Child fork(const std::function<int()>& body);
-  /// Runs this executable again with the same arguments. There, take_bequest() gives `bequest`.
-  static Child rerun(const Handle& bequest);
+  /// Runs this executable again with the same arguments. There, take_inherited_handle() gives
+  /// `inherited handle`.
+  static Child rerun(const Handle& inherited);
   static bool can_fork();
 
   ProcessId id() const { return id_; }
@@ -52,13 +53,13 @@ class Child {
   Handle handle_;
 };
 
-struct Bequest {
+struct InheritedHandle {
   ProcessId parent;
   Handle handle;
 };
 
 /// In a process that Child::rerun() started, the first call gives what its parent left it.
-std::optional<Bequest> take_bequest();
+std::optional<InheritedHandle> take_inherited_handle();
 
 ProcessId this_process();
 

@@ -4,7 +4,7 @@
 //   read_     counts pops. The consumer alone stores it, after it has copied the item out.
 //
 // A producer that dies in mid-push has published nothing, and no lock exists to be left held.
-// Both counters are sequentially consistent, which Sleeper (doorbell.hpp) relies on.
+// Both counters are sequentially consistent, which WaitFlag (doorbell.hpp) relies on.
 #pragma once
 
 #include <array>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ringloader/batch/format.hpp"
-#include "ringloader/batch/parcel.hpp"
+#include "ringloader/batch/payload.hpp"
 #include "ringloader/batch/view.hpp"
 
 namespace ringloader::engine {
@@ -16,7 +16,7 @@ struct Layout {
 /// in the body, and throws CorruptBatch.
 class Decoder {
  public:
-  explicit Decoder(const Parcel& parcel) : parcel_(parcel), body_(parcel.body) {}
+  explicit Decoder(const Payload& payload) : payload_(payload), body_(payload.body) {}
 
   Tag tag();
   void expect(Tag wanted);
@@ -32,11 +32,11 @@ class Decoder {
   Layout layout();
 
   const Storage& storage(const Layout& layout) const {
-    return parcel_.storages[layout.header.storage];
+    return payload_.storages[layout.header.storage];
   }
 
  private:
-  const Parcel& parcel_;
+  const Payload& payload_;
   ByteReader body_;
 };
 

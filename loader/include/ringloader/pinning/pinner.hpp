@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "ringloader/batch/parcel.hpp"
-#include "ringloader/memory/lender.hpp"
+#include "ringloader/batch/payload.hpp"
+#include "ringloader/memory/slot_sizer.hpp"
 #include "ringloader/pinning/route.hpp"
 
 namespace ringloader::engine {
@@ -26,17 +26,17 @@ class Pinner {
     std::optional<int> cuda_device;  ///< Empty for any other accelerator.
   };
 
-  /// Points `lender` at the pool that suits the route.
-  Pinner(Options options, Lender& lender, std::size_t in_flight);
+  /// Points `sizer` at the pool that suits the route.
+  Pinner(Options options, SlotSizer& sizer, std::size_t in_flight);
 
   PinRoute route() const { return route_; }
 
   /// On the pin thread: first, and then for each batch. The direct route leaves tensors that were
   /// copied out of the ring to the front end, so that it needs no allocator and no GIL.
   void enter_thread() const;
-  void pin(Parcel& parcel);
+  void pin(Payload& payload);
   /// On the loop's thread, as the batch leaves.
-  void hand_over(Parcel& parcel);
+  void hand_over(Payload& payload);
 
   /// Before each batch, outside graph capture: starts freeing the slots that the loop has dropped.
   /// The main thread may be capturing at any time, so another thread leaves the direct route.
@@ -49,10 +49,10 @@ class Pinner {
  private:
   /// Leaves the direct route for good.
   void fall_back(const std::string& reason);
-  void stage(Parcel& parcel, bool on_pin_thread) const;
+  void stage(Payload& payload, bool on_pin_thread) const;
 
   const Options options_;
-  Lender& lender_;
+  SlotSizer& sizer_;
   const std::size_t in_flight_;
   std::atomic<PinRoute> route_;
   bool needs_fence_ = false;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ringloader/pipeline/account.hpp"
+#include "ringloader/pipeline/history.hpp"
 
 namespace ringloader::engine {
 
@@ -12,9 +12,9 @@ class LoopClock {
   /// The time between two epochs is neither.
   void begin_epoch() { left_.reset(); }
   void enter() { entered_ = ipc::Clock::now(); }
-  void leave(Account& account) {
+  void leave(LoaderHistory& history) {
     const auto now = ipc::Clock::now();
-    account.record_loop(entered_ - left_.value_or(entered_), now - entered_);
+    history.record_loop(entered_ - left_.value_or(entered_), now - entered_);
     left_ = now;
   }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ringloader/pinning/pinner.hpp"
-#include "ringloader/pipeline/account.hpp"
+#include "ringloader/pipeline/history.hpp"
 #include "ringloader/pipeline/incident.hpp"
 #include "ringloader/pipeline/scheduler.hpp"
 
@@ -38,9 +38,9 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
 
   /// The owner must call close(), since the pin thread holds the pipeline too.
   static std::shared_ptr<Pipeline> start(std::vector<std::shared_ptr<Worker>> workers,
-                                         Options options, std::shared_ptr<Account> account);
+                                         Options options, std::shared_ptr<LoaderHistory> history);
   Pipeline(std::vector<std::shared_ptr<Worker>> workers, Options options,
-           std::shared_ptr<Account> account);
+           std::shared_ptr<LoaderHistory> history);
 
   /// Any earlier epoch must have been drained: abandon_epoch(), then next() until kEnd.
   void begin_epoch(std::uint64_t first_number = 0, std::size_t first_worker = 0);
@@ -80,18 +80,18 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   std::optional<std::size_t> first_dead() const;
 
   const Options options_;
-  const std::shared_ptr<Account> account_;
+  const std::shared_ptr<LoaderHistory> history_;
   std::optional<Pinner> pinner_;
   ipc::Doorbell loop_bell_;
   std::optional<ipc::Doorbell> pin_bell_;  // Set if there is a pin thread.
-  ipc::Sleeper loop_sleeper_;
+  ipc::WaitFlag loop_waits_;
 
   mutable std::mutex mutex_;
   std::thread pin_thread_;
   Workers workers_;
   std::vector<bool> dead_;
   Scheduler scheduler_;
-  std::map<std::uint64_t, std::size_t> strikes_;  // Deaths for each batch.
+  std::map<std::uint64_t, std::size_t> deaths_;  // Deaths for each batch.
   std::size_t restarts_ = 0;
   bool abandoned_ = false;
   std::atomic<bool> closed_{false};

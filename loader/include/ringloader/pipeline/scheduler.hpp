@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "ringloader/workers/worker.hpp"
+#include "ringloader/workers/parent/worker.hpp"
 
 namespace ringloader::engine {
 
@@ -32,7 +32,7 @@ class Scheduler {
     Result result;
   };
 
-  explicit Scheduler(Options options) : options_(options), seats_(options.workers) {}
+  explicit Scheduler(Options options) : options_(options), loads_(options.workers) {}
 
   /// The last epoch must be finished(). A resumed one starts at a later batch and worker.
   void begin_epoch(std::uint64_t first_number = 0, std::size_t first_worker = 0);
@@ -59,16 +59,16 @@ class Scheduler {
     std::optional<Result> result;
   };
 
-  struct Seat {
+  struct WorkerLoad {
     bool exhausted = false;
     std::size_t unfinished = 0;
     std::size_t undelivered = 0;
   };
 
-  bool accepts(const Seat& seat) const;
+  bool accepts(const WorkerLoad& load) const;
 
   Options options_;
-  std::vector<Seat> seats_;
+  std::vector<WorkerLoad> loads_;
   std::size_t active_ = 0;
   std::size_t turn_ = 0;
   std::size_t credits_ = 0;

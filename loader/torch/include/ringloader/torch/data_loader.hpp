@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "ringloader/pipeline/seeds.hpp"
+#include "ringloader/supervisor/seeds.hpp"
 #include "ringloader/torch/dataset_source.hpp"
 #include "ringloader/torch/runtime.hpp"
 

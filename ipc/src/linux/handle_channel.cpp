@@ -1,0 +1,86 @@
+#include "ringloader/ipc/handle_channel.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+
+#include "posix.hpp"
+#include "ringloader/ipc/process.hpp"
+
+namespace ringloader::ipc {
+namespace {
+
+// One message with room for one descriptor, as sendmsg and recvmsg want it.
+struct Packet {
+  explicit Packet(Message& message) : body{&message, sizeof message} {
+    header.msg_iov = &body;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+
+  iovec body;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+};
+
+}  // namespace
+
+std::pair<HandleChannel, Handle> HandleChannel::open() {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw_os_error("open two descriptors for a worker's socket");
+  }
+  return {HandleChannel(Handle(ends[0])), Handle(ends[1])};
+}
+
+HandleChannel::HandleChannel(Handle end) : end_(std::move(end)) {
+  close_in_forks(fd_of(end_));
+}
+
+HandleChannel::~HandleChannel() {
+  if (end_) close_unforked(std::move(end_));
+}
+
+void HandleChannel::send(const Process& /*receiver*/, const Message& message,
+                         const Handle& attached) const {
+  Message copy = message;
+  Packet packet(copy);
+  if (attached) {
+    const int fd = fd_of(attached);
+    cmsghdr* entry = CMSG_FIRSTHDR(&packet.header);
+    entry->cmsg_len = CMSG_LEN(sizeof fd);
+    entry->cmsg_level = SOL_SOCKET;
+    entry->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(entry), &fd, sizeof fd);
+  } else {
+    packet.header.msg_controllen = 0;
+  }
+  // Never blocking: a stopped worker reads nothing, and must not hold up its parent.
+  const auto sent = ::sendmsg(fd_of(end_), &packet.header, MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (sent < 0 && errno != EPIPE && errno != ECONNRESET) {
+    throw_os_error("send a descriptor to a worker");
+  }
+}
+
+std::optional<HandleChannel::Received> HandleChannel::receive(const Process& sender) const {
+  // kProcess asks for readability, and consumes nothing.
+  const std::array set{sender.waitable(), Waitable{end_.native(), Waitable::Kind::kProcess}};
+  if (wait_any(set).index == 0) return std::nullopt;
+
+  Received post;
+  Packet packet(post.message);
+  if (uninterrupted([&] { return ::recvmsg(fd_of(end_), &packet.header, MSG_CMSG_CLOEXEC); }) <=
+      0) {
+    return std::nullopt;
+  }
+  if (const cmsghdr* entry = CMSG_FIRSTHDR(&packet.header)) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(entry), sizeof fd);
+    post.attached = Handle(fd);
+  }
+  return post;
+}
+
+}  // namespace ringloader::ipc

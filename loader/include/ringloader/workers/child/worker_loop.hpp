@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "ringloader/ipc/handle_channel.hpp"
+#include "ringloader/ipc/process.hpp"
+#include "ringloader/workers/child/slot.hpp"
+
+namespace ringloader::engine {
+
+/// The worker's half of protocol.hpp. A front end calls next() and publish() in turn.
+class WorkerLoop {
+ public:
+  struct Job {
+    TaskKind kind;
+    std::uint64_t number;
+    Payload request;
+  };
+
+  /// Says where the user's code is. It is called on a thread of its own, and may block.
+  using StackReader = std::function<std::string()>;
+
+  /// Makes this process a worker for the rest of its life. From now on it ends when its parent
+  /// does, whatever its main thread is doing.
+  static WorkerLoop& join(ipc::ProcessId parent, ipc::Handle channel, StackReader read_stack = {});
+
+  /// Sleeps until there is a task. Empty when the worker is to exit.
+  std::optional<Job> next();
+  /// Whether nobody wants the current batch any more. Cheap enough to ask for each sample.
+  bool cancelled() const;
+  /// Books the time since the last lap.
+  void lap(std::uint64_t Timing::* phase);
+  /// Answers the current task. kDone and kFailed send what the slot has packed.
+  void publish(Status status);
+
+  Slot& slot() { return slot_; }
+  ipc::Segment take_segment(std::uint64_t id) { return mailbox_.take(id); }
+
+ private:
+  WorkerLoop(ipc::ProcessId parent, ipc::Handle channel, StackReader read_stack);
+
+  ipc::HandleChannel::Received receive() const;
+  ipc::Handle receive_handle() const;
+  [[noreturn]] void receive_messages();
+  void write_stack();
+  template <typename Ready>
+  void sleep_until(Ready ready);
+  Extent ask_for_room(std::uint64_t size);
+  void reply(Reply reply);
+
+  ipc::HandleChannel channel_;
+  ipc::Process parent_;
+  ipc::Mapping control_memory_;
+  ControlBlock& control_;
+  ipc::Doorbell bell_;
+  ipc::Doorbell parent_bell_;
+  ipc::Doorbell monitor_bell_;
+  StackReader read_stack_;
+  Mailbox mailbox_;
+  Slot slot_;
+  Task task_{};
+  Timing timing_;
+  ipc::Deadline last_lap_ = ipc::Clock::now();
+};
+
+}  // namespace ringloader::engine

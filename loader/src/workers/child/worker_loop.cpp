@@ -1,0 +1,145 @@
+#include "ringloader/workers/child/worker_loop.hpp"
+
+#include <cstdlib>
+#include <system_error>
+
+#include "ringloader/ipc/this_process.hpp"
+
+namespace ringloader::engine {
+
+WorkerLoop& WorkerLoop::join(ipc::ProcessId parent, ipc::Handle channel, StackReader read_stack) {
+  ipc::take_worker_signals();  // The parent answers Ctrl-C, and then dismisses its workers.
+  ipc::reuse_heap();
+  // Never destroyed: its thread runs until the process ends.
+  auto* loop = new WorkerLoop(parent, std::move(channel), std::move(read_stack));
+  ipc::start_thread("ringloader-mail", [loop] { loop->receive_messages(); }).detach();
+  loop->control_.joined.store(1);
+  return *loop;
+}
+
+WorkerLoop::WorkerLoop(ipc::ProcessId parent, ipc::Handle channel, StackReader read_stack)
+    : channel_(std::move(channel)),
+      parent_(parent, channel_),
+      control_memory_(ipc::Segment(receive_handle(), sizeof(ControlBlock))),
+      control_(*reinterpret_cast<ControlBlock*>(control_memory_.data())),
+      bell_(receive_handle()),
+      parent_bell_(receive_handle()),
+      monitor_bell_(receive_handle()),
+      read_stack_(std::move(read_stack)),
+      slot_(mailbox_, [this](std::uint64_t size) { return ask_for_room(size); }) {}
+
+ipc::HandleChannel::Received WorkerLoop::receive() const {
+  auto post = channel_.receive(parent_);
+  if (!post) std::_Exit(EXIT_FAILURE);  // The parent is dead, and no user code may delay the end.
+  return std::move(*post);
+}
+
+ipc::Handle WorkerLoop::receive_handle() const {
+  ipc::Handle handle = receive().attached;
+  if (!handle) {
+    throw std::system_error(std::make_error_code(std::errc::too_many_files_open),
+                            "a ringloader worker could not receive its descriptors");
+  }
+  return handle;
+}
+
+void WorkerLoop::receive_messages() {
+  for (;;) {
+    auto [message, attached] = receive();
+    if (message.kind == kSegment) {
+      mailbox_.deliver(message.id, {std::move(attached), message.size});
+    } else if (message.kind == kForget) {
+      mailbox_.forget(message.id);
+    } else {
+      ipc::start_thread("ringloader-peek", [this] { write_stack(); }).detach();
+    }
+  }
+}
+
+void WorkerLoop::write_stack() {
+  std::string text = read_stack_ ? read_stack_() : "";
+  if (text.size() >= control_.stack.size()) text.erase(0, text.size() - control_.stack.size() + 1);
+  for (std::size_t index = 0; index <= text.size(); ++index) control_.stack[index] = text[index];
+  ++control_.stacks_written;  // SYNC: stack written
+  parent_bell_.ring();
+}
+
+template <typename Ready>
+void WorkerLoop::sleep_until(Ready ready) {
+  while (!ready()) {
+    control_.worker.prepare_wait();
+    if (!ready()) ipc::wait_one(bell_.waitable());
+    control_.worker.cancel_wait();
+  }
+}
+
+std::optional<WorkerLoop::Job> WorkerLoop::next() {
+  for (;;) {
+    sleep_until([&] { return !control_.tasks.empty() || control_.stop.load() != 0; });
+    const std::optional<Task> task = control_.tasks.pop();
+    if (!task) return std::nullopt;
+    task_ = *task;
+    control_.started.store(task_.id, std::memory_order_relaxed);
+    timing_ = {};
+    lap(&Timing::idle);
+    if (cancelled()) {
+      reply({.status = Status::kSkipped});
+      continue;
+    }
+    try {
+      return Job{task_.kind, task_.number, slot_.open(task_)};
+    } catch (const std::system_error& error) {
+      // Batches would be wrong without the message, so the worker cannot go on.
+      if (task_.kind == TaskKind::kControl) throw;
+      reply({.status = Status::kNoRoom,
+             .os_error = error.code().value(),
+             .manifest = {.size = slot_.shortfall()}});
+    }
+  }
+}
+
+bool WorkerLoop::cancelled() const {
+  return task_.kind == TaskKind::kFetch && task_.id <= control_.cancelled_through.load();
+}
+
+void WorkerLoop::lap(std::uint64_t Timing::* phase) {
+  const auto now = ipc::Clock::now();
+  timing_.*phase += static_cast<std::uint64_t>(std::chrono::nanoseconds(now - last_lap_).count());
+  last_lap_ = now;
+}
+
+Extent WorkerLoop::ask_for_room(std::uint64_t size) {
+  control_.replies.push(
+      {.task = task_.id, .status = Status::kNeedsRoom, .manifest = {.size = size}});
+  monitor_bell_.ring();
+  sleep_until([&] { return !control_.grants.empty(); });
+  return control_.grants.pop().value();
+}
+
+void WorkerLoop::publish(Status status) {
+  Reply answer{.status = status};
+  try {
+    if (status != Status::kDone && status != Status::kFailed) slot_.pack({});
+    answer.manifest = slot_.seal();
+  } catch (const std::system_error& error) {
+    answer = {.status = Status::kNoRoom,
+              .os_error = error.code().value(),
+              .manifest = {.size = slot_.shortfall()},
+              .holds_slot = slot_.holds_claims() ? 1U : 0U};
+  }
+  reply(answer);
+}
+
+void WorkerLoop::reply(Reply reply) {
+  lap(&Timing::send);
+  reply.task = task_.id;
+  reply.timing = timing_;
+  control_.replies.push(reply);
+  control_.parent.notify(parent_bell_);
+  // Nobody else would come for a cancelled task's slot, or send what is held back.
+  if (task_.id <= control_.cancelled_through.load() || control_.backlog.load() != 0) {
+    monitor_bell_.ring();
+  }
+}
+
+}  // namespace ringloader::engine

@@ -1,0 +1,95 @@
+#include "ringloader/workers/parent/unpack.hpp"
+
+#include <algorithm>
+
+#include "ringloader/workers/protocol/manifest.hpp"
+
+namespace ringloader::engine {
+namespace {
+
+// A range of the slot that stays in use: a large storage, or else one that the worker keeps.
+struct Cut {
+  Extent extent;
+  Storage* storage;
+};
+
+Extent padded(Extent extent) {
+  extent.size = round_up(extent.size, kAlignment);
+  return extent;
+}
+
+Lease& piece_with(SlotLeases& leases, const Extent& extent) {
+  for (Lease& piece : leases) {
+    const Extent& lent = piece.extent();
+    if (extent.chunk == lent.chunk && extent.offset >= lent.offset && extent.offset < lent.end() &&
+        extent.size <= lent.end() - extent.offset && extent.offset % kAlignment == 0) {
+      return piece;
+    }
+  }
+  throw CorruptBatch("it names memory outside its slot");
+}
+
+ByteSpan bytes_at(SlotLeases& leases, const Extent& extent) {
+  if (extent.size == 0) return {};
+  return {piece_with(leases, extent).chunk().mapping.data() + extent.offset, extent.size};
+}
+
+void check_disjoint(SlotLeases& leases, std::vector<Extent> extents) {
+  std::erase_if(extents, [](const Extent& extent) { return extent.size == 0; });
+  std::ranges::sort(extents);
+  for (const Extent& extent : extents) piece_with(leases, extent);
+  const auto overlap = [](const Extent& left, const Extent& right) {
+    return left.chunk == right.chunk && left.end() > right.offset;
+  };
+  if (std::ranges::adjacent_find(extents, overlap) != extents.end()) {
+    throw CorruptBatch("two of its storages overlap");
+  }
+}
+
+// Cuts come in rising order, so what lies before one is free at once.
+Lease cut_out(SlotLeases& leases, const Extent& extent) {
+  Lease& piece = piece_with(leases, extent);
+  piece.split(extent.offset - piece.extent().offset);
+  return piece.split(padded(extent).size);
+}
+
+}  // namespace
+
+Payload unpack(SlotLeases& leases, const Extent& place, Kept& kept) {
+  // From here on only the private copy is read, so what has been checked cannot change.
+  Manifest manifest = Manifest::read(bytes_at(leases, place));
+  std::vector<Extent> named = manifest.kept;
+  for (const Manifest::Entry& entry : manifest.storages) named.push_back(entry.extent);
+  check_disjoint(leases, std::move(named));
+
+  Payload payload{std::move(manifest.body), std::vector<Storage>(manifest.storages.size())};
+  std::vector<Cut> cuts;
+  for (const Extent& extent : manifest.kept) {
+    if (extent.size > 0) cuts.push_back({extent, nullptr});
+  }
+  for (std::size_t index = 0; index < manifest.storages.size(); ++index) {
+    const auto& [extent, is_tensor] = manifest.storages[index];
+    Storage& storage = payload.storages[index];
+    if (extent.size < kLeastLeased) {
+      storage = Storage::copy_of(bytes_at(leases, extent));
+    } else {
+      cuts.push_back({extent, &storage});
+    }
+    storage.is_tensor = is_tensor != 0;
+  }
+
+  for (const Extent& extent : manifest.released) kept.erase(extent);
+  std::ranges::sort(cuts, {}, &Cut::extent);
+  for (const auto& [extent, storage] : cuts) {
+    if (storage == nullptr) {
+      kept.emplace(extent, cut_out(leases, extent));
+      continue;
+    }
+    const auto lease = std::make_shared<Lease>(cut_out(leases, extent));
+    lease->expose();
+    *storage = {lease->data(), extent.size, lease, lease.get(), storage->is_tensor};
+  }
+  return payload;
+}
+
+}  // namespace ringloader::engine

@@ -1,0 +1,1 @@
+"""A loader's iterators, and what it keeps from one to the next."""

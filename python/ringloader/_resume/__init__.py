@@ -1,0 +1,1 @@
+"""Positions in an epoch, and the state that stores them."""

@@ -1,0 +1,1 @@
+"""How values, errors and handles cross between processes. It needs no torch."""

@@ -1,0 +1,125 @@
+"""Pickles what the engine's encoding has no tag for.
+
+Tensors and arrays stay out of the pickle. They are its *leaves*: the engine places them in shared
+memory, and the pickle refers to them by number.
+"""
+
+import contextlib
+import gc
+import io
+import pickle
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+
+PROTOCOL = 4
+
+# Classes that went to spawned workers by value, under the same token on both sides. No name finds
+# them, so their instances come back by token.
+sent_by_value: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+
+
+@contextlib.contextmanager
+def no_collections() -> Iterator[None]:
+    """Sending a dataset makes objects by the thousand and no garbage. Looking for it would take as
+    long as the work itself."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _leaf(number: int) -> Any:
+    raise pickle.UnpicklingError("this pickle can only be loaded together with its tensors")
+
+
+def inherited_object(number: int) -> Any:
+    raise pickle.UnpicklingError("this pickle can only be loaded by a ringloader worker")
+
+
+def _class_by_token(token: int) -> type:
+    return sent_by_value[token]
+
+
+def _retype(raw: np.ndarray[Any, Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+    return raw.view(dtype).reshape(shape)
+
+
+class Leaves:
+    """Collects the leaves of one pickle."""
+
+    def __init__(self, keep_shared: bool) -> None:
+        self.items: list[Any] = []
+        self._keep_shared = keep_shared
+
+    def reduce(self, obj: object) -> Any:
+        if _core.is_leaf(obj, self._keep_shared):
+            self.items.append(obj)
+            return _leaf, (len(self.items) - 1,)
+        if type(obj) is np.memmap:
+            return np.ndarray.view, (np.asarray(obj), np.memmap)
+        if type(obj) is np.ndarray:  # Of strings, dates or records, or in another byte order.
+            if obj.dtype.kind not in "SUMmVbiufc" or obj.dtype.hasobject:
+                return NotImplemented
+            if not (obj.flags.c_contiguous and obj.nbytes):
+                return NotImplemented
+            return _retype, (obj.reshape(-1).view(np.uint8), obj.dtype, obj.shape)
+        if "torch" not in sys.modules:
+            return NotImplemented
+        from .._torch import divert
+
+        return divert(obj, PROTOCOL, self._keep_shared)
+
+
+class _Diverting(pickle.Pickler):
+    leaves: Leaves
+
+    def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, type):
+            tokens = [token for token, known in sent_by_value.items() if known is obj]
+            return (_class_by_token, (tokens[0],)) if tokens else NotImplemented
+        return self.leaves.reduce(obj)
+
+
+class _DivertingForWorkers(_Diverting, ForkingPickler):
+    """Shared storages, CUDA tensors and the like go by the routes that torch has registered."""
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, leaves: list[Any], inherited: Sequence[Any] = ()) -> None:
+        super().__init__(io.BytesIO(data))
+        self._beside = {_leaf.__name__: leaves, inherited_object.__name__: inherited}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == __name__ and name in self._beside:
+            return self._beside[name].__getitem__
+        return super().find_class(module, name)
+
+
+def dumps(value: object, keep_shared: bool) -> tuple[bytes, list[Any]]:
+    file = io.BytesIO()
+    pickler = (_DivertingForWorkers if keep_shared else _Diverting)(file, PROTOCOL)
+    pickler.leaves = Leaves(keep_shared)
+    pickler.dump(value)
+    return file.getvalue(), pickler.leaves.items
+
+
+def loads(data: bytes, leaves: list[Any]) -> Any:
+    return _Unpickler(data, leaves).load()
+
+
+def load_job(data: bytes, leaves: list[Any], inherited: list[Any]) -> Any:
+    """Loads what `_job_pickler` wrote: the job, then the classes that came by value."""
+    unpickler = _Unpickler(data, leaves, inherited)
+    job = unpickler.load()
+    sent_by_value.update(unpickler.load())
+    return job

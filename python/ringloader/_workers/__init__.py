@@ -1,0 +1,1 @@
+"""Starts, keeps and ends worker processes. It needs no torch."""

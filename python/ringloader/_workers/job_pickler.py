@@ -1,0 +1,183 @@
+"""Pickles a job for spawned workers.
+
+Three kinds of object get special care. Tensors and arrays become leaves, as in a batch. Functions
+and classes that a worker could not import go by value, through cloudpickle. And *inherited*, such
+as locks and shared tensors, can only be handed to a process as it starts, so they are set aside.
+"""
+
+import ast
+import collections
+import functools
+import io
+import linecache
+import multiprocessing.connection
+import multiprocessing.heap
+import multiprocessing.queues
+import multiprocessing.sharedctypes
+import multiprocessing.synchronize
+import os
+import pickle
+import pkgutil
+import random
+import socket
+import sys
+import types
+import warnings
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from .._shared_list import Packed
+from .._transport import pickling
+
+_MANY_SHARED_TENSORS = 1000
+
+_INHERITED_TYPES = (
+    multiprocessing.connection._ConnectionBase,
+    multiprocessing.queues.Queue,
+    multiprocessing.queues.SimpleQueue,
+    multiprocessing.sharedctypes.SynchronizedBase,
+    multiprocessing.synchronize.Barrier,
+    multiprocessing.synchronize.Condition,
+    multiprocessing.synchronize.Event,
+    multiprocessing.synchronize.SemLock,
+    socket.socket,
+)
+
+
+def _is_shared_storage(obj: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and type(obj) is torch.UntypedStorage and obj.is_shared())
+
+
+def _must_be_inherited(obj: object) -> bool:
+    if isinstance(obj, _INHERITED_TYPES) or type(obj) is Packed or _is_shared_storage(obj):
+        return True
+    if type(obj) not in ForkingPickler._extra_reducers:  # type: ignore[attr-defined]
+        return False
+    is_raw_value = isinstance(getattr(obj, "_wrapper", None), multiprocessing.heap.BufferWrapper)
+    return is_raw_value or getattr(obj, "is_cuda", False) is True
+
+
+@functools.cache
+def _names_under_guard(script: str) -> frozenset[str]:
+    """What the script defines under `if __name__ == ...`, and so not in a worker."""
+    try:
+        statements = ast.parse("".join(linecache.getlines(script))).body
+    except SyntaxError:
+        return frozenset()
+    guarded = [
+        node
+        for guard in statements
+        if isinstance(guard, ast.If) and "__name__" in ast.unparse(guard.test)
+        for statement in guard.body
+        for node in ast.walk(statement)
+    ]
+    names = {node.name for node in guarded if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
+    stored = (node for node in guarded if isinstance(node, ast.Name))
+    return frozenset(names | {node.id for node in stored if isinstance(node.ctx, ast.Store)})
+
+
+def _worker_finds_in_main(obj: Any) -> bool:
+    """Whether importing the main script, as multiprocessing does, gives a worker this object."""
+    main: Any = sys.modules["__main__"]
+    script = getattr(main, "__file__", None)
+    module = getattr(main.__spec__, "name", "") if hasattr(main, "__spec__") else ""
+    if script is None or module.rpartition(".")[2] == "__main__":
+        return False
+    if os.path.splitext(os.path.basename(script))[0] == "ipython":
+        return False
+    path = obj.__qualname__.split(".")
+    found = functools.reduce(lambda owner, name: getattr(owner, name, None), path, main)
+    return found is obj and path[0] not in _names_under_guard(script)
+
+
+def _module_of_global_generator(function: Any) -> str | None:
+    """`random.randint` is a method of a hidden generator. A copy of that would miss its seeding."""
+    if not isinstance(function, (types.MethodType, types.BuiltinMethodType)):
+        return None
+    owners = {id(random.random.__self__): "random", id(np.random.mtrand._rand): "numpy.random"}  # type: ignore[attr-defined]
+    module = owners.get(id(function.__self__))
+    return module if module and hasattr(sys.modules[module], function.__name__) else None
+
+
+class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    dispatch_table = collections.ChainMap(
+        ForkingPickler._extra_reducers,  # type: ignore[attr-defined]
+        cloudpickle.Pickler.dispatch_table,
+    )
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickling.PROTOCOL)
+        self.leaves = pickling.Leaves(keep_shared=True)
+        self.inherited: list[Any] = []
+        self.by_value: dict[int, type] = {}
+        self.tensors: list[Any] = []
+        self.latest: object = None
+        self._tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
+
+    def reducer_override(self, obj: Any) -> Any:
+        self.latest = obj
+        if isinstance(obj, (type, types.FunctionType)):
+            if obj.__module__ == "__main__" and _worker_finds_in_main(obj):
+                return NotImplemented
+            reduction = super().reducer_override(obj)
+            if reduction is not NotImplemented and isinstance(obj, type):
+                self.by_value[id(obj)] = obj
+            return reduction
+        if isinstance(obj, self._tensor_type):
+            self.tensors.append(obj)
+        elif callable(obj) and (module := _module_of_global_generator(obj)):
+            return pkgutil.resolve_name, (f"{module}:{obj.__name__}",)
+        reduction = self.leaves.reduce(obj)
+        if reduction is NotImplemented and _must_be_inherited(obj):
+            self.inherited.append(obj)
+            return pickling.inherited_object, (len(self.inherited) - 1,)
+        return reduction
+
+
+def _path_to(culprit: object, job: object) -> str:
+    """The attributes and keys that lead from the job to `culprit`, found breadth first."""
+    queue = collections.deque([("", job)])
+    seen: set[int] = set()
+    while queue and len(seen) < 100_000:
+        path, obj = queue.popleft()
+        if obj is culprit and path:
+            return path.lstrip(".")
+        if id(obj) in seen or isinstance(obj, (type, types.ModuleType)):
+            continue
+        seen.add(id(obj))
+        if isinstance(obj, (dict, list, tuple)):
+            items = obj.items() if isinstance(obj, dict) else enumerate(obj[:1000])
+            queue.extend((f"{path}[{key!r}]", item) for key, item in items)
+        queue.extend(
+            (f"{path}.{name}", item) for name, item in getattr(obj, "__dict__", {}).items()
+        )
+    return "the dataset, collate_fn or worker_init_fn"
+
+
+def dump_job(job: object) -> tuple[bytes, list[Any], list[Any], list[Any]]:
+    """Returns the pickle, leaves and inherited for `pickling.load_job`, and the job's tensors."""
+    file = io.BytesIO()
+    pickler = _JobPickler(file)
+    try:
+        pickler.dump(job)
+        pickler.dump(dict(pickler.by_value))
+    except Exception as error:
+        kind = pickle.PicklingError if isinstance(error, pickle.PicklingError) else TypeError
+        raise kind(
+            f"ringloader cannot send {_path_to(pickler.latest, job)} to spawned workers: {error}. "
+            "Create it in the worker instead, on first use or in worker_init_fn."
+        ) from error
+    pickling.sent_by_value.update(pickler.by_value)
+
+    shared = sum(map(_is_shared_storage, pickler.inherited))
+    if shared >= _MANY_SHARED_TENSORS:
+        warnings.warn(
+            f"The dataset holds {shared} tensors in shared memory, and each takes a descriptor in "
+            "every process. ringloader.SharedList holds any number of them with one.",
+            stacklevel=2,
+        )
+    return file.getvalue(), pickler.leaves.items, pickler.inherited, pickler.tensors

@@ -1,0 +1,71 @@
+"""A job, serialised once into a segment that all spawned workers map copy-on-write."""
+
+import weakref
+from typing import Any
+
+from .. import _core
+from .._transport.pickling import no_collections
+from .job_pickler import dump_job
+from .process import Hand, staff
+
+_MOST_SPARES = 2
+
+
+class ImageSegment:
+    """A segment for images. A private mapping shows later writes on the pages that it has not
+    dirtied, which would tear a dataset; so it is used again only when no worker maps it."""
+
+    def __init__(self, size: int) -> None:
+        self.segment = _core.Segment(size + size // 64)  # A dataset may grow a little.
+        self.memory = self.segment.map(writable=True)
+        self.readers: weakref.WeakSet[Hand] = weakref.WeakSet()
+
+    def can_take(self, size: int) -> bool:
+        fits = size <= self.segment.size <= 2 * size
+        return fits and all(reader.worker.dead for reader in self.readers)
+
+
+def _versions(tensors: list[Any]) -> list[int]:
+    return [tensor._version for tensor in tensors]
+
+
+class Snapshot:
+    canvas: ImageSegment
+
+    @no_collections()
+    def __init__(self, job: object, watch: bool) -> None:
+        """With `watch`, `update` will follow the in-place edits of the job's tensors."""
+        self._pickle, self._leaves, self.inherited, tensors = dump_job(job)
+        self._watched = [tensor for tensor in tensors if not tensor.is_inference()] if watch else []
+        self._versions = _versions(self._watched)
+
+    @no_collections()
+    def write(self, owner: object) -> None:
+        image = _core.Image(self._pickle, self._leaves)
+        spare = staff().spares.pop(owner, None)
+        if spare is None or not spare.can_take(image.size):
+            del spare
+            spare = ImageSegment(image.size)
+        self.canvas = spare
+        image.write(spare.memory)
+        if not self._watched:
+            self._pickle, self._leaves = b"", []
+
+    def update(self) -> list[tuple[int, int]] | None:
+        """Rewrites the tensors that have been edited, while the workers are idle, and returns
+        their ranges. None if a tensor has changed its shape."""
+        versions = _versions(self._watched)
+        if versions == self._versions:
+            return []
+        self._versions = versions
+        return _core.Image(self._pickle, self._leaves).update(self.canvas.memory)
+
+    def recycle(self, owner: object) -> None:
+        """Keeps the memory for `owner`'s next snapshot, for as long as `owner` lives."""
+        self._pickle, self._leaves, self._watched, self.inherited = b"", [], [], []
+        if hasattr(self, "canvas"):
+            kept = staff().spares
+            kept[owner] = self.canvas
+            del self.canvas
+            for oldest in list(kept)[:-_MOST_SPARES]:
+                kept.pop(oldest, None)
