@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 import torch
 import torch.utils.data
 
-from . import _patch, _seeds
+from . import _patch, _seeds, _torch
 from ._loader import DataLoader
 
 # Settings within this factor of the fastest are as good, and then the cheapest is advised.
@@ -65,7 +65,9 @@ def _rebuild(loader: Any, name: str, workers: int, persistent: bool) -> Any:
     batching: dict[str, Any] = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
     if not isinstance(loader.dataset, torch.utils.data.IterableDataset):
         unbatched = {"batch_size": None, "sampler": loader.sampler}
-        batching = {"batch_sampler": loader.batch_sampler} if loader._auto_collation else unbatched
+        batching = (
+            {"batch_sampler": loader.batch_sampler} if _torch.is_batched(loader) else unbatched
+        )
     kept = ["collate_fn", "pin_memory", "worker_init_fn", "generator", "in_order"]
     kept += ["multiprocessing_context", "prefetch_factor", "timeout"] if workers else []
     kind = DataLoader if name == "ringloader" else torch.utils.data.DataLoader
@@ -96,7 +98,7 @@ def _time(loader: Any, batches: int, seconds: float) -> tuple[float, float]:
 
 
 def _time_as_main_process(loader: Any, batches: int, seconds: float, _: object) -> Any:
-    torch.utils.data._utils.worker._worker_info = None
+    _torch.set_worker_info()
     loader.pin_memory = False
     return _time(loader, batches, seconds)
 

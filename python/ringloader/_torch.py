@@ -1,11 +1,126 @@
-"""What the engine needs to know of torch, which it does not link."""
+"""Every private name of torch that ringloader uses, and what the engine needs to know of tensors.
+
+Each name is looked up once, here. Most serve a shortcut: such a name is None in a torch that lacks
+it, and its users then take the plain route.
+"""
 
 import functools
+import pkgutil
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+
+OPTIONAL_NAMES: list[str] = []
+
+
+def _required(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        message = f"ringloader needs {name}, which torch {torch.__version__} does not have"
+        raise ImportError(message) from error
+
+
+def _optional(name: str) -> Any:
+    OPTIONAL_NAMES.append(name)
+    try:
+        return _required(name)
+    except ImportError:
+        return None
+
+
+if TYPE_CHECKING:
+    from torch.utils.data.dataloader import _BaseDataLoaderIter as BaseIterator
+    from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter as WorkersIterator
+    from torch.utils.data.dataloader import _SingleProcessDataLoaderIter as LocalIterator
+else:
+    BaseIterator = _required("torch.utils.data.dataloader:_BaseDataLoaderIter")
+    WorkersIterator = _required("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter")
+    LocalIterator = _required("torch.utils.data.dataloader:_SingleProcessDataLoaderIter")
+__all__ = ["BaseIterator", "LocalIterator", "WorkersIterator"]
+
+_ITERABLE_KIND = _required("torch.utils.data.dataloader:_DatasetKind.Iterable")
+_worker_module = _required("torch.utils.data._utils.worker")
+_WorkerInfo = _required("torch.utils.data._utils.worker:WorkerInfo")
+pin_memory = _required("torch.utils.data._utils.pin_memory:pin_memory")
+
+_set_signal_handlers = _optional("torch._C:_set_worker_signal_handlers")
+_set_thread_name = _optional("torch.multiprocessing:_set_thread_name")
+_new_shared = _optional("torch:UntypedStorage._new_shared")
+_storage_use_count = _optional("torch._C:_storage_Use_Count")
+_storage_address = _optional("torch:UntypedStorage._cdata")
+_tensor_use_count = _optional("torch:Tensor._use_count")
+_version = _optional("torch:Tensor._version")
+_rebuild_from_type = _optional("torch._tensor:_rebuild_from_type_v2")
+_rebuild_tensor = [_optional(f"torch._utils:_rebuild_tensor_v{version}") for version in (2, 3)]
+profiler_may_be_on: Callable[[], bool] = _optional("torch._C:_autograd._profiler_enabled") or (
+    lambda: True
+)
+
+COLLATE_MODULE = "torch.utils.data._utils.collate"
+collate = _optional(f"{COLLATE_MODULE}:collate")
+collate_fn_map = _optional(f"{COLLATE_MODULE}:default_collate_fn_map")
+STOCK_COLLATE_FN_MAP = [
+    (kind, _optional(f"{COLLATE_MODULE}:collate_{name}_fn"))
+    for kind, name in [
+        (torch.Tensor, "tensor"),
+        (np.ndarray, "numpy_array"),
+        ((np.bool_, np.number, np.object_), "numpy_scalar"),
+        (float, "float"),
+        (int, "int"),
+        (str, "str"),
+        (bytes, "str"),
+    ]
+]
+
+
+def reads_a_stream(loader: Any) -> bool:
+    """Not the same as having an IterableDataset: fastai's loader says so for its own class."""
+    return bool(loader._dataset_kind == _ITERABLE_KIND)
+
+
+def is_batched(loader: Any) -> bool:
+    return bool(loader._auto_collation)
+
+
+def index_sampler(loader: Any) -> Any:
+    """What yields the loader's requests: its batch sampler, or else its sampler."""
+    return loader._index_sampler
+
+
+def prepare_worker() -> None:
+    """Gives this process the crash handlers and the thread name of torch's workers."""
+    if _set_signal_handlers is not None:
+        _set_signal_handlers()
+    if _set_thread_name is not None:
+        _set_thread_name("pt_data_worker")
+
+
+def set_worker_info(**fields: Any) -> None:
+    """Sets what `get_worker_info()` returns. With no fields, this process is no worker."""
+    _worker_module._worker_info = _WorkerInfo(**fields) if fields else None
+
+
+def divert_shared_storage(allocate: Callable[[int], Any] | None) -> None:
+    """In a worker, torch's collate functions and those of MONAI and PyG get their memory from
+    `_new_shared`. `allocate` now gives that memory, unless it returns None. None undoes this."""
+
+    def new_shared(cls: Any, size: int, *, device: Any = "cpu") -> Any:
+        storage = allocate(size) if allocate and torch.device(device).type == "cpu" else None
+        return _new_shared(size, device=device) if storage is None else storage
+
+    if _new_shared is not None:
+        diverted = classmethod(new_shared if allocate else _new_shared.__func__)
+        torch.UntypedStorage._new_shared = diverted  # type: ignore[method-assign, assignment]
+
+
+def edit_count(tensor: torch.Tensor) -> int | None:
+    """A number that rises with each in-place edit. None where torch keeps none."""
+    return None if _version is None or tensor.is_inference() else tensor._version
+
 
 # torch.as_tensor() keeps the bits of these scalars when it is given a list of them.
 _EXACT_SCALARS = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
@@ -38,7 +153,7 @@ def tensor_on(
 
 def _holders(tensor: Any) -> tuple[int, int, int]:
     storage = tensor.untyped_storage()
-    in_torch = torch._C._storage_Use_Count(storage._cdata)
+    in_torch = _storage_use_count(storage._cdata)
     return tensor._use_count(), in_torch, sys.getrefcount(storage)
 
 
@@ -49,7 +164,7 @@ def _holders_of_a_new_tensor() -> tuple[int, int, int]:
 
 def is_sole_owner(tensor: torch.Tensor) -> bool:
     """Whether nothing else holds the tensor or its storage, and torch allocated its memory."""
-    if not hasattr(torch._C, "_storage_Use_Count"):  # Older builds without CUDA cannot tell.
+    if None in (_storage_use_count, _storage_address, _tensor_use_count):  # As in torch 2.6 (CPU).
         return False
     return _holders(tensor) == _holders_of_a_new_tensor() and tensor.untyped_storage().resizable()
 
@@ -81,9 +196,9 @@ def divert(obj: object, protocol: int, keep_shared: bool) -> Any:
 def _divert_subclass(tensor: torch.Tensor, protocol: int) -> Any:
     """Has a subclass pickle a plain view in place of its storage, so that it can be compacted."""
     reduction = tensor.__reduce_ex__(protocol)
-    if reduction[0] is not torch._tensor._rebuild_from_type_v2:
+    if reduction[0] is not _rebuild_from_type:
         return NotImplemented
     rebuild, subclass, arguments, state = reduction[1]
-    if rebuild not in (torch._utils._rebuild_tensor_v2, torch._utils._rebuild_tensor_v3):
+    if rebuild not in _rebuild_tensor:
         return reduction
     return reduction[0], (_same, subclass, (rebuild(*arguments),), state), *reduction[2:]

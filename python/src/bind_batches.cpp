@@ -9,6 +9,10 @@ namespace ringloader::python {
 void bind_batches(py::module_& module) {
   const py::class_<Stacked> stacked(module, "Stacked");
 
+  module.def("set_callbacks",
+             [](py::function dumps, py::function loads, py::function import_torch) {
+               callbacks = {dumps.release(), loads.release(), import_torch.release()};
+             });
   module.def("is_leaf", [](py::handle value, bool keep_shared) {
     return is_leaf(value, Sharing{keep_shared});
   });

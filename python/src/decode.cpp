@@ -133,8 +133,7 @@ class Builder {
 
 py::object decode(const engine::Payload& payload) {
   if (engine::Decoder(payload).tag() != Tag::kOpaque) return Builder(payload).value();
-  return py::module_::import("ringloader._transport.pickling")
-      .attr("loads")(*decode_pickled(payload));
+  return callbacks.loads(*decode_pickled(payload));
 }
 
 py::tuple decode_pickled(const engine::Payload& payload) {

@@ -176,8 +176,7 @@ class Walk {
 
 Encoded encode(py::handle value, Sharing sharing) {
   if (Walk walk(sharing); walk.value(value.ptr())) return walk.finish();
-  const py::tuple pickled = py::module_::import("ringloader._transport.pickling")
-                                .attr("dumps")(value, sharing == Sharing::kKeep);
+  const py::tuple pickled = callbacks.dumps(value, sharing == Sharing::kKeep);
   return encode_pickled(pickled[0], pickled[1]);
 }
 

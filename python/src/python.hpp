@@ -57,6 +57,15 @@ inline py::bytes to_bytes(engine::ByteSpan bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+/// The functions of the package that the module calls. They live as long as the process.
+struct Callbacks {
+  py::handle dumps;         ///< Pickles a value, and returns the pickle and its leaves.
+  py::handle loads;         ///< The reverse.
+  py::handle import_torch;  ///< Returns the module that describes torch's tensors.
+};
+
+inline constinit Callbacks callbacks{};
+
 void bind_batches(py::module_& module);
 void bind_images(py::module_& module);
 void bind_pipeline(py::module_& module);

@@ -85,7 +85,7 @@ constinit const TorchApi* loaded = nullptr;
 
 TorchApi::TorchApi() {
   const py::module_ torch = py::module_::import("torch");
-  const py::module_ tensors = py::module_::import("ringloader._torch");
+  const py::object tensors = callbacks.import_torch();
   tensor_type_ = torch.attr("Tensor");
   read_tensor_ = dlpack::reader_of(tensor_type_);
   strided_ = torch.attr("strided");

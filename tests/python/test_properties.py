@@ -7,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import ringloader._transport  # noqa: F401  It gives _core its pickler.
 from ringloader import _core
 from support import Calls, Stream, assert_same, identity, linux_only, noisy, side_by_side
 

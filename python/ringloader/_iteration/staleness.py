@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from .. import _torch
+
 _MOST_ATTRIBUTES = 256
 _MOST_ITEMS = 16
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
@@ -21,7 +23,7 @@ def _mark(value: object, forked: bool) -> object:
         return id(value), len(value)  # type: ignore[arg-type]
     if forked and isinstance(value, torch.Tensor) and not value.is_inference():
         is_private = value.layout is torch.strided and not value.is_shared()
-        return id(value), value._version if is_private else 0
+        return id(value), _torch.edit_count(value) if is_private else 0
     return id(value)
 
 

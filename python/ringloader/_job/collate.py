@@ -1,24 +1,13 @@
-"""Decides when the engine may stand in for torch's `default_collate`."""
+"""Fetches and collates batches, in the engine where no program can tell that from torch's way."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import torch
-from torch.utils.data import Subset, TensorDataset
-from torch.utils.data._utils import collate as stock
+from torch.utils.data import Subset, TensorDataset, default_collate
 
-from .. import _core
-
-_STOCK_MAP = [
-    (torch.Tensor, stock.collate_tensor_fn),
-    (np.ndarray, stock.collate_numpy_array_fn),
-    ((np.bool_, np.number, np.object_), stock.collate_numpy_scalar_fn),
-    (float, stock.collate_float_fn),
-    (int, stock.collate_int_fn),
-    (str, stock.collate_str_fn),
-    (bytes, stock.collate_str_fn),
-]
+from .. import _core, _torch
+from .._workers.main import Cancelled
 
 
 def _is_torchs(function: object, module: str) -> bool:
@@ -35,17 +24,39 @@ def _is_stock(dataset: object, kind: type) -> bool:
     )
 
 
-class Collator:
+class BatchLoader:
+    """Makes a worker's batches. While it is open, torch's collate functions write into the slot."""
+
     def __init__(self, loop: _core.WorkerLoop, collate_fn: Callable[[Any], Any]) -> None:
         self._loop = loop
         self._collate_fn = collate_fn
-        self.is_default = collate_fn is stock.default_collate and all(
-            _is_torchs(function, stock.__name__)
-            for function in (collate_fn, stock.collate, *(entry[1] for entry in _STOCK_MAP))
+        functions = [collate_fn, _torch.collate, *dict(_torch.STOCK_COLLATE_FN_MAP).values()]
+        self._is_default = collate_fn is default_collate and all(
+            _is_torchs(function, _torch.COLLATE_MODULE) for function in functions
+        )
+        thread = threading.get_ident()
+        _torch.divert_shared_storage(
+            lambda size: loop.claim_storage(size) if threading.get_ident() == thread else None
         )
 
+    def close(self) -> None:
+        _torch.divert_shared_storage(None)
+
     def _engine_may_collate(self) -> bool:
-        return self.is_default and list(stock.default_collate_fn_map.items()) == _STOCK_MAP
+        functions = _torch.collate_fn_map or {}
+        return self._is_default and list(functions.items()) == _torch.STOCK_COLLATE_FN_MAP
+
+    def load(self, dataset: Any, request: Any, batched: bool) -> Any:
+        """The batch of a map-style dataset. If `batched`, the request holds several keys."""
+        if not batched:
+            return self.collate(dataset[request])
+        if (batch := self._gather(dataset, request)) is not None:
+            return batch
+        if getattr(dataset, "__getitems__", None):
+            return self.collate(dataset.__getitems__(request))
+        if (samples := self._loop.fetch(dataset, request, self._is_default)) is None:
+            raise Cancelled
+        return self.collate(samples)
 
     def collate(self, samples: Any) -> Any:
         self._loop.fetched()
@@ -53,7 +64,7 @@ class Collator:
             return self._loop.collate(samples, self._collate_fn)
         return self._collate_fn(samples)
 
-    def gather(self, dataset: Any, indices: Any) -> Any:
+    def _gather(self, dataset: Any, indices: Any) -> Any:
         """A whole batch of a TensorDataset, or of a Subset of one. None for any other dataset."""
         if type(dataset) not in (Subset, TensorDataset) or type(indices) is not list:
             return None

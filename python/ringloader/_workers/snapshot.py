@@ -25,8 +25,12 @@ class ImageSegment:
         return fits and all(reader.worker.dead for reader in self.readers)
 
 
-def _versions(tensors: list[Any]) -> list[int]:
-    return [tensor._version for tensor in tensors]
+def _versions(tensors: list[Any]) -> list[int | None]:
+    if not tensors:
+        return []
+    from .._torch import edit_count
+
+    return [edit_count(tensor) for tensor in tensors]
 
 
 class Snapshot:
@@ -55,7 +59,7 @@ class Snapshot:
         """Rewrites the tensors that have been edited, while the workers are idle, and returns
         their ranges. None if a tensor has changed its shape."""
         versions = _versions(self._watched)
-        if versions == self._versions:
+        if versions == self._versions and None not in versions:
             return []
         self._versions = versions
         return _core.Image(self._pickle, self._leaves).update(self.canvas.memory)
