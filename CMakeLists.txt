@@ -1,14 +1,27 @@
 cmake_minimum_required(VERSION 3.24)
 project(ringloader VERSION 0.1.0 LANGUAGES NONE)
 
+if(APPLE)
+  message(FATAL_ERROR "ringloader does not support macOS. It runs on Linux and Windows.")
+elseif(NOT WIN32 AND NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "ringloader does not support ${CMAKE_SYSTEM_NAME}. It runs on Linux and Windows.")
+endif()
+
+set(compilers "Install one of these:
+  apt install g++
+  dnf install gcc-c++, or on RHEL 8 gcc-toolset-12
+  conda install -c conda-forge gxx
+  Visual Studio 2022's C++ build tools\n")
 include(CheckLanguage)
 check_language(CXX)
 if(NOT CMAKE_CXX_COMPILER AND NOT CMAKE_GENERATOR MATCHES "Visual Studio")
-  message(FATAL_ERROR "ringloader needs a C++20 compiler and Boost's headers. Install one of these:\n"
-    "  apt install g++ libboost-dev\n  dnf install gcc-c++ boost-devel\n"
-    "  conda install -c conda-forge gxx libboost-headers\n  Visual Studio 2022's C++ build tools\n")
+  message(FATAL_ERROR "ringloader needs a C++20 compiler. ${compilers}")
 endif()
 enable_language(CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 10)
+  message(FATAL_ERROR
+    "ringloader needs a C++20 compiler, which GCC ${CMAKE_CXX_COMPILER_VERSION} is not. ${compilers}")
+endif()
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 option(RINGLOADER_PYTHON "Build the Python module" OFF)

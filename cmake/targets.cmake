@@ -11,6 +11,20 @@ function(ringloader_warn target)
   endif()
 endfunction()
 
+# Gives a Python module its own hidden copy of the C++ runtime. The compiler's may be newer than the
+# one that torch has loaded, as conda's is. libgcc stays shared, because glibc ends threads with it.
+function(ringloader_embed_runtime target)
+  set(exports ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: PyInit_*; local: *; };\n")
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  # Fedora and RHEL package the static runtime apart. Their compilers suit the system's own.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -static-libstdc++ RINGLOADER_HAS_STATIC_RUNTIME)
+  if(RINGLOADER_HAS_STATIC_RUNTIME)
+    target_link_options(${target} PRIVATE -static-libstdc++)
+  endif()
+endfunction()
+
 # Adds the static library ringloader::<name>, whose headers are in the caller's include/ folder.
 function(ringloader_add_library name)
   set(target ringloader_${name})

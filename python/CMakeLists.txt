@@ -19,6 +19,9 @@ pybind11_add_module(_core NO_EXTRAS
   src/torch_api.cpp)
 target_link_libraries(_core PRIVATE ringloader::loader)
 ringloader_warn(_core)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  ringloader_embed_runtime(_core)
+endif()
 
 if(SKBUILD)
   install(TARGETS _core DESTINATION ringloader)

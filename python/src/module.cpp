@@ -12,8 +12,13 @@ void translate_os_error(std::exception_ptr thrown) {
   } catch (const std::system_error& error) {
     // Windows words its errors in the local code page.
     const py::object text = checked(PyUnicode_DecodeLocale(error.what(), "surrogateescape"));
-    const int number = error.code().default_error_condition().value();
-    PyErr_SetObject(PyExc_OSError, py::make_tuple(number, text).ptr());
+    const std::error_code code = error.code();
+    const int number = code.default_error_condition().value();
+    py::tuple arguments = py::make_tuple(number, text);
+    if (code.category() == std::system_category() && py::hasattr(PyExc_OSError, "winerror")) {
+      arguments = py::make_tuple(number, text, py::none(), code.value());
+    }
+    PyErr_SetObject(PyExc_OSError, arguments.ptr());
   }
 }
 
@@ -21,6 +26,8 @@ void translate_os_error(std::exception_ptr thrown) {
 
 PYBIND11_MODULE(_core, module) {
   module.doc() = "ringloader's engine. Nothing here is public.";
+  // The module has a C++ runtime of its own, so no exception may go on to torch's translators.
+  py::register_local_exception_translator(py::detail::translate_exception);
   py::register_local_exception_translator(translate_os_error);
   bind_batches(module);
   bind_segments(module);

@@ -2,7 +2,6 @@
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -18,11 +17,13 @@ using namespace ringloader::test;
 
 namespace {
 
+constexpr int kPidfdOpen = 434;
+
 // As an old container profile does.
 bool refuse_pidfd() {
   std::array<sock_filter, 4> steps{{
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_pidfd_open, 0, 1),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kPidfdOpen, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   }};
@@ -49,6 +50,25 @@ TEST_CASE("without a pidfd, a death still ends a wait") {
     const bool seen = wait_one(process.waitable(), patiently()).cause == Woken::Cause::kReady;
     const bool by_hang_up = process.waitable().kind == Waitable::Kind::kHangUp;
     return child.reap() == -SIGKILL && alive && seen && by_hang_up ? 0 : 1;
+  });
+  const int code = tester.reap();
+  if (code == 77) SKIP("this kernel has no seccomp filters");
+  CHECK(code == 0);
+}
+
+TEST_CASE("without a pidfd, a child tells a message from its parent's hang-up") {
+  Child tester = Child::fork([] {
+    if (!refuse_pidfd()) return 77;
+    auto ends = std::optional(HandleChannel::open());
+    Child child = Child::fork([&] {
+      const HandleChannel channel(std::move(ends->second));
+      const Process parent(::getppid(), channel);
+      const auto received = channel.receive(parent);
+      return received && received->message.id == 42 && !channel.receive(parent) ? 0 : 1;
+    });
+    ends->first.send(Process(child.id(), ends->first), {.id = 42});
+    ends.reset();
+    return child.reap();
   });
   const int code = tester.reap();
   if (code == 77) SKIP("this kernel has no seccomp filters");

@@ -59,17 +59,17 @@ TEST_CASE("a wait covers more than 64 doorbells, and loses no ring") {
   CHECK(wait_any(set, Clock::now() + 5ms, interruptible).cause == Cause::kDeadline);
 }
 
-TEST_CASE("a sleeper is rung only while it dozes") {
+TEST_CASE("a waiter is notified only after it has prepared to wait") {
   const Doorbell bell;
-  WaitFlag sleeper;
-  sleeper.notify(bell);
+  WaitFlag waiter;
+  waiter.notify(bell);
   CHECK(wait_one(bell.waitable(), Clock::now()).cause == Cause::kDeadline);
-  sleeper.prepare_wait();
-  sleeper.notify(bell);
+  waiter.prepare_wait();
+  waiter.notify(bell);
   CHECK(wait_one(bell.waitable(), Clock::now()).cause == Cause::kReady);
 }
 
-TEST_CASE("a courier carries handles to a child, which sees it hang up") {
+TEST_CASE("a channel carries handles to a child, which sees it hang up") {
   auto ends = std::optional(HandleChannel::open());
   Child child = kEcho.start(std::exchange(ends->second, {}));
   {
@@ -85,7 +85,7 @@ TEST_CASE("a courier carries handles to a child, which sees it hang up") {
   CHECK(child.reap() == 3);
 }
 
-TEST_CASE("a killed process ends a wait, and a letter to it is dropped") {
+TEST_CASE("a killed process ends a wait, and a message to it is dropped") {
   auto [channel, child_end] = HandleChannel::open();
   Child child = kEcho.start(std::exchange(child_end, {}));
   const Process process(child.id(), channel);

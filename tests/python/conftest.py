@@ -1,10 +1,36 @@
+import contextlib
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import psutil
 import pytest
+
+complete_openmp_files = set()
+
+
+def remove_empty_openmp_files():
+    """A process that is killed while LLVM's OpenMP registers it leaves an empty file, and the next
+    process with its id would abort."""
+    for entry in os.scandir("/dev/shm") if os.path.isdir("/dev/shm") else ():
+        if entry.inode() in complete_openmp_files:
+            continue
+        if name := re.fullmatch(r"__KMP_REGISTERED_LIB_(\d+)(_\d+)?", entry.name):
+            with contextlib.suppress(OSError):
+                if Path(entry).read_bytes().strip(b"\0"):
+                    complete_openmp_files.add(entry.inode())
+                elif not psutil.pid_exists(int(name[1])):
+                    os.unlink(entry)
+
+
+@pytest.fixture(autouse=True)
+def no_empty_openmp_files():
+    remove_empty_openmp_files()  # The C++ tests kill workers too.
+    yield
+    remove_empty_openmp_files()
 
 
 @pytest.fixture

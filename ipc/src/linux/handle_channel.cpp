@@ -65,9 +65,9 @@ void HandleChannel::send(const Process& /*receiver*/, const Message& message,
 }
 
 std::optional<HandleChannel::Received> HandleChannel::receive(const Process& sender) const {
-  // kProcess asks for readability, and consumes nothing.
-  const std::array set{sender.waitable(), Waitable{end_.native(), Waitable::Kind::kProcess}};
-  if (wait_any(set).index == 0) return std::nullopt;
+  // Without a pidfd both members are this socket, and an empty read tells of the sender's death.
+  const std::array set{Waitable{end_.native(), Waitable::Kind::kHangUp}, sender.waitable()};
+  if (wait_any(set).index == 1) return std::nullopt;
 
   Received post;
   Packet packet(post.message);

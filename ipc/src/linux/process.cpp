@@ -8,6 +8,14 @@
 
 #include "posix.hpp"
 
+// The headers of RHEL 8 do not name these calls, whose numbers are the same on x86-64 and aarch64.
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#ifndef SYS_pidfd_send_signal
+#define SYS_pidfd_send_signal 424
+#endif
+
 namespace ringloader::ipc {
 namespace {
 
@@ -22,7 +30,7 @@ void send_signal(ProcessId id, const Handle& pidfd, int number) {
 
 }  // namespace
 
-// Old kernels and container profiles refuse a pidfd. The channel's hang-up then stands in.
+// Old kernels, container profiles and gVisor refuse a pidfd. The channel's hang-up then stands in.
 Process::Process(ProcessId id, const HandleChannel& channel)
     : id_(id),
       handle_(::syscall(SYS_pidfd_open, static_cast<pid_t>(id), 0)),

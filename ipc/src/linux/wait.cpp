@@ -25,10 +25,8 @@ int poll_until(std::vector<pollfd>& fds, Deadline deadline) {
 Woken wait_any(std::span<const Waitable> set, Deadline deadline, Interruptible interruptible) {
   std::vector<pollfd> fds;
   fds.reserve(set.size());
-  for (const Waitable& member : set) {
-    const short events = member.kind == Waitable::Kind::kHangUp ? POLLRDHUP : POLLIN;
-    fds.push_back({static_cast<int>(member.native), events, 0});
-  }
+  // A hang-up makes a socket readable. gVisor never wakes a poll for POLLRDHUP alone.
+  for (const Waitable& member : set) fds.push_back({static_cast<int>(member.native), POLLIN, 0});
   while (poll_until(fds, deadline) < 0) {
     if (errno != EINTR) throw_os_error("wait for another process");
     if (interruptible == Interruptible::kYes) return {Woken::Cause::kInterrupt};

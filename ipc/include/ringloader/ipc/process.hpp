@@ -16,7 +16,7 @@ class Process {
   Process(ProcessId id, const HandleChannel& channel);
 
   ProcessId id() const { return id_; }
-  /// Ready once the process has ended.
+  /// Ready once the process has ended. Only a parent may wait on it; a child calls receive().
   Waitable waitable() const { return waitable_; }
 
   /// Where the OS can, has it end the process when this one ends.

@@ -13,7 +13,11 @@ using Deadline = Clock::time_point;
 inline constexpr Deadline kNever = Deadline::max();
 
 struct Waitable {
-  enum class Kind { kDoorbell, kProcess, kHangUp };
+  enum class Kind {
+    kDoorbell,
+    kProcess,
+    kHangUp,  ///< A pipe or socket whose other end has closed, or has written to it.
+  };
   NativeHandle native;
   Kind kind;
 };
