@@ -17,15 +17,16 @@ bip::mode_t mode_of(Access access) {
 
 }  // namespace
 
-Mapping::Mapping(const Segment& segment, Access access) {
+Mapping::Mapping(const Segment& segment, Access access, std::size_t offset, std::size_t size) {
   try {
-    auto region = std::make_shared<bip::mapped_region>(Mappable{segment.handle().native()},
-                                                       mode_of(access), 0, segment.size());
-    bytes_ = {static_cast<std::byte*>(region->get_address()), segment.size()};
+    auto region =
+        std::make_shared<bip::mapped_region>(Mappable{segment.handle().native()}, mode_of(access),
+                                             static_cast<bip::offset_t>(offset), size);
+    bytes_ = {static_cast<std::byte*>(region->get_address()), size};
     region_ = std::move(region);
   } catch (const bip::interprocess_exception& error) {
     throw std::system_error(static_cast<int>(error.get_native_error()), std::system_category(),
-                            "ringloader could not map " + std::to_string(segment.size()) +
+                            "ringloader could not map " + std::to_string(size) +
                                 " bytes of shared memory into its address space");
   }
 }

@@ -8,7 +8,8 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeVar, overload
 
 from . import _core
-from ._transport.handles import InheritedHandle
+from ._transport.handles import InheritedHandle, SharedAtStart
+from ._transport.ranks import share_on_machine
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -16,7 +17,7 @@ FORMAT_VERSION = 1
 _OFFSET_SIZE = 8
 
 
-class Packed:
+class Packed(SharedAtStart):
     """A segment of `count` records: `count + 1` offsets, then the records, mapped read-only."""
 
     def __init__(self, segment: _core.Segment, count: int) -> None:
@@ -83,10 +84,13 @@ class SharedList(Sequence[T_co]):
     def per_machine(cls, build: Callable[[], Iterable[T_co]]) -> "SharedList[T_co]":
         """One list for all the ranks of a machine: its first rank calls `build`, and the others
         attach. Every rank must call this, after `torch.distributed.init_process_group`."""
-        from ._transport.ranks import share_on_machine
-
         shared = cls.__new__(cls)
-        shared._packed = share_on_machine(lambda: Packed.of(build()))
+        shared._packed = share_on_machine(
+            "SharedList",
+            lambda: Packed.of(build()),
+            lambda packed: ([packed.segment], packed.count),
+            lambda segments, count: Packed(segments[0], count),
+        )
         return shared
 
     def __len__(self) -> int:

@@ -1,4 +1,5 @@
 #include "python.hpp"
+#include "ringloader/ipc/available_memory.hpp"
 #include "ringloader/ipc/segment.hpp"
 
 namespace ringloader::python {
@@ -12,6 +13,8 @@ struct Memory {
 }  // namespace
 
 void bind_segments(py::module_& module) {
+  module.def("available_memory", &ipc::available_memory);
+
   py::class_<Memory>(module, "Memory", py::buffer_protocol()).def_buffer([](const Memory& memory) {
     return py::buffer_info(reinterpret_cast<std::uint8_t*>(memory.mapping.data()),
                            static_cast<py::ssize_t>(memory.mapping.size()), !memory.writable);

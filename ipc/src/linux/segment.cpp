@@ -60,7 +60,7 @@ Segment Segment::reserve(std::size_t size) {
 
 Segment Segment::open(ProcessId owner, NativeHandle native, std::size_t size) {
   const std::string path = "/proc/" + std::to_string(owner) + "/fd/" + std::to_string(native);
-  return {own_or_throw(::open(path.c_str(), O_RDONLY | O_CLOEXEC),
+  return {own_or_throw(::open(path.c_str(), O_RDWR | O_CLOEXEC),
                        "open the shared memory of process " + std::to_string(owner)),
           size};
 }
@@ -82,6 +82,30 @@ std::size_t Segment::backed_size(const Mapping& /*view*/) const {
 void Mapping::populate(std::size_t offset, std::size_t size) const {
   // Kernels before 5.14 refuse, and the pages then come by faults.
   ::madvise(data() + offset, size, kPopulateRead);
+}
+
+SegmentCopier::SegmentCopier(const Segment& segment) : segment_(segment) {}
+
+void SegmentCopier::write(std::size_t offset, std::span<const std::byte> bytes) const {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count = uninterrupted([&] {
+      return ::pwrite(fd_of(segment_.handle()), bytes.data() + done, bytes.size() - done,
+                      static_cast<off_t>(offset + done));
+    });
+    if (count <= 0) throw_os_error(getting(bytes.size()));
+    done += static_cast<std::size_t>(count);
+  }
+}
+
+void SegmentCopier::read(std::size_t offset, std::span<std::byte> target) const {
+  for (std::size_t done = 0; done < target.size();) {
+    const ssize_t count = uninterrupted([&] {
+      return ::pread(fd_of(segment_.handle()), target.data() + done, target.size() - done,
+                     static_cast<off_t>(offset + done));
+    });
+    if (count <= 0) throw_os_error("read shared memory");
+    done += static_cast<std::size_t>(count);
+  }
 }
 
 }  // namespace ringloader::ipc

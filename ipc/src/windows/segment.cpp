@@ -1,5 +1,7 @@
 #include "ringloader/ipc/segment.hpp"
 
+#include <algorithm>
+
 #include "win32.hpp"
 
 namespace ringloader::ipc {
@@ -61,5 +63,18 @@ std::size_t Segment::backed_size(const Mapping& view) const {
 
 // PrefetchVirtualMemory reads pages in, but adds none to the working set, so it saves no fault.
 void Mapping::populate(std::size_t /*offset*/, std::size_t /*size*/) const {}
+
+SegmentCopier::SegmentCopier(const Segment& segment)
+    : segment_(segment), view_(std::in_place, segment) {}
+
+void SegmentCopier::write(std::size_t offset, std::span<const std::byte> bytes) const {
+  if (bytes.empty()) return;
+  segment_.back(*view_, offset, bytes.size());
+  std::ranges::copy(bytes, view_->data() + offset);
+}
+
+void SegmentCopier::read(std::size_t offset, std::span<std::byte> target) const {
+  std::copy_n(view_->data() + offset, target.size(), target.data());
+}
 
 }  // namespace ringloader::ipc

@@ -29,3 +29,8 @@ class InheritedHandle:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reduce(self.native)
+
+
+class SharedAtStart:
+    """The base of objects that pickle as their handles while a process starts, and by value at any
+    other time. A spawned worker has to get them among its arguments."""

@@ -29,8 +29,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .._shared_list import Packed
 from .._transport import pickling
+from .._transport.handles import SharedAtStart
 
 _MANY_SHARED_TENSORS = 1000
 
@@ -44,6 +44,7 @@ _INHERITED_TYPES = (
     multiprocessing.synchronize.Event,
     multiprocessing.synchronize.SemLock,
     socket.socket,
+    SharedAtStart,
 )
 
 
@@ -53,7 +54,7 @@ def _is_shared_storage(obj: Any) -> bool:
 
 
 def _must_be_inherited(obj: object) -> bool:
-    if isinstance(obj, _INHERITED_TYPES) or type(obj) is Packed or _is_shared_storage(obj):
+    if isinstance(obj, _INHERITED_TYPES) or _is_shared_storage(obj):
         return True
     if type(obj) not in ForkingPickler._extra_reducers:  # type: ignore[attr-defined]
         return False

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "ringloader/ipc/handle.hpp"
@@ -40,10 +41,13 @@ class Segment {
 
 enum class Access { kReadWrite, kReadOnly, kCopyOnWrite };
 
-/// A view of a whole segment. It may outlive the segment's handle.
+/// A view of a segment. It may outlive the segment's handle.
 class Mapping {
  public:
-  explicit Mapping(const Segment& segment, Access access = Access::kReadWrite);
+  explicit Mapping(const Segment& segment, Access access = Access::kReadWrite)
+      : Mapping(segment, access, 0, segment.size()) {}
+  /// A view of one range, which may begin anywhere.
+  Mapping(const Segment& segment, Access access, std::size_t offset, std::size_t size);
 
   std::byte* data() const { return bytes_.data(); }
   std::size_t size() const { return bytes_.size(); }
@@ -54,6 +58,22 @@ class Mapping {
  private:
   std::shared_ptr<void> region_;
   std::span<std::byte> bytes_;
+};
+
+/// Copies to and from a reserved segment, which must outlive it. Linux does so with no mapping, and
+/// so with no page faults, no page tables and no use of the address space.
+class SegmentCopier {
+ public:
+  explicit SegmentCopier(const Segment& segment);
+
+  /// Backs the range as it writes. A refusal by the OS is an exception.
+  void write(std::size_t offset, std::span<const std::byte> bytes) const;
+  /// The range must have been written.
+  void read(std::size_t offset, std::span<std::byte> target) const;
+
+ private:
+  const Segment& segment_;
+  std::optional<Mapping> view_;
 };
 
 }  // namespace ringloader::ipc
