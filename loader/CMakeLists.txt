@@ -3,6 +3,10 @@ ringloader_add_library(loader
   src/batch/encoder.cpp
   src/batch/payload.cpp
   src/batch/view.cpp
+  src/cache/blocks.cpp
+  src/cache/budget.cpp
+  src/cache/record.cpp
+  src/cache/store.cpp
   src/memory/lease.cpp
   src/memory/range_set.cpp
   src/memory/slot_pool.cpp

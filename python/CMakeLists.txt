@@ -6,6 +6,7 @@ find_package(pybind11 2.13 CONFIG REQUIRED)
 
 pybind11_add_module(_core NO_EXTRAS
   src/bind_batches.cpp
+  src/bind_cache.cpp
   src/bind_images.cpp
   src/bind_pipeline.cpp
   src/bind_segments.cpp

@@ -4,21 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._cached_dataset import CachedDataset
     from ._compare import Comparison, compare
     from ._loader import DataLoader, stats
     from ._patch import Patch, patch
     from ._shared_list import SharedList
     from ._stateful import StatefulDataLoader
     from ._stats import Stats
+    from ._threaded_dataset import ThreadedDataset
 
 __version__ = "0.1.0"
 __all__ = [
+    "CachedDataset",
     "Comparison",
     "DataLoader",
     "Patch",
     "SharedList",
     "StatefulDataLoader",
     "Stats",
+    "ThreadedDataset",
     "compare",
     "patch",
     "stats",
@@ -26,12 +30,14 @@ __all__ = [
 
 # Names are imported on first use, so that a process which needs no torch does not load it.
 _MODULES = {
+    "CachedDataset": "_cached_dataset",
     "Comparison": "_compare",
     "DataLoader": "_loader",
     "Patch": "_patch",
     "SharedList": "_shared_list",
     "StatefulDataLoader": "_stateful",
     "Stats": "_stats",
+    "ThreadedDataset": "_threaded_dataset",
     "compare": "_compare",
     "patch": "_patch",
     "stats": "_loader",

@@ -31,6 +31,7 @@ PYBIND11_MODULE(_core, module) {
   py::register_local_exception_translator(translate_os_error);
   bind_batches(module);
   bind_segments(module);
+  bind_cache(module);
   bind_images(module);
   bind_worker_loop(module);
   bind_workers(module);

@@ -67,6 +67,7 @@ struct Callbacks {
 inline constinit Callbacks callbacks{};
 
 void bind_batches(py::module_& module);
+void bind_cache(py::module_& module);
 void bind_images(py::module_& module);
 void bind_pipeline(py::module_& module);
 void bind_segments(py::module_& module);

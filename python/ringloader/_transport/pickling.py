@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from . import module_globals
 
 PROTOCOL = 4
 
@@ -48,6 +49,11 @@ def inherited_object(number: int) -> Any:
 
 def _class_by_token(token: int) -> type:
     return sent_by_value[token]
+
+
+def reduce_class(kind: type) -> Any:
+    tokens = [token for token, known in sent_by_value.items() if known is kind]
+    return (_class_by_token, (tokens[0],)) if tokens else NotImplemented
 
 
 def _retype(raw: np.ndarray[Any, Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
@@ -84,10 +90,7 @@ class _Diverting(pickle.Pickler):
     leaves: Leaves
 
     def reducer_override(self, obj: object) -> Any:
-        if isinstance(obj, type):
-            tokens = [token for token, known in sent_by_value.items() if known is obj]
-            return (_class_by_token, (tokens[0],)) if tokens else NotImplemented
-        return self.leaves.reduce(obj)
+        return reduce_class(obj) if isinstance(obj, type) else self.leaves.reduce(obj)
 
 
 class _DivertingForWorkers(_Diverting, ForkingPickler):
@@ -118,8 +121,9 @@ def loads(data: bytes, leaves: list[Any]) -> Any:
 
 
 def load_job(data: bytes, leaves: list[Any], inherited: list[Any]) -> Any:
-    """Loads what `_job_pickler` wrote: the job, then the classes that came by value."""
+    """Loads what `job_pickler` wrote: the job, then the classes that came by value."""
     unpickler = _Unpickler(data, leaves, inherited)
-    job = unpickler.load()
-    sent_by_value.update(unpickler.load())
-    return job
+    with module_globals.loading() as loaded:
+        loaded.append(unpickler.load())
+        sent_by_value.update(unpickler.load())
+    return loaded[0]

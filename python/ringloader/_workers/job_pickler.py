@@ -12,6 +12,8 @@ import io
 import linecache
 import multiprocessing.connection
 import multiprocessing.heap
+import multiprocessing.managers
+import multiprocessing.process
 import multiprocessing.queues
 import multiprocessing.sharedctypes
 import multiprocessing.synchronize
@@ -29,13 +31,15 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .._transport import pickling
+from .._transport import module_globals, pickling
 from .._transport.handles import SharedAtStart
 
 _MANY_SHARED_TENSORS = 1000
 
 _INHERITED_TYPES = (
     multiprocessing.connection._ConnectionBase,
+    multiprocessing.heap.Arena,
+    multiprocessing.managers.BaseProxy,  # Only a starting process is told its manager's key.
     multiprocessing.queues.Queue,
     multiprocessing.queues.SimpleQueue,
     multiprocessing.sharedctypes.SynchronizedBase,
@@ -81,18 +85,36 @@ def _names_under_guard(script: str) -> frozenset[str]:
     return frozenset(names | {node.id for node in stored if isinstance(node.ctx, ast.Store)})
 
 
-def _worker_finds_in_main(obj: Any) -> bool:
-    """Whether importing the main script, as multiprocessing does, gives a worker this object."""
+def _script_that_workers_run() -> str | None:
+    """The main script, if multiprocessing imports it in a worker."""
     main: Any = sys.modules["__main__"]
-    script = getattr(main, "__file__", None)
+    script: str | None = getattr(main, "__file__", None)
     module = getattr(main.__spec__, "name", "") if hasattr(main, "__spec__") else ""
     if script is None or module.rpartition(".")[2] == "__main__":
+        return None
+    return None if os.path.splitext(os.path.basename(script))[0] == "ipython" else script
+
+
+def _worker_finds_in_main(obj: Any) -> bool:
+    """Whether importing the main script gives a worker this object."""
+    if (script := _script_that_workers_run()) is None:
         return False
-    if os.path.splitext(os.path.basename(script))[0] == "ipython":
-        return False
-    path = obj.__qualname__.split(".")
-    found = functools.reduce(lambda owner, name: getattr(owner, name, None), path, main)
+    path, main = obj.__qualname__.split("."), sys.modules["__main__"]
+    found: Any = functools.reduce(lambda owner, name: getattr(owner, name, None), path, main)  # type: ignore[arg-type,return-value]
     return found is obj and path[0] not in _names_under_guard(script)
+
+
+def _module_in_worker(function: types.FunctionType) -> str | None:
+    """The module whose globals the function uses, if a worker can have that module too."""
+    name: str = function.__globals__.get("__name__", "")
+    if name in module_globals.MAIN_NAMES:
+        script = _script_that_workers_run()
+        return name if script and function.__globals__.get("__file__") == script else None
+    module = sys.modules.get(name)
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    if any(f"{name}.".startswith(f"{package}.") for package in by_value):
+        return None
+    return name if getattr(module, "__dict__", None) is function.__globals__ else None
 
 
 def _module_of_global_generator(function: Any) -> str | None:
@@ -110,13 +132,14 @@ class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         cloudpickle.Pickler.dispatch_table,
     )
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, also_inherited: set[type]) -> None:
         super().__init__(file, pickling.PROTOCOL)
         self.leaves = pickling.Leaves(keep_shared=True)
         self.inherited: list[Any] = []
         self.by_value: dict[int, type] = {}
         self.tensors: list[Any] = []
         self.latest: object = None
+        self._also_inherited = also_inherited
         self._tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
 
     def reducer_override(self, obj: Any) -> Any:
@@ -125,15 +148,23 @@ class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             if obj.__module__ == "__main__" and _worker_finds_in_main(obj):
                 return NotImplemented
             reduction = super().reducer_override(obj)
-            if reduction is not NotImplemented and isinstance(obj, type):
+            if reduction is NotImplemented:
+                return reduction
+            if isinstance(obj, type):
                 self.by_value[id(obj)] = obj
+            elif module := _module_in_worker(obj):
+                return module_globals.bind(reduction, module)
             return reduction
+        if type(obj) is multiprocessing.process.AuthenticationString:  # type: ignore[attr-defined]
+            return type(obj), (bytes(obj),)  # It stays in memory that only the workers get.
         if isinstance(obj, self._tensor_type):
             self.tensors.append(obj)
         elif callable(obj) and (module := _module_of_global_generator(obj)):
             return pkgutil.resolve_name, (f"{module}:{obj.__name__}",)
         reduction = self.leaves.reduce(obj)
-        if reduction is NotImplemented and _must_be_inherited(obj):
+        if reduction is NotImplemented and (
+            type(obj) in self._also_inherited or _must_be_inherited(obj)
+        ):
             self.inherited.append(obj)
             return pickling.inherited_object, (len(self.inherited) - 1,)
         return reduction
@@ -159,19 +190,28 @@ def _path_to(culprit: object, job: object) -> str:
     return "the dataset, collate_fn or worker_init_fn"
 
 
-def dump_job(job: object) -> tuple[bytes, list[Any], list[Any], list[Any]]:
-    """Returns the pickle, leaves and inherited for `pickling.load_job`, and the job's tensors."""
+def _dump(job: object, also_inherited: set[type]) -> tuple[io.BytesIO, _JobPickler]:
     file = io.BytesIO()
-    pickler = _JobPickler(file)
+    pickler = _JobPickler(file, also_inherited)
     try:
         pickler.dump(job)
         pickler.dump(dict(pickler.by_value))
     except Exception as error:
+        culprit = type(pickler.latest)
+        # Other packages' locks and queues say so through multiprocessing's assert_spawning().
+        if "through inheritance" in str(error) and culprit not in also_inherited:
+            return _dump(job, also_inherited | {culprit})
         kind = pickle.PicklingError if isinstance(error, pickle.PicklingError) else TypeError
         raise kind(
             f"ringloader cannot send {_path_to(pickler.latest, job)} to spawned workers: {error}. "
             "Create it in the worker instead, on first use or in worker_init_fn."
         ) from error
+    return file, pickler
+
+
+def dump_job(job: object) -> tuple[bytes, list[Any], list[Any], list[Any]]:
+    """Returns the pickle, leaves and inherited for `pickling.load_job`, and the job's tensors."""
+    file, pickler = _dump(job, set())
     pickling.sent_by_value.update(pickler.by_value)
 
     shared = sum(map(_is_shared_storage, pickler.inherited))

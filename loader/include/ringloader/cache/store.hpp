@@ -1,0 +1,95 @@
+// The records of a cache, in one nameless segment that any number of processes share with no lock.
+//
+//   header | a word for each block | a flag for each page of the table | table | blocks
+//
+// A writer reserves room, writes its record there, and publishes it with one atomic write to the
+// table. Until then nobody else can find the record, so a death at any step costs only room.
+// Nothing is evicted. clear() begins a new generation, which hides the records of the last.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ringloader/batch/payload.hpp"
+#include "ringloader/cache/blocks.hpp"
+#include "ringloader/cache/budget.hpp"
+
+namespace ringloader {
+
+/// The state of a cache, over all processes, since it was made or last cleared.
+struct CacheInfo {
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t samples = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t max_bytes = 0;
+};
+
+namespace engine {
+
+class Record;
+
+class Store : public std::enable_shared_from_this<Store> {
+ public:
+  struct Options {
+    std::uint64_t length = 0;                ///< Of the dataset.
+    std::optional<std::uint64_t> max_bytes;  ///< Without it, the store draws on the default budget.
+    std::uint64_t copies = 1;  ///< How many ranks of this machine each fill such a store.
+  };
+
+  static std::shared_ptr<Store> create(const Options& options);
+  /// The store that has these segments() in another process.
+  static std::shared_ptr<Store> attach(std::vector<ipc::Segment> segments);
+  Store(const Store&) = delete;
+  ~Store();
+
+  std::vector<const ipc::Segment*> segments() const;
+
+  /// Null if there is no such record. Otherwise it counts as a hit.
+  std::shared_ptr<Record> find(std::uint64_t index);
+  /// Call this before loading the sample, so that what was loaded before a clear() is dropped.
+  Generation count_miss();
+  /// Room for a record with parts of these sizes. Null if the store is full, has the record
+  /// already, or has been cleared since `generation`.
+  std::shared_ptr<Record> reserve(std::uint64_t index, Generation generation,
+                                  std::vector<std::uint64_t> sizes);
+
+  /// Records that are held stay valid, and their memory is freed after them.
+  void clear();
+  Generation generation() const;
+  CacheInfo info() const;
+  /// True for only one call in all processes.
+  bool claim_warning();
+
+ private:
+  friend class Record;
+  struct Header;
+  struct Layout;
+
+  Store(ipc::Segment segment, const Layout& layout, std::shared_ptr<Budget> budget);
+
+  std::uint64_t entry(std::uint64_t index) const;
+  bool publish(std::uint64_t index, Generation generation, std::uint64_t offset);
+  void each_entry(const std::function<void(Word&)>& visit) const;
+
+  bool charge(Generation generation, std::uint64_t size);
+  void refund(Generation generation, std::uint64_t size);
+  void give_to_budget(std::uint64_t size) const;
+  /// The offset of a range that is now pinned, and is nobody else's.
+  std::optional<std::uint64_t> allocate(Generation generation, std::uint64_t size);
+
+  ipc::Segment segment_;
+  ipc::Mapping view_;  // Of all that comes before the blocks.
+  ipc::SegmentCopier copier_;
+  std::shared_ptr<Budget> budget_;
+  Header& header_;
+  std::span<std::atomic<bool>> backed_;
+  std::span<Word> table_;
+  std::uint64_t start_;  // Of the blocks. The offsets of records count from here.
+  Blocks blocks_;
+  ipc::ProcessId creator_ = 0;
+};
+
+}  // namespace engine
+}  // namespace ringloader

@@ -1,0 +1,55 @@
+#include "ringloader/cache/budget.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "ringloader/ipc/available_memory.hpp"
+#include "ringloader/ipc/per_process.hpp"
+
+namespace ringloader::engine {
+
+struct Budget::Shared {
+  std::uint64_t limit;
+  std::atomic<std::uint64_t> used;
+};
+
+std::shared_ptr<Budget> Budget::of_this_process() {
+  struct Current {
+    std::mutex mutex;
+    std::weak_ptr<Budget> budget;
+  };
+  auto& current = ipc::per_process<Current>();
+  const std::scoped_lock lock(current.mutex);
+  auto budget = current.budget.lock();
+  if (!budget) current.budget = budget = std::make_shared<Budget>(ipc::available_memory() / 2);
+  return budget;
+}
+
+Budget::Budget(std::uint64_t limit) : Budget(ipc::Segment::create(sizeof(Shared))) {
+  shared().limit = limit;
+}
+
+Budget::Shared& Budget::shared() const {
+  return *reinterpret_cast<Shared*>(view_.data());
+}
+
+std::uint64_t Budget::limit() const {
+  return shared().limit;
+}
+
+bool Budget::take(std::uint64_t size) const {
+  std::uint64_t used = shared().used.load();
+  do {
+    if (size > limit() - used) return false;
+  } while (!shared().used.compare_exchange_weak(used, used + size));
+  return true;
+}
+
+// A store that outlives its creator may give the same bytes back a second time.
+void Budget::give(std::uint64_t size) const {
+  std::uint64_t used = shared().used.load();
+  while (!shared().used.compare_exchange_weak(used, used - std::min(used, size))) continue;
+}
+
+}  // namespace ringloader::engine

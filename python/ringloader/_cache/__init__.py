@@ -1,0 +1,1 @@
+"""The parts of CachedDataset and ThreadedDataset. They need no torch."""

@@ -1,0 +1,153 @@
+"""A dataset whose samples are loaded once, and then shared by all processes."""
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, SupportsIndex
+
+from ._cache import sample_cache
+from ._cache.draws import Watch
+from ._cache.sample_cache import MISSING, CacheInfo, SampleCache
+from ._cache.wrapping import Dataset, T_co, check_dataset, check_transform, loads_in_batches
+
+
+def _length_of(dataset: Any) -> int:
+    check_dataset("CachedDataset", dataset, "__getitem__", "__len__")
+    return len(dataset)
+
+
+def _checked_limit(max_bytes: Any) -> int | None:
+    if max_bytes is None:
+        return None
+    if isinstance(max_bytes, bool) or not isinstance(max_bytes, numbers.Real):
+        raise TypeError(f"max_bytes must be a number of bytes or None, not {max_bytes!r}")
+    if max_bytes < 0 or math.isnan(max_bytes):
+        raise ValueError(f"max_bytes must not be negative, and is {max_bytes!r}")
+    return int(min(max_bytes, sys.maxsize))  # type: ignore[call-overload,no-any-return]
+
+
+class CachedDataset(Dataset[T_co]):
+    """Gives `transform(dataset[index])`, and keeps `dataset[index]` in shared memory.
+
+    `dataset` must give the same sample each time, so random steps belong in `transform`. With
+    `check`, a dataset that is found to be random raises RuntimeError. A cache that has reached
+    `max_bytes` keeps what it has. By default, caches share half the memory that is available.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        transform: Callable[[Any], T_co] | None = None,
+        *,
+        max_bytes: float | None = None,
+        check: bool = True,
+    ) -> None:
+        check_transform("CachedDataset", transform)
+        self._cache = sample_cache.create(_length_of(dataset), _checked_limit(max_bytes))
+        self._dataset = dataset
+        self.transform = transform
+        self.check = check
+
+    @classmethod
+    def per_machine(
+        cls,
+        dataset: Any,
+        transform: Callable[[Any], T_co] | None = None,
+        *,
+        max_bytes: float | None = None,
+        check: bool = True,
+    ) -> "CachedDataset[T_co]":
+        """One cache for all the ranks of a machine. Every rank must call this with the same
+        dataset, after `torch.distributed.init_process_group`."""
+        cached = cls(dataset, transform, max_bytes=max_bytes, check=check)
+        cached._cache = SampleCache.per_machine(len(dataset), cached._cache.max_bytes)
+        return cached
+
+    @property
+    def dataset(self) -> Any:
+        """The wrapped dataset. Setting another one starts a new, empty cache."""
+        return self._dataset
+
+    @dataset.setter
+    def dataset(self, dataset: Any) -> None:
+        if dataset is not self._dataset:
+            self._cache = sample_cache.create(_length_of(dataset), self._cache.max_bytes)
+            self._dataset = dataset
+
+    def cache_info(self) -> CacheInfo:
+        """`hits`, `misses`, `samples`, `bytes` and `max_bytes`, over all processes."""
+        return self._cache.info()
+
+    def clear(self) -> None:
+        """Empties the cache for all processes. Samples that have been handed out stay valid."""
+        self._cache.clear()
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: SupportsIndex) -> T_co:
+        sample = self._sample(self._place(index))
+        return sample if self.transform is None else self.transform(sample)  # type: ignore[no-any-return]
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[T_co]:
+        """Loads the misses together, if the dataset has a `__getitems__`."""
+        is_overridden = type(self).__getitem__ is not CachedDataset.__getitem__
+        if is_overridden or not loads_in_batches(self._dataset):
+            return [self[index] for index in indices]
+        places = [self._place(index) for index in indices]
+        samples = [self._cache.find(place) for place in places]
+        missing = (place for place, found in zip(places, samples, strict=True) if found is MISSING)
+        loaded = self._load(list(dict.fromkeys(missing)))
+        for at, place in enumerate(places):
+            if samples[at] is MISSING:  # An index that comes twice gets a copy of its own.
+                samples[at] = loaded.pop(place) if place in loaded else self._sample(place)
+            if self.transform is not None:
+                samples[at] = self.transform(samples[at])
+        return samples
+
+    def _place(self, index: SupportsIndex) -> int:
+        try:
+            place = operator.index(index)
+        except TypeError:
+            message = f"CachedDataset's indices must be integers, not {type(index).__name__}"
+            raise TypeError(message) from None
+        length = len(self._dataset)
+        if not -length <= place < length:
+            raise IndexError(f"index {place} is out of range for a dataset of {length} samples")
+        return place % length
+
+    def _sample(self, place: int) -> Any:
+        sample = self._cache.find(place)
+        return self._load([place])[place] if sample is MISSING else sample
+
+    def _load(self, places: list[int]) -> dict[int, Any]:
+        if not places:
+            return {}
+        generation = min(self._cache.count_miss() for _ in places)
+        check = self._cache.check_for(generation) if self.check else None
+        watch = check and Watch()
+        samples = dict(zip(places, self._fetch(places), strict=True))
+        trusted = not (check and watch) or check.judge(watch.stop(), samples, self._reload)
+        if check and check.finding:
+            raise RuntimeError(
+                f"The dataset in a CachedDataset {check.finding}, and caching it would repeat one "
+                "random result in every epoch. That step belongs in `transform`, which runs each "
+                "time: CachedDataset(dataset, transform). To cache it anyway, pass check=False."
+            )
+        return {
+            place: self._cache.keep(place, generation if trusted else None, sample)
+            for place, sample in samples.items()
+        }
+
+    def _fetch(self, places: list[int]) -> list[Any]:
+        if len(places) > 1:
+            samples = self._dataset.__getitems__(places)
+            # Some datasets give a collated batch there, which cannot be taken apart.
+            if type(samples) is list and len(samples) == len(places):
+                return samples
+        return [self._dataset[place] for place in places]
+
+    def _reload(self, place: int) -> Any:
+        return self._dataset[place]

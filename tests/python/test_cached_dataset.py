@@ -1,0 +1,440 @@
+"""CachedDataset with torch. The oracle is `transform(dataset[index])` under torch's loader."""
+
+import collections
+import copy
+import io
+import itertools
+import os
+import pickle
+import random
+import threading
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import Subset
+from torchvision import tv_tensors
+
+from ringloader import CachedDataset, ThreadedDataset
+from support import (
+    QUICK,
+    Calls,
+    Stream,
+    assert_same,
+    draws,
+    identity,
+    large,
+    linux_only,
+    ours,
+    seed_everything,
+    theirs,
+    two_epochs,
+)
+
+pytestmark = pytest.mark.filterwarnings("error:CachedDataset")
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def add_noise_in_place(tensor):
+    return tensor.add_(torch.rand(1))
+
+
+def noisy_large(index):
+    return add_noise_in_place(large(index))
+
+
+def each_way(sample):
+    """The sample from a miss, from a hit, and from a cache that is full."""
+    cached, full = CachedDataset([sample]), CachedDataset([sample], max_bytes=0)
+    copies = [cached[0], cached[0], full[0]]
+    assert (cached.cache_info()[:3], full.cache_info()[:4]) == ((1, 1, 1), (0, 1, 0, 0))
+    return copies
+
+
+@pytest.mark.parametrize(
+    ("loader", "options"),
+    [
+        (ours, {"num_workers": 0}),
+        (ours, {}),
+        (ours, {"persistent_workers": True}),
+        (ours, {"num_workers": 1, "multiprocessing_context": "spawn"}),
+        (theirs, {}),
+    ],
+)
+def test_batches_are_torchs_and_each_sample_is_loaded_once(loader, options):
+    cached = CachedDataset(Calls(large, 12), add_noise_in_place)
+    options = {"batch_size": 4, "shuffle": True, **options}
+    seed_everything()
+    expected = two_epochs(theirs(Calls(noisy_large, 12), **options)), draws()
+    seed_everything()
+    assert_same((two_epochs(loader(cached, **options)), draws()), expected)
+    list(ours(Subset(cached, [3, 5]), multiprocessing_context=QUICK))
+    assert cached.cache_info()[:3] == (14, 12, 12)
+
+
+def with_attribute(value):
+    value.spacing = (1.0, 2.0)
+    return value
+
+
+class Labelled(np.ndarray):
+    pass
+
+
+GRID = np.arange(24 * 30, dtype=np.float32).reshape(24, 30)
+VIEWS = {
+    "transposed": lambda grid: grid.T,
+    "permuted": lambda grid: grid.reshape(4, 6, 30).swapaxes(0, 1),
+    "every other": lambda grid: grid[:, ::2],
+    "a column": lambda grid: grid[:, 3],
+    "a crop": lambda grid: grid[2:5, 7:9],
+    "a new axis": lambda grid: grid[None, 3],
+    "no axis": lambda grid: grid[1, 2, ...],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_strides_are_kept(view):
+    array, tensor = view(GRID), view(torch.tensor(GRID))
+    for got in each_way((array, tensor)):
+        assert_same(got, (array, tensor))
+        assert (got[0].strides, got[1].stride()) == (array.strides, tensor.stride())
+
+
+def test_reversed_and_broadcast_views_are_kept():
+    sample = GRID[::-1, ::-7], np.broadcast_to(GRID[0].copy(), (5, 30)), torch.ones(3).expand(9, 3)
+    for got in each_way(sample):
+        assert all(map(np.array_equal, got[:2], sample)) and got[2].equal(sample[2])
+        assert [got[0].strides, got[1].strides] == [sample[0].strides, (0, 4)]
+        assert (got[1].flags.writeable, got[2].stride()) == (False, (0, 1))
+
+
+def test_a_view_of_a_far_larger_array_costs_its_own_size_and_stays_a_view():
+    table = torch.arange(4_000_000.0).reshape(100, 40_000)
+    sample = table[:, 5], table[:, 10:20].T
+    cached = CachedDataset([sample])
+    for got in cached[0], cached[0]:
+        assert all(map(torch.equal, got, sample))
+        assert not got[0].is_contiguous() and got[1].stride() == (1, 11)
+    assert cached.cache_info().bytes < 6000
+
+
+def test_kinds_of_values_are_kept():
+    sample = {
+        "tensors": [
+            *(torch.ones(2, 3, dtype=dtype) for dtype in (torch.bfloat16, torch.bool)),
+            torch.empty(0, 4),
+            torch.ones(2, requires_grad=True),
+            torch.nn.Parameter(torch.ones(2)),
+            torch.tensor([1j]).conj(),
+            torch.eye(3).to_sparse(),
+            torch.arange(400_000.0).bfloat16().repeat(2),
+        ],
+        "arrays": [
+            np.array(["a", "bc"]),
+            np.array([1, 2], ">i4"),
+            np.array([(1, 2.0)], np.dtype("i1,f8", align=True)),
+            np.array(["2020-01-01"], "M8[D]"),
+            np.array([{"a": 1}, None]),
+            np.empty((0, 2)),
+            np.frombuffer(b"read only", np.uint8),
+            np.ma.array([1, 2], mask=[0, 1]),
+        ],
+        "others": Pair(np.float32(1), {1j, b"x", 2**80}),
+    }
+    for got in each_way(sample):
+        assert_same(got, sample)
+        assert got["arrays"][1].dtype.byteorder == ">"
+
+
+def test_subclasses_and_attributes_are_kept():
+    boxes = tv_tensors.BoundingBoxes([[0, 1, 2, 3]], format="XYWH", canvas_size=(8, 9))
+    image = tv_tensors.Image(torch.ones(4, 5, 3).permute(2, 0, 1))
+    sample = boxes, image, with_attribute(torch.ones(2)), with_attribute(GRID.view(Labelled))
+    for got in each_way(sample):
+        assert_same(got, sample)
+        assert (got[0].format, got[0].canvas_size) == (boxes.format, (8, 9))
+        assert got[1].stride() == image.stride()
+        assert got[2].spacing == got[3].spacing == (1.0, 2.0)
+
+
+@pytest.mark.parametrize("length", [10, 1_000_000])
+def test_parts_that_share_memory_still_do_and_edits_stay_private(length):
+    tokens = torch.zeros(length)
+    for got in each_way([tokens, tokens, tokens[1:], tokens.numpy()[::2]]):
+        assert got[0] is got[1] and not got[0].any()
+        got[2][1] = 7
+        assert got[0][2] == got[3][1] == 7
+    assert not tokens.any()
+
+
+def test_a_small_sample_can_be_resized_in_place():
+    for tensor, array in each_way((torch.ones(2), np.ones(2))):
+        array.resize(9, refcheck=False)
+        assert len(tensor.resize_(9)) == len(array) == 9
+
+
+def picture(mode):
+    return Image.fromarray(np.arange(180, dtype=np.uint8).reshape(6, 10, 3)).convert(mode)
+
+
+def assert_same_image(got, expected):
+    assert got.tobytes() == expected.tobytes()
+    assert type(got) is type(expected)
+    for name in ("mode", "size", "info", "format"):
+        assert getattr(got, name) == getattr(expected, name)
+    assert got.getpalette(None) == expected.getpalette(None)
+    assert dict(got.getexif()) == dict(expected.getexif())
+    assert got.convert("RGBA").tobytes() == expected.convert("RGBA").tobytes()
+    got.load()[0, 0] = got.getpixel((3, 3))
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "CMYK", "I", "F", "I;16"])
+def test_images_are_kept(mode):
+    image = picture("L" if mode == "I;16" else mode).convert(mode)
+    image.info["dpi"] = (3, 4)
+    if mode == "P":
+        image.putpalette(list(range(256)) * 4, "RGBA")
+    for got in each_way(image):
+        assert_same_image(got, image)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "TIFF", "BMP", "WEBP"])
+def test_an_image_that_was_only_opened_no_longer_needs_its_file(kind, tmp_path):
+    path = tmp_path / "image"
+    picture("P" if kind in ("PNG", "GIF") else "RGB").save(path, kind, transparency=3)
+    file = path.read_bytes()
+    cached = CachedDataset(Calls(lambda _: Image.open(path), 1))
+    assert_same_image(cached[0], Image.open(io.BytesIO(file)))
+    path.write_bytes(b"")
+    assert_same_image(cached[0], Image.open(io.BytesIO(file)))
+
+
+def test_samples_that_cannot_be_stored_are_loaded_each_time_with_one_warning():
+    weight, frames = torch.ones(1, requires_grad=True), io.BytesIO()
+    picture("L").save(frames, "TIFF", save_all=True, append_images=[picture("L")])
+    samples = [threading.Lock(), weight * 2, torch.empty(1, device="meta"), Image.open(frames), 5]
+    cached = CachedDataset(samples)
+    with pytest.warns(RuntimeWarning, match="cannot store sample 0.*lock") as caught:
+        assert all(cached[index % 5] is samples[index % 5] for index in range(10))
+    assert (len(caught), cached.cache_info()[:3]) == (1, (1, 9, 1))
+
+
+def test_indices_are_a_lists():
+    cached = CachedDataset(Calls(lambda index: (index, type(index)), 3))
+    keys = [-1, np.int8(2), torch.tensor(2), np.uint64(2)]
+    assert [cached[key] for key in keys] == [(2, int)] * 4
+    assert len(list(cached)) == 3 and isinstance(cached + cached, torch.utils.data.ConcatDataset)
+    for key in 3, -4, 2**70:
+        with pytest.raises(IndexError, match="3 samples"):
+            cached[key]
+    for key in "a", 1.0, slice(2), [0, 1], torch.tensor([0, 1]):
+        with pytest.raises(TypeError, match="indices must be integers"):
+            cached[key]
+
+
+def test_bad_arguments_are_named():
+    for kind, stream in itertools.product((CachedDataset, ThreadedDataset), (Stream(1), iter([]))):
+        with pytest.raises(TypeError, match="map-style"):
+            kind(stream)
+    with pytest.raises(TypeError, match="transform"):
+        CachedDataset([], 5)
+    with pytest.raises(TypeError, match="max_bytes"):
+        CachedDataset([], max_bytes="1 GB")
+    with pytest.raises(ValueError, match="max_bytes"):
+        CachedDataset([], max_bytes=-1)
+
+
+def test_errors_pass_through_and_are_not_cached():
+    files = {}
+    cached = CachedDataset(Calls(files.__getitem__, 1))
+    with pytest.raises(KeyError):
+        cached[0]
+    files[0] = "there"
+    assert cached[0] == "there"
+
+
+def test_a_new_transform_keeps_the_cache_and_a_new_dataset_or_a_copy_does_not():
+    cached = CachedDataset([1, 2], max_bytes=1e6)
+    cached[0]
+    cached.transform = str
+    assert (cached[0], cached.cache_info().hits) == ("1", 1)
+    for other in pickle.loads(pickle.dumps(cached)), copy.deepcopy(cached):
+        assert (other.cache_info(), other[1]) == ((0, 0, 0, 0, 1_000_000), "2")
+    cached.dataset = [3]
+    assert list(cached) == ["3"]
+
+
+class Batched(Calls):
+    def __init__(self):
+        super().__init__(large, 9)
+        self.requests = []
+
+    def __getitems__(self, indices):
+        self.requests.append(indices)
+        return [large(index) for index in indices]
+
+
+def test_only_the_misses_go_to_the_datasets_getitems():
+    cached = CachedDataset(Batched(), lambda tensor: int(tensor.add_(1)[0]))
+    cached[1]
+    assert cached.__getitems__([0, 1, 2, 0, -1]) == [1, 2, 3, 1, 9]
+    assert cached.dataset.requests == [[0, 2, 8]]
+
+
+@pytest.mark.parametrize("kind", [CachedDataset, ThreadedDataset])
+def test_a_subclasss_getitem_is_not_skipped(kind):
+    class Negated(kind):
+        def __getitem__(self, index):
+            return -super().__getitem__(index)
+
+    assert next(iter(ours(Negated(Subset([1, 2], [0, 1])), batch_size=2))).tolist() == [-1, -2]
+
+
+DRAWS = {
+    "torch's": lambda: torch.rand(1),
+    "NumPy's": np.random.rand,
+    "Python's": random.random,
+}
+
+
+@pytest.fixture(params=["alone", "beside an idle thread"])
+def company(request):
+    done = threading.Event()
+    thread = threading.Thread(target=int if request.param == "alone" else done.wait)
+    thread.start()
+    yield
+    done.set()
+    thread.join()
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_global_draw_raises_on_any_miss_even_if_it_changes_nothing(name, company):
+    source = Calls(lambda index: (index == 70 and DRAWS[name](), index)[1], 100)
+    cached = CachedDataset(source)
+    with pytest.raises(RuntimeError, match=f"{name} global.*`transform`"):
+        list(cached)
+    assert cached.cache_info().samples == 70
+    assert list(CachedDataset(source, check=False)) == list(range(100))
+
+
+def test_seeding_a_global_generator_for_each_sample_raises(company):
+    with pytest.raises(RuntimeError, match="NumPy's"):
+        list(CachedDataset(Calls(np.random.seed, 10)))
+
+
+def test_a_private_generator_raises_until_the_cache_is_cleared():
+    flips = itertools.cycle([0, 0, 0, 0, 0, 1])
+    cached = CachedDataset(Calls(lambda index: {"x": torch.full((3,), next(flips))}, 9))
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="two different results for sample 2"):
+            list(cached)
+    flips = itertools.repeat(0)
+    cached.clear()
+    assert len(list(cached)) == 9
+
+
+def test_the_check_draws_nothing_and_loads_at_most_16_samples_twice():
+    calls = []
+    seed_everything()
+    expected = draws()
+    seed_everything()
+    list(CachedDataset(Calls(lambda index: calls.append(index) or float("nan"), 3000)))
+    assert draws() == expected
+    assert 3000 < len(calls) <= 3016
+
+
+def test_another_threads_draws_raise_nothing():
+    done, pause = threading.Event(), threading.Event()
+
+    def draw():
+        while not done.wait(0.0002):
+            draws()
+
+    thread = threading.Thread(target=draw)
+    thread.start()
+    try:
+        cached = CachedDataset(Calls(lambda index: pause.wait(0.002) or index, 50))
+        assert list(cached) == list(cached) == list(range(50))
+    finally:
+        done.set()
+        thread.join()
+    assert cached.cache_info().hits > 40
+
+
+def test_randomness_is_caught_in_workers_and_in_threads():
+    source = ThreadedDataset(Calls(identity, 8), lambda index: index + 0 * random.random())
+    with pytest.raises(RuntimeError, match="Python's global"):
+        list(ours(CachedDataset(source), batch_size=4))
+
+
+def test_default_caches_are_divided_among_a_machines_ranks(monkeypatch):
+    whole = CachedDataset([])
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    limits = [
+        cached([]).cache_info().max_bytes for cached in (CachedDataset, CachedDataset.per_machine)
+    ]
+    assert limits == [whole.cache_info().max_bytes // 4, whole.cache_info().max_bytes]
+
+
+@linux_only
+def test_a_forked_childs_sample_outlives_the_parents_clear():
+    cached = CachedDataset(Calls(lambda index: np.full(2**20, index + 1), 2))
+    sample = cached[0]
+    cleared, tell = os.pipe()
+    if (child := os.fork()) == 0:
+        os.read(cleared, 1)
+        os._exit(int((sample != 1).any()))
+    del sample
+    cached.clear()
+    cached[1]
+    os.write(tell, b"x")
+    assert os.waitpid(child, 0)[1] == 0
+    os.close(cleared), os.close(tell)
+
+
+@linux_only
+@pytest.mark.parametrize("when", ["at the start", "later"])
+def test_a_refusal_by_the_os_gives_uncached_samples_and_one_warning(when):
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        made = CachedDataset(Calls(large, 3)) if when == "later" else None
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+        try:
+            cached = made or CachedDataset(Calls(large, 3))
+            samples = two_epochs(cached)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_same(samples, two_epochs([large(index) for index in range(3)]))
+    assert ["shared memory" in str(warning.message) for warning in caught] == [True]
+    assert cached.cache_info()[:4] == (0, 6, 0, 0)
+
+
+@linux_only
+def test_a_rank_keeps_the_cache_after_the_first_has_exited(run, environment, tmp_path):
+    environment["GLOO_SOCKET_IFNAME"] = "lo"
+    run(f"""
+        import torch.distributed as dist
+        from support import *
+
+        def share(rank):
+            dist.init_process_group("gloo", "file://{tmp_path}/store", rank=rank, world_size=2)
+            cached = ringloader.CachedDataset.per_machine(Calls(large, 8))
+            with pytest.raises((ValueError, RuntimeError), match="same dataset on every rank"):
+                ringloader.CachedDataset.per_machine(range(rank))
+            dist.destroy_process_group()
+            return cached
+
+        if (first := os.fork()) == 0:
+            list(torch.utils.data.Subset(share(0), range(5)))
+            sys.exit()
+        cached = share(1)
+        assert os.waitpid(first, 0)[1] == 0
+        assert all(is_large(batch, index) for index, batch in enumerate(ours(cached)))
+        assert cached.cache_info()[:3] == (5, 8, 8)
+    """)
