@@ -18,7 +18,7 @@ import torch
 
 import meter
 
-SUITES = ["peers", "complaints", "growth", "latencies"]
+SUITES = ["peers", "caching", "complaints", "growth", "latencies"]
 Results = dict[str, dict[str, meter.Figures]]
 
 

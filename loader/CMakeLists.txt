@@ -7,6 +7,7 @@ ringloader_add_library(loader
   src/cache/budget.cpp
   src/cache/record.cpp
   src/cache/store.cpp
+  src/cache/values.cpp
   src/memory/lease.cpp
   src/memory/range_set.cpp
   src/memory/slot_pool.cpp

@@ -43,7 +43,8 @@ endfunction()
 
 ringloader_add_test(ipc_test ipc/memory_test.cpp ipc/process_test.cpp ipc/${os}_test.cpp)
 ringloader_add_test(loader_test
-  loader/batch_test.cpp loader/fault_test.cpp loader/loader_test.cpp loader/memory_test.cpp
+  loader/batch_test.cpp loader/cache_test.cpp
+  loader/fault_test.cpp loader/loader_test.cpp loader/memory_test.cpp
   loader/pinning_test.cpp loader/scheduler_test.cpp)
 target_compile_definitions(loader_test PRIVATE
   STAND_IN_DRIVER="$<TARGET_FILE_NAME:stand_in_driver>"
@@ -57,6 +58,6 @@ set_tests_properties(forgets_worker_main PROPERTIES TIMEOUT 60
   PASS_REGULAR_EXPRESSION "call ringloader::worker_main\\(\\) first in main")
 
 if(TARGET ringloader::torch)
-  ringloader_add_test(torch_test torch/data_loader_test.cpp)
+  ringloader_add_test(torch_test torch/cached_test.cpp torch/data_loader_test.cpp)
   target_link_libraries(torch_test PRIVATE ringloader::torch)
 endif()

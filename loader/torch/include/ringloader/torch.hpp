@@ -3,6 +3,7 @@
 
 #include <torch/data/samplers/random.h>
 
+#include "ringloader/torch/cached.hpp"
 #include "ringloader/torch/data_loader.hpp"
 #include "ringloader/torch/factory.hpp"
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "ringloader/cache/values.hpp"
 #include "ringloader/torch/dataset_source.hpp"
 
 namespace ringloader {
@@ -21,23 +22,30 @@ struct Reproducible {
 ///     ringloader::make_data_loader(digits(path), options);
 template <typename Dataset, typename... Args>
 class DatasetFactory {
+  using Addresses = engine::SharedStores::Addresses;
+
  public:
   DatasetFactory(std::string name, Dataset (*make)(Args...))
-      : make_(make), sources_(std::move(name), [make](const at::Tensor& random, auto&&... args) {
-          detail::enter_worker();
-          detail::set_generator_state(random);  // A random split must be the parent's.
-          return std::make_unique<detail::DatasetSource<Dataset>>(
-              std::make_shared<Dataset>(make(std::forward<decltype(args)>(args)...)));
-        }) {}
+      : make_(make),
+        sources_(std::move(name),
+                 [make](const at::Tensor& random, const Addresses& caches, auto&&... args) {
+                   detail::enter_worker();
+                   detail::set_generator_state(random);  // A random split must be the parent's.
+                   const engine::SharedStores stores(caches);
+                   return std::make_unique<detail::DatasetSource<Dataset>>(
+                       std::make_shared<Dataset>(make(std::forward<decltype(args)>(args)...)));
+                 }) {}
 
   Reproducible<Dataset> operator()(const std::decay_t<Args>&... args) const {
-    Recipe recipe = sources_(detail::generator_state(), args...);
-    return {make_(args...), std::move(recipe)};
+    const at::Tensor random = detail::generator_state();
+    engine::SharedStores stores;
+    Dataset dataset = make_(args...);
+    return {std::move(dataset), sources_(random, stores.addresses(), args...)};
   }
 
  private:
   Dataset (*make_)(Args...);
-  SourceFactory<at::Tensor, std::decay_t<Args>...> sources_;
+  SourceFactory<at::Tensor, Addresses, std::decay_t<Args>...> sources_;
 };
 
 }  // namespace ringloader

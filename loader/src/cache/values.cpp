@@ -1,0 +1,87 @@
+#include "ringloader/cache/values.hpp"
+
+#include <utility>
+
+#include "ringloader/ipc/process.hpp"
+
+namespace ringloader::engine {
+namespace {
+
+constinit thread_local SharedStores* innermost = nullptr;
+
+std::shared_ptr<Store> open_store(const std::vector<std::int64_t>& address) {
+  std::vector<ipc::Segment> segments;
+  for (std::size_t at = 1; at + 1 < address.size(); at += 2) {
+    segments.push_back(
+        ipc::Segment::open(address[0], address[at], static_cast<std::size_t>(address[at + 1])));
+  }
+  return Store::attach(std::move(segments));
+}
+
+}  // namespace
+
+std::shared_ptr<Record> store_draft(Store& store, std::uint64_t index, Generation generation,
+                                    const Draft& draft) {
+  std::vector<std::uint64_t> sizes{draft.body.size()};
+  for (const Draft::Source& source : draft.storages) sizes.push_back(source.view.dense_size());
+  auto record = store.reserve(index, generation, std::move(sizes));
+  if (!record) return nullptr;
+
+  std::vector<ByteSpan> parts{draft.body};
+  std::vector<Storage> packed;
+  for (const Draft::Source& source : draft.storages) {
+    const std::byte* data = source.view.data;
+    if (!source.view.is_row_major()) {
+      data = packed.emplace_back(Storage::on_heap(source.view.dense_size())).data;
+      copy_dense(packed.back().data, source.view);
+    }
+    parts.emplace_back(data, source.view.dense_size());
+  }
+  record->write(parts);
+  record->publish();
+  return record;
+}
+
+Payload payload_of(Record& record) {
+  Payload payload{Bytes(record.size(0)), {}};
+  record.read(0, payload.body);
+  for (std::size_t part = 1; part < record.parts(); ++part) {
+    payload.storages.push_back(record.take(part));
+  }
+  return payload;
+}
+
+SharedStores::SharedStores(Addresses of_parent)
+    : of_parent_(std::move(of_parent)), outer_(std::exchange(innermost, this)) {}
+
+SharedStores::~SharedStores() {
+  innermost = outer_;
+}
+
+std::shared_ptr<Store> SharedStores::create(const Store::Options& options) {
+  if (innermost == nullptr) return Store::create(options);
+  // The place is taken first, so that a refusal by the OS does not shift the stores after it.
+  const std::size_t place = innermost->created_.size();
+  innermost->created_.emplace_back();
+  const Addresses& of_parent = innermost->of_parent_;
+  const bool is_parents = place < of_parent.size() && !of_parent[place].empty();
+  auto store = is_parents ? open_store(of_parent[place]) : Store::create(options);
+  innermost->created_[place] = store;
+  return store;
+}
+
+SharedStores::Addresses SharedStores::addresses() const {
+  Addresses addresses(created_.size());
+  for (std::size_t place = 0; place < created_.size(); ++place) {
+    const auto store = created_[place].lock();
+    if (!store) continue;
+    addresses[place].push_back(ipc::this_process());
+    for (const ipc::Segment* segment : store->segments()) {
+      addresses[place].push_back(segment->handle().native());
+      addresses[place].push_back(static_cast<std::int64_t>(segment->size()));
+    }
+  }
+  return addresses;
+}
+
+}  // namespace ringloader::engine
