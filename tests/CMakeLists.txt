@@ -17,7 +17,7 @@ else()
 endif()
 
 # It takes the real driver's name, so a test that loads it first has ringloader find it.
-add_library(stand_in_driver SHARED support/stand_in_driver.cpp)
+add_library(stand_in_driver SHARED support/cuda/devices.cpp support/cuda/driver.cpp)
 target_link_libraries(stand_in_driver PRIVATE Threads::Threads)
 target_compile_features(stand_in_driver PRIVATE cxx_std_20)
 set_target_properties(stand_in_driver PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON)
@@ -30,6 +30,11 @@ endif()
 add_library(test_support OBJECT support/main.cpp support/${os}.cpp)
 target_link_libraries(test_support PUBLIC ringloader::loader Catch2::Catch2)
 target_include_directories(test_support PUBLIC .)
+if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES qemu)
+  target_sources(test_support PRIVATE support/qemu.cpp)
+  target_compile_definitions(test_support PUBLIC RINGLOADER_UNDER_QEMU)
+  target_link_options(test_support PUBLIC LINKER:--wrap=posix_spawn)
+endif()
 
 # Optimising tests would only slow their build.
 function(ringloader_add_test name)

@@ -18,6 +18,13 @@ need_system_packages() {
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# once FOLDER RECIPE COMMAND: runs the command, unless it has already made the folder by that recipe.
+once() {
+  [[ $(cat "$1/recipe" 2>/dev/null) != "$2" ]] || return 0
+  "$3"
+  echo "$2" >"$1/recipe"
+}
+
 create_environment() {
   echo "Setting up .env/ (once; a few minutes)..."
   rm -rf .env build/release
@@ -33,12 +40,11 @@ create_environment() {
 }
 
 use_environment() {
-  local recipe
-  recipe=$(cat environment.yml tools/requirements.txt | cksum)
-  if [[ $(cat .env/recipe 2>/dev/null) != "$recipe" ]]; then
-    create_environment
-    echo "$recipe" >.env/recipe
-  fi
+  case $OSTYPE in
+    darwin*) echo "ringloader does not support macOS. It runs on Linux and Windows." >&2 && exit 1 ;;
+    msys* | cygwin*) echo "On Windows, run dev.cmd." >&2 && exit 1 ;;
+  esac
+  once .env "$(cat environment.yml tools/requirements.txt | cksum)" create_environment
   export PATH=$PWD/.env/bin:$PATH PYTHONPATH=$PWD/python
   CMAKE_PREFIX_PATH=$PWD/.env:$(python -m pybind11 --cmakedir)
   export CMAKE_PREFIX_PATH

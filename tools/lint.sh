@@ -11,7 +11,7 @@ actionlint
 tidy() { xargs -P 2 -n 1 clang-tidy --quiet --extra-arg={-w,-std=c++20} "$@" 2> >(grep -v ' generated\.$' >&2); }
 
 configure lint "$(catch2_option)"
-files '*.cpp' ':!*windows*' | tidy -p build/lint --extra-arg=-idirafter"$PWD/.env/include"
+files '*.cpp' ':!*windows*' ':!tests/support/cuda/runtime.cpp' | tidy -p build/lint --extra-arg=-idirafter"$PWD/.env/include"
 
 need_system_packages g++-mingw-w64-x86-64-posix
 mingw=(--target=x86_64-w64-mingw32 -std=c++20 -DNOMINMAX -Iipc/include -Iipc/src -Iloader/include

@@ -28,13 +28,24 @@ done
 
 echo "== The sdist, and a wheel from it"
 rm -rf dist
-# The system's compiler, so that the wheel needs no newer C++ library than the system's.
-mkdir "$outside/boost" && ln -s "$checkout/.env/include/boost" "$outside/boost/boost"
-CXX=/usr/bin/g++ CMAKE_ARGS=-DRINGLOADER_BOOST_INCLUDE_DIR=$outside/boost \
-  python -m build --no-isolation --outdir dist . >"$outside/build.log" ||
+# The oldest C library that is supported, with the newest compiler. pip's isolated build has no
+# Boost but its own requirement, unless the system has one.
+oldest=$checkout/build/glibc-2.28
+create_oldest() {
+  "$conda_tool" create --yes --quiet --prefix "$oldest" -c conda-forge gxx sysroot_linux-64=2.28
+}
+once "$oldest" sysroot_linux-64=2.28 create_oldest
+env -u CMAKE_PREFIX_PATH -u CONDA_PREFIX PATH=/usr/bin:/bin CXX="$oldest/bin/g++" \
+  "$checkout/.env/bin/python" -m build --outdir dist . >"$outside/build.log" 2>&1 ||
   { cat "$outside/build.log" && exit 1; }
 wheel=$(compgen -G "$checkout/dist/*.whl")
 for file in py.typed _core.pyi; do python -m zipfile --list "$wheel" | grep "ringloader/$file"; done
+python -m zipfile --extract "$wheel" "$outside/wheel"
+needs=$(readelf --version-info "$outside"/wheel/ringloader/_core*.so)
+if grep -E 'GLIBCXX_|CXXABI_|GLIBC_2\.(29|[3-9][0-9])' <<<"$needs"; then
+  echo "The wheel needs more of the system than glibc 2.28." >&2
+  exit 1
+fi
 
 # use_from PYTHON REQUIREMENT: installs into a new environment that borrows PYTHON's torch.
 use_from() {

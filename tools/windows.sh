@@ -1,16 +1,26 @@
-# Sourced by ./dev: cross-builds with MinGW, then runs the Catch2 suites, and the Python tests that
-# need no torch, under Wine. It needs Debian and micromamba.
+# Sourced by ./dev: cross-builds with MinGW, then runs the Catch2 suites and the Python tests under
+# Wine, with PyPI's torch for Windows. It needs Debian and micromamba.
 
 need_system_packages wine wine64 g++-mingw-w64-x86-64-posix
 windows=$PWD/build/wine
-if [[ ! -e $windows/ready ]]; then
+
+# NumPy comes from PyPI, because conda's brings a second OpenMP. pip cannot resolve for another OS.
+from_conda=(python=3.13 cloudpickle pytest pytest-timeout pytest-xdist)
+from_pypi=(torch==2.16.0 torchvision==0.29.2 numpy filelock setuptools sympy 'mpmath<1.4' networkx
+  jinja2 markupsafe fsspec psutil hypothesis sortedcontainers attrs pillow)
+
+create_windows_python() {
+  rm -rf "$windows"
   micromamba create --yes --quiet --prefix "$windows/python" --platform win-64 -c conda-forge \
-    python=3.13 numpy=2.5.2 cloudpickle pytest pytest-timeout
+    "${from_conda[@]}"
+  python -m pip install --quiet --no-compile --no-deps --only-binary=:all: --platform win_amd64 \
+    --python-version 3.13 --target "$windows/python/Lib/site-packages" "${from_pypi[@]}"
+  rm "$windows/python/DLLs/_wmi.pyd" # Under Wine it crashes workers as they start.
   # In a prefix of their own, so that MinGW sees no Linux header.
   micromamba create --yes --quiet --prefix "$windows/headers" -c conda-forge --no-deps \
     libboost-headers=1.91 pybind11-global=3.0.4
-  touch "$windows/ready"
-fi
+}
+once "$windows" "${from_conda[*]} ${from_pypi[*]}" create_windows_python
 
 CMAKE_PREFIX_PATH=$windows/headers configure windows \
   -DRINGLOADER_CATCH_AMALGAMATED="$(catch2_source)" \
@@ -20,14 +30,30 @@ CMAKE_PREFIX_PATH=$windows/headers configure windows \
 cmake --build build/windows
 
 export WINEPREFIX=$windows/prefix WINEDEBUG=-all WINEPATH=$windows/python/Library/bin
-# NumPy 2 aborts on Wine's own ucrtbase.
-export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d;ucrtbase=n,b'
+# NumPy and torch's exceptions need Microsoft's runtime, and crash on Wine's own.
+export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d;\
+ucrtbase,vcruntime140,vcruntime140_1,msvcp140,msvcp140_1,msvcp140_atomic_wait=n,b"
+export KMP_AFFINITY=disabled
+unset PYTHONDONTWRITEBYTECODE
 mkdir -p "$WINEPREFIX"
 trap 'wineserver -k' EXIT
 wineserver -p
 { wineboot -i && wine winecfg -v win10; } >/dev/null 2>&1
 
-run_catch2 windows
 # python.exe dies if its output is a regular file, or its input is closed.
-wine "$windows/python/python.exe" -m pytest -p no:cacheprovider tests/python/transport "$@" \
-  </dev/null 2>&1 | cat
+windows_python() { wine "$windows/python/python.exe" "$@" </dev/null 2>&1 | cat; }
+windows_pytest() { windows_python -m pytest -p no:cacheprovider -m 'not frameworks' "$@"; }
+
+case ${1:-} in
+  "")
+    run_catch2 windows
+    mapfile -t selected < <(grep '^tests/' tools/windows-tests.txt)
+    windows_pytest --numprocesses 2 "${selected[@]}"
+    ;;
+  --all)
+    run_catch2 windows
+    windows_pytest --numprocesses 2 --timeout 900 "${@:2}"
+    ;;
+  --python) windows_python "${@:2}" ;;
+  *) windows_pytest "$@" ;;
+esac

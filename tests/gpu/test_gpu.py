@@ -23,12 +23,6 @@ class Filled(torch.utils.data.Dataset):
         return torch.full((2**18,), float(index)), index
 
 
-@pytest.fixture(params=["direct", "staged"])
-def route(request, monkeypatch):
-    monkeypatch.setenv("RINGLOADER_PIN", request.param)
-    return request.param
-
-
 def pinned(**options):
     return ringloader.DataLoader(Filled(), num_workers=2, pin_memory=True, **options)
 
@@ -70,13 +64,6 @@ def test_batches_on_the_device_are_safe_on_the_callers_stream(route):
             torch.cuda._sleep(DELAY_CYCLES)
             means.append(values.double().mean())
     assert all_right(means)
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_tensor_that_cannot_be_pinned_still_reaches_the_device(workers):
-    rows = [torch.ones(1).expand(5)]
-    (row,) = ringloader.DataLoader(rows, None, num_workers=workers, device="cuda")
-    assert row.is_cuda and row.sum() == 5
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")

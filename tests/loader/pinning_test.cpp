@@ -23,7 +23,7 @@ struct Behaviour {
 };
 
 void behave(Behaviour behaviour) {
-  stand_in<void>("behave", behaviour.refuses, behaviour.blind, behaviour.capturing);
+  stand_in<void>("behave", behaviour.refuses, behaviour.blind, behaviour.capturing, /*busy=*/0);
 }
 
 struct Pinned {

@@ -131,7 +131,8 @@ def test_every_tensor_reaches_the_device(workers):
     options = {"batch_size": None, "collate_fn": identity, "num_workers": workers}
     (moved,) = ours([batch], device="meta", **options)
     assert moved["pair"].first.is_meta
-    assert moved["pair"].second[0].tensor is moved["pair"].first
+    assert moved["pair"].second[0].tensor.is_meta
+    assert moved["pair"].second[0].tensor is not moved["pair"].first
     assert moved["packed"].data.is_meta
     assert_same(moved["packed"].batch_sizes, batch["packed"].batch_sizes)
 

@@ -41,9 +41,9 @@ inline bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
-/// ThreadSanitizer does not support threads in the child of a threaded process.
+/// Neither ThreadSanitizer nor qemu supports threads in the child of a threaded process.
 inline std::vector<StartMethod> start_methods() {
-#ifndef __SANITIZE_THREAD__
+#if !defined(__SANITIZE_THREAD__) && !defined(RINGLOADER_UNDER_QEMU)
   if (ipc::Child::can_fork()) return {StartMethod::kFork, StartMethod::kSpawn};
 #endif
   return {StartMethod::kSpawn};

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <map>
 
 #include "posix.hpp"
@@ -50,6 +51,11 @@ void Process::kill() const {
 
 ProcessId this_process() {
   return ::getpid();
+}
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
 }
 
 std::string describe_exit(int code) {

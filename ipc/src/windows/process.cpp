@@ -53,6 +53,12 @@ ProcessId this_process() {
   return ::GetCurrentProcessId();
 }
 
+std::string environment_variable(const char* name) {
+  std::string value(::GetEnvironmentVariableA(name, nullptr, 0), '\0');
+  value.resize(::GetEnvironmentVariableA(name, value.data(), static_cast<DWORD>(value.size())));
+  return value;
+}
+
 std::string describe_exit(int code) {
   const std::map<DWORD, const char*> crashes{{0xC0000005, " (access violation)"},
                                              {0xC0000017, " (out of memory)"},

@@ -1,9 +1,9 @@
 #include "ringloader/pinning/pinner.hpp"
 
-#include <cstdlib>
 #include <set>
 #include <stdexcept>
 
+#include "ringloader/ipc/process.hpp"
 #include "ringloader/pinning/device_guard.hpp"
 
 namespace ringloader::engine {
@@ -18,8 +18,7 @@ struct GivenReasons {
 };
 
 PinRoute requested_route() {
-  const char* setting = std::getenv("RINGLOADER_PIN");
-  const std::string name = setting != nullptr ? setting : "";
+  const std::string name = ipc::environment_variable("RINGLOADER_PIN");
   if (name.empty()) return kDefaultRoute;
   if (name == "direct") return PinRoute::kDirect;
   if (name == "staged") return PinRoute::kStaged;

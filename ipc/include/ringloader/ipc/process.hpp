@@ -63,6 +63,9 @@ std::optional<InheritedHandle> take_inherited_handle();
 
 ProcessId this_process();
 
+/// Empty if it is not set. Unlike std::getenv, on Windows it sees what another C runtime has set.
+std::string environment_variable(const char* name);
+
 /// "was killed by SIGSEGV" or "exited with code 3", from a result such as Child::reap()'s.
 std::string describe_exit(int code);
 
