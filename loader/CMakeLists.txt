@@ -1,4 +1,5 @@
 ringloader_add_library(loader
+  src/batch/compaction.cpp
   src/batch/decoder.cpp
   src/batch/encoder.cpp
   src/batch/payload.cpp
@@ -23,6 +24,7 @@ ringloader_add_library(loader
   src/pipeline/incident.cpp
   src/pipeline/pipeline.cpp
   src/pipeline/scheduler.cpp
+  src/workers/child/claims.cpp
   src/workers/child/mailbox.cpp
   src/workers/child/slot.cpp
   src/workers/child/worker_loop.cpp

@@ -5,6 +5,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS ${interpreter} Development.Module)
 find_package(pybind11 2.13 CONFIG REQUIRED)
 
 pybind11_add_module(_core NO_EXTRAS
+  src/batch_memory.cpp
   src/bind_batches.cpp
   src/bind_cache.cpp
   src/bind_images.cpp

@@ -7,6 +7,7 @@ it, and its users then take the plain route.
 import functools
 import pkgutil
 import sys
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,30 @@ STOCK_COLLATE_FN_MAP = [
         (bytes, "str"),
     ]
 ]
+_collate_module = _optional(COLLATE_MODULE)
+_builtins = _optional("torch._C:_VariableFunctions")
+_function_modes = _optional("torch._C:_len_torch_function_stack")
+_dispatch_modes = _optional("torch._C:_len_torch_dispatch_stack")
+_default_device = _optional("torch._C:_get_default_device")
+_dual_level = _optional("torch.autograd.forward_ad:_current_level")
+_share_descriptor = _optional("torch:UntypedStorage._share_fd_cpu_")
+_rebuild_from_descriptor = _optional("torch.multiprocessing.reductions:rebuild_storage_fd")
+
+
+def collate_is_unchanged() -> bool:
+    """Whether `default_collate`, and all that it calls, now does what torch ships it to do."""
+    needed = (collate_fn_map, _builtins, _function_modes, _dispatch_modes, _default_device)
+    return (
+        None not in needed
+        and _collate_module.collate is collate
+        and list(_collate_module.default_collate_fn_map.items()) == STOCK_COLLATE_FN_MAP
+        and torch.stack is _builtins.stack
+        and torch.tensor is _builtins.tensor
+        and torch.as_tensor is _builtins.as_tensor
+        and not (_function_modes() or _dispatch_modes())
+        and _default_device() == "cpu"
+        and (_dual_level is None or torch.autograd.forward_ad._current_level < 0)
+    )
 
 
 def reads_a_stream(loader: Any) -> bool:
@@ -104,17 +129,46 @@ def set_worker_info(**fields: Any) -> None:
     _worker_module._worker_info = _WorkerInfo(**fields) if fields else None
 
 
-def divert_shared_storage(allocate: Callable[[int], Any] | None) -> None:
+def divert_shared_storage(allocate: Callable[[int, bool], Any] | None) -> None:
     """In a worker, torch's collate functions and those of MONAI and PyG get their memory from
-    `_new_shared`. `allocate` now gives that memory, unless it returns None. None undoes this."""
+    `_new_shared`. `allocate(size, zeroed)` now gives it, unless it returns None.
+    None in its place undoes this."""
+    stacks_tensors = getattr(STOCK_COLLATE_FN_MAP[0][1], "__code__", None)
 
     def new_shared(cls: Any, size: int, *, device: Any = "cpu") -> Any:
-        storage = allocate(size) if allocate and torch.device(device).type == "cpu" else None
+        caller = sys._getframe(1).f_back  # It comes by way of TypedStorage.
+        will_be_filled = caller is not None and caller.f_code is stacks_tensors
+        if caller is not None and will_be_filled:
+            batch = caller.f_locals.get("batch")
+            if batch and size < len(batch) * batch[0].nbytes:
+                # This names the unequal shapes. Torch would only fail to resize the storage.
+                torch.stack(batch)
+        storage = None
+        if allocate and torch.device(device).type == "cpu" and 0 < size <= sys.maxsize:
+            storage = allocate(size, not will_be_filled)
         return _new_shared(size, device=device) if storage is None else storage
 
     if _new_shared is not None:
         diverted = classmethod(new_shared if allocate else _new_shared.__func__)
         torch.UntypedStorage._new_shared = diverted  # type: ignore[method-assign, assignment]
+
+
+# Set in a worker. It sends a descriptor with the batch, and returns what stands for it, or None.
+attach_descriptor: Callable[[int], Any] | None = None
+
+
+def _reduce_shared(storage: torch.UntypedStorage) -> Any:
+    """Torch's own reduction has the worker keep the descriptor until the parent asks for it. That
+    leaks it if the batch is dropped, and loses the batch if the worker ends."""
+    if attach_descriptor is None or None in (_share_descriptor, _rebuild_from_descriptor):
+        return NotImplemented
+    strategy = torch.multiprocessing.get_sharing_strategy()  # type: ignore[no-untyped-call]
+    if strategy != "file_descriptor" or not storage.nbytes():
+        return NotImplemented
+    descriptor, size = _share_descriptor(storage)
+    if (attachment := attach_descriptor(descriptor)) is None:
+        return NotImplemented
+    return _rebuild_from_descriptor, (type(storage), attachment, size)
 
 
 def edit_count(tensor: torch.Tensor) -> int | None:
@@ -163,10 +217,14 @@ def _holders_of_a_new_tensor() -> tuple[int, int, int]:
 
 
 def is_sole_owner(tensor: torch.Tensor) -> bool:
-    """Whether nothing else holds the tensor or its storage, and torch allocated its memory."""
+    """Whether a copy can take the tensor's place: nothing else holds it or its storage, torch
+    allocated its memory, and it has no attributes."""
     if None in (_storage_use_count, _storage_address, _tensor_use_count):  # As in torch 2.6 (CPU).
         return False
-    return _holders(tensor) == _holders_of_a_new_tensor() and tensor.untyped_storage().resizable()
+    if vars(tensor) or _holders(tensor) != _holders_of_a_new_tensor():
+        return False
+    storage = tensor.untyped_storage()
+    return storage.resizable() and not weakref.getweakrefcount(storage)
 
 
 def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
@@ -180,8 +238,10 @@ def _same(tensor: torch.Tensor) -> torch.Tensor:
 def divert(obj: object, protocol: int, keep_shared: bool) -> Any:
     """A reduction that turns the CPU memory in `obj` into plain tensors, or NotImplemented."""
     if type(obj) is torch.UntypedStorage:
-        if obj.device.type != "cpu" or (keep_shared and obj.is_shared()):
+        if obj.device.type != "cpu":
             return NotImplemented
+        if keep_shared and obj.is_shared():
+            return _reduce_shared(obj)
         return _storage_of, (tensor_on(obj, torch.uint8, 0, [obj.nbytes()], [1]),)
     if type(obj) is torch.storage.TypedStorage:
         return torch.multiprocessing.reductions.reduce_typed_storage(obj)

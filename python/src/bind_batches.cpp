@@ -1,5 +1,7 @@
+#include "collate.hpp"
 #include "decode.hpp"
 #include "encode.hpp"
+#include "fetch.hpp"
 #include "python.hpp"
 #include "ringloader/supervisor/seeds.hpp"
 #include "torch_api.hpp"
@@ -8,6 +10,15 @@ namespace ringloader::python {
 
 void bind_batches(py::module_& module) {
   const py::class_<Stacked> stacked(module, "Stacked");
+  py::class_<Attachment>(module, "Attachment").def("detach", [](Attachment& self) {
+    return self.handle.release();
+  });
+
+  py::class_<BatchMemory>(module, "Collator")
+      .def(py::init<engine::WorkerLoop*>())
+      .def("fetch", &fetch)
+      .def("collate", &collate)
+      .def("gather", &gather);
 
   module.def("set_callbacks",
              [](py::function dumps, py::function loads, py::function import_torch) {

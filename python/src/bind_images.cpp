@@ -20,6 +20,13 @@ struct Place {
 
 using Ranges = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
 
+// `places` is sorted, and its ranges do not overlap.
+bool lies_in(const Ranges& places, const std::byte* data) {
+  const std::uint64_t address = reinterpret_cast<std::uintptr_t>(data);
+  const auto after = std::ranges::upper_bound(places, address, {}, &Ranges::value_type::first);
+  return after != places.begin() && address - std::prev(after)->first < std::prev(after)->second;
+}
+
 bool holds_same(const std::byte* stored, const engine::View& view) {
   const std::size_t size = view.dense_size();
   if (size == 0) return true;
@@ -54,8 +61,10 @@ class Image {
     }
   }
 
-  // Rewrites the tensors whose values have changed, and says where. Empty if more has changed.
-  std::optional<Ranges> update(const py::buffer& memory) const {
+  // Rewrites the tensors whose values have changed, and those in the `edited` memory, since an edit
+  // may restore values that a worker has changed in its copy. Says where; empty if more has
+  // changed.
+  std::optional<Ranges> update(const py::buffer& memory, const Ranges& edited) const {
     if (size_ > static_cast<std::uint64_t>(memory.request().size)) return std::nullopt;
     std::byte* start = room_in(memory);
     if (!holds_same(start, engine::View::of(head()))) return std::nullopt;
@@ -63,7 +72,7 @@ class Image {
     for (std::size_t index = 0; index < places_.size(); ++index) {
       const auto& [view, is_tensor] = encoded_.draft.storages[index];
       const auto [offset, size] = places_[index];
-      if (!is_tensor || holds_same(start + offset, view)) continue;
+      if (!is_tensor || (!lies_in(edited, view.data) && holds_same(start + offset, view))) continue;
       engine::copy_dense(start + offset, view);
       changed.emplace_back(offset, size);
     }

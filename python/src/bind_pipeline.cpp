@@ -202,7 +202,7 @@ void bind_pipeline(py::module_& module) {
   py::class_<LoaderHistory, std::shared_ptr<LoaderHistory>>(module, "LoaderHistory")
       .def(py::init([] { return ipc::make_process_local<LoaderHistory>(); }))
       .def("stats", &stats_of)
-      .def("rest", [](LoaderHistory& self) { self.sizer()->rest(); });
+      .def("rest", [](LoaderHistory& self) { self.sizer()->release(); });
 
   py::class_<engine::Incident>(module, "Incident")
       .def_readonly("index", &engine::Incident::index)

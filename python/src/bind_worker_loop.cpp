@@ -1,9 +1,7 @@
 #include <pybind11/stl.h>
 
-#include "collate.hpp"
 #include "decode.hpp"
 #include "encode.hpp"
-#include "fetch.hpp"
 #include "python.hpp"
 #include "ringloader/workers/child/worker_loop.hpp"
 #include "torch_api.hpp"
@@ -25,6 +23,13 @@ WorkerLoop& join(ipc::ProcessId parent, ipc::NativeHandle channel, py::function 
                               return error.what();
                             }
                           });
+}
+
+py::object claim_storage(WorkerLoop& loop, std::size_t size, bool zeroed) {
+  if (!loop.slot().is_open()) return py::none();
+  const engine::Storage memory = loop.slot().claim(engine::times(1, size));
+  if (zeroed) std::memset(memory.data, 0, size);
+  return TorchApi::get().make_storage(memory);
 }
 
 }  // namespace
@@ -51,17 +56,12 @@ void bind_worker_loop(py::module_& module) {
              without_gil([&] { job = self.next(); });
              return job;
            })
-      .def("fetch", &fetch)
       .def("fetched", [](WorkerLoop& self) { self.lap(&Timing::fetch); })
-      .def("collate",
-           [](WorkerLoop& self, const py::list& samples, const py::function& torch_collate) {
-             return collate(self.slot(), samples, torch_collate);
-           })
-      .def("gather", [](WorkerLoop& self, const py::tuple& tensors,
-                        const py::list& indices) { return gather(self.slot(), tensors, indices); })
-      .def("claim_storage",
-           [](WorkerLoop& self, std::size_t size) {
-             return TorchApi::get().make_storage(self.slot().claim(size));
+      .def("claim_storage", &claim_storage)
+      .def("attach",
+           [](WorkerLoop& self, ipc::NativeHandle handle) -> std::optional<Attachment> {
+             const auto place = self.slot().attach(handle);
+             return place ? std::optional(Attachment{*place, {}}) : std::nullopt;
            })
       .def("pack",
            [](WorkerLoop& self, py::handle batch) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "arrays.hpp"
-#include "encode.hpp"
 #include "torch_api.hpp"
 
 namespace ringloader::python {
@@ -12,36 +11,36 @@ namespace {
 // The same field of every sample.
 using Column = std::vector<py::object>;
 
-py::object stacked(engine::Storage memory, std::uint32_t dtype, std::size_t count,
-                   const engine::View& row) {
-  engine::View view{memory.data, row.item_size, row.shape, {}};
-  view.shape.insert(view.shape.begin(), static_cast<std::int64_t>(count));
-  view.strides = engine::row_major_strides(view.shape, view.item_size);
-  return py::cast(Stacked{std::move(memory), dtype, std::move(view)});
+// Null if it holds a bool that is neither 0 nor 1, as PIL's masks do. Whether torch keeps such a
+// byte depends on its version and on the samples' strides.
+py::object finish(BatchMemory::Block block, std::size_t size) {
+  if (TorchApi::get().dtype(block.dtype).is_bool) {
+    std::byte bits{};
+    for (const std::byte value : std::span(block.data, size)) bits |= value;
+    if (bits > std::byte{1}) return {};
+  }
+  return std::move(block.tensor);
 }
 
 // A tensor of `count` rows like `row`, each written by fill(index, target).
 template <typename Fill>
-py::object stack(engine::Slot& slot, std::uint32_t dtype, std::size_t count,
+py::object stack(BatchMemory& memory, std::uint32_t dtype, std::size_t count,
                  const engine::View& row, Fill fill) {
+  if (!memory.stacks_packed(row)) return {};
   const std::size_t row_size = row.dense_size();
-  engine::Storage memory = slot.claim(count * row_size);
-  for (std::size_t index = 0; index < count; ++index) fill(index, memory.data + (index * row_size));
-  return stacked(std::move(memory), dtype, count, row);
+  BatchMemory::Block block = memory.allocate(dtype, count, row);
+  for (std::size_t index = 0; index < count; ++index) fill(index, block.data + (index * row_size));
+  return finish(std::move(block), count * row_size);
 }
 
 // The same for packed rows. Those that fetch() has already put in their places stay there.
-py::object stack_packed(engine::Slot& slot, std::uint32_t dtype, const engine::View& row,
+py::object stack_packed(BatchMemory& memory, std::uint32_t dtype, const engine::View& row,
                         const std::vector<const std::byte*>& rows) {
   const std::size_t size = row.dense_size();
-  const auto apart = [&](const std::byte* one, const std::byte* next) {
-    return one + size != next;
-  };
-  if (auto memory = slot.claimed(rows.front(), rows.size() * size);
-      memory && std::ranges::adjacent_find(rows, apart) == rows.end()) {
-    return stacked(std::move(*memory), dtype, rows.size(), row);
+  if (auto block = memory.take_filled(dtype, row, rows)) {
+    return finish(std::move(*block), rows.size() * size);
   }
-  return stack(slot, dtype, rows.size(), row, [&](std::size_t index, std::byte* target) {
+  return stack(memory, dtype, rows.size(), row, [&](std::size_t index, std::byte* target) {
     engine::copy_row(target, rows[index], size, rows.size() * size);
   });
 }
@@ -55,8 +54,8 @@ bool all_of_one_type(const Column& column) {
 // Each method returns a null object to give way to torch.
 class Collator {
  public:
-  Collator(engine::Slot& slot, const py::function& torch_collate)
-      : slot_(slot), torch_collate_(torch_collate) {}
+  Collator(BatchMemory& memory, const py::function& torch_collate)
+      : memory_(memory), torch_collate_(torch_collate) {}
 
   // Torch hands a column of strings back as it came: a tuple below a sequence, else a list.
   template <typename Container>
@@ -124,7 +123,7 @@ class Collator {
     if (!plain) return {};
     const std::vector<const std::byte*> rows = torch_.data_if_alike(column, *plain);
     if (rows.empty()) return {};
-    return stack_packed(slot_, plain->dtype, torch_.view(column.front(), *plain), rows);
+    return stack_packed(memory_, plain->dtype, torch_.view(column.front(), *plain), rows);
   }
 
   py::object arrays(const Column& column, const py::array& first) {
@@ -149,8 +148,8 @@ class Collator {
         return {};
       }
     }
-    if (packed.size() == column.size()) return stack_packed(slot_, *dtype, row, packed);
-    return stack(slot_, *dtype, column.size(), row, [&](std::size_t index, std::byte* target) {
+    if (packed.size() == column.size()) return stack_packed(memory_, *dtype, row, packed);
+    return stack(memory_, *dtype, column.size(), row, [&](std::size_t index, std::byte* target) {
       const auto array = py::reinterpret_borrow<py::array>(column[index]);
       row.data = static_cast<const std::byte*>(array.data());
       std::copy_n(array.strides(), array.ndim(), row.strides.begin());
@@ -164,7 +163,7 @@ class Collator {
       return {};
     }
     const std::uint32_t dtype = torch_.dtype_like(py::dtype::of<Number>()).value();
-    return stack(slot_, dtype, column.size(), {.item_size = sizeof(Number)},
+    return stack(memory_, dtype, column.size(), {.item_size = sizeof(Number)},
                  [&](std::size_t index, std::byte* target) {
                    const Number number = read(column[index].ptr()).value();
                    std::memcpy(target, &number, sizeof number);
@@ -175,7 +174,7 @@ class Collator {
     const auto dtype = torch_.dtype_of_scalar(py::type::handle_of(column.front()));
     if (!dtype) return {};
     const std::size_t size = torch_.dtype(*dtype).item_size;
-    return stack(slot_, *dtype, column.size(), {.item_size = size},
+    return stack(memory_, *dtype, column.size(), {.item_size = size},
                  [&](std::size_t index, std::byte* target) {
                    Py_buffer buffer;
                    if (PyObject_GetBuffer(column[index].ptr(), &buffer, PyBUF_SIMPLE) != 0) {
@@ -187,11 +186,11 @@ class Collator {
   }
 
   const TorchApi& torch_ = TorchApi::get();
-  engine::Slot& slot_;
+  BatchMemory& memory_;
   const py::function& torch_collate_;
 };
 
-py::object gather_rows(engine::Slot& slot, py::handle tensor, std::span<const std::int64_t> rows) {
+py::object gather_rows(BatchMemory& memory, py::handle tensor, std::span<const std::int64_t> rows) {
   const TorchApi& torch = TorchApi::get();
   const auto plain = torch.plain(tensor);
   if (!plain || plain->requires_grad) return {};
@@ -205,25 +204,35 @@ py::object gather_rows(engine::Slot& slot, py::handle tensor, std::span<const st
   }
   row.shape.erase(row.shape.begin());
   row.strides.erase(row.strides.begin());
-  return stack(slot, plain->dtype, rows.size(), row, [&](std::size_t index, std::byte* target) {
+  const std::size_t packed = row.is_row_major() ? row.dense_size() : 0;
+  return stack(memory, plain->dtype, rows.size(), row, [&](std::size_t index, std::byte* target) {
     row.data = start + (stride * (rows[index] < 0 ? rows[index] + length : rows[index]));
-    engine::copy_dense(target, row);
+    if (packed == 0) return engine::copy_dense(target, row);
+    engine::copy_row(target, row.data, packed, rows.size() * packed);
   });
 }
 
 }  // namespace
 
-py::object collate(engine::Slot& slot, const py::list& samples, const py::function& torch_collate) {
+py::object collate(BatchMemory& memory, const py::list& samples,
+                   const py::function& torch_collate) {
   if (samples.empty()) return torch_collate(samples);
   Column column;
   column.reserve(samples.size());
   for (const py::handle sample : samples) {
     column.push_back(py::reinterpret_borrow<py::object>(sample));
   }
-  return Collator(slot, torch_collate).collate<py::list>(column, 0);
+  try {
+    py::object batch = Collator(memory, torch_collate).collate<py::list>(column, 0);
+    memory.forget_filled();
+    return batch;
+  } catch (const std::exception&) {
+    memory.forget_filled();
+    throw;
+  }
 }
 
-py::object gather(engine::Slot& slot, const py::tuple& tensors, const py::list& indices) {
+py::object gather(BatchMemory& memory, const py::tuple& tensors, const py::list& indices) {
   std::vector<std::int64_t> rows;
   rows.reserve(indices.size());
   for (const py::handle index : indices) {
@@ -234,7 +243,7 @@ py::object gather(engine::Slot& slot, const py::tuple& tensors, const py::list& 
   if (rows.empty()) return py::none();
   py::list batch;
   for (const py::handle tensor : tensors) {
-    const py::object stacked = gather_rows(slot, tensor, rows);
+    const py::object stacked = gather_rows(memory, tensor, rows);
     if (!stacked) return py::none();
     batch.append(stacked);
   }

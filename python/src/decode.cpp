@@ -1,7 +1,13 @@
 #include "decode.hpp"
 
+#include <limits>
+#include <map>
+#include <system_error>
+
 #include "arrays.hpp"
+#include "encode.hpp"
 #include "ringloader/batch/decoder.hpp"
+#include "ringloader/ipc/handle_queue.hpp"
 #include "torch_api.hpp"
 
 namespace ringloader::python {
@@ -10,10 +16,15 @@ namespace {
 using engine::CorruptBatch;
 using engine::Tag;
 
+// An unpickled array of up to this size owns its memory, and so can be resized.
+constexpr std::size_t kMostOwned = 1000;
+
 class Builder {
  public:
   explicit Builder(const engine::Payload& payload)
-      : decoder_(payload), storages_(payload.storages.size()) {}
+      : decoder_(payload),
+        storages_(payload.storages.size()),
+        handle_queue_(payload.handles.get()) {}
 
   py::object value(std::size_t depth = 0) {
     if (depth > engine::kMaxDepth) throw CorruptBatch("it is nested too deeply");
@@ -60,6 +71,8 @@ class Builder {
         return tensor();
       case Tag::kArray:
         return array();
+      case Tag::kHandle:
+        return attachment();
       case Tag::kAgain:
         return again();
       default:
@@ -114,8 +127,26 @@ class Builder {
     if (static_cast<std::size_t>(dtype.itemsize()) != view.item_size) {
       throw CorruptBatch("a dtype has the wrong size");
     }
-    return py::array(dtype, view.shape, view.strides, view.data,
-                     keeper_of(decoder_.storage(layout)));
+    const engine::Storage& storage = decoder_.storage(layout);
+    if (storage.size > kMostOwned) {
+      return py::array(dtype, view.shape, view.strides, view.data, keeper_of(storage));
+    }
+    if (view.reach() != view.dense_size()) throw CorruptBatch("an array is not packed");
+    py::array copy(dtype, view.shape, view.strides);
+    if (view.reach() > 0) std::memcpy(copy.mutable_data(), view.data, view.reach());
+    return copy;
+  }
+
+  py::object attachment() {
+    const std::uint64_t place = decoder_.reference(std::numeric_limits<std::size_t>::max());
+    while (auto entry = handle_queue_ != nullptr ? handle_queue_->pop() : std::nullopt) {
+      handles_[entry->label] = std::move(entry->handle);
+    }
+    if (!handles_[place]) {
+      throw std::system_error(std::make_error_code(std::errc::too_many_files_open),
+                              "ringloader could not receive the descriptor of a shared tensor");
+    }
+    return py::cast(Attachment{place, std::move(handles_[place])});
   }
 
   py::object again() {
@@ -127,6 +158,8 @@ class Builder {
   engine::Decoder decoder_;
   std::vector<py::object> storages_;
   std::vector<py::object> named_;
+  const ipc::HandleQueue* handle_queue_;
+  std::map<std::uint64_t, ipc::Handle> handles_;
 };
 
 }  // namespace

@@ -21,6 +21,10 @@ bool is_stacked(py::handle value) {
   return py::type::handle_of(value).is(py::type::handle_of<Stacked>());
 }
 
+bool is_attachment(py::handle value) {
+  return py::type::handle_of(value).is(py::type::handle_of<Attachment>());
+}
+
 // Each method returns false, and leaves the body unusable, where a value has no tag.
 class Walk {
  public:
@@ -85,7 +89,7 @@ class Walk {
     const TorchApi* torch = TorchApi::if_imported();
     if (torch != nullptr && torch->is_tensor(object)) return tensor(*torch, object);
     if (is_stacked(object)) return stacked(object);
-    return array(object);
+    return array(object) || attachment(object);
   }
 
   bool text(PyObject* object) {
@@ -158,6 +162,12 @@ class Walk {
     return true;
   }
 
+  bool attachment(py::handle object) {
+    if (!is_attachment(object)) return false;
+    encoder_.counted(Tag::kHandle, object.cast<const Attachment&>().place);
+    return true;
+  }
+
   bool array(py::handle object) {
     const auto plain = plain_array(object);
     if (!plain) return false;
@@ -192,7 +202,7 @@ bool is_leaf(py::handle value, Sharing sharing) {
   if (torch != nullptr && torch->plain(value)) {
     return sharing == Sharing::kCopy || !torch->is_shared(torch->storage(value));
   }
-  return is_stacked(value) || plain_array(value).has_value();
+  return is_stacked(value) || plain_array(value).has_value() || is_attachment(value);
 }
 
 }  // namespace ringloader::python

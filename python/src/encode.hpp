@@ -15,6 +15,12 @@ struct Stacked {
   engine::View view;
 };
 
+/// A descriptor that goes with a batch. It has the `detach()` of multiprocessing's DupFd.
+struct Attachment {
+  std::uint64_t place;  ///< In the worker: what Slot::attach() returned.
+  ipc::Handle handle;   ///< In the parent.
+};
+
 /// Whether a storage that the user has shared stays shared, or is copied like any other.
 enum class Sharing : bool { kCopy, kKeep };
 
@@ -29,7 +35,7 @@ Encoded encode(py::handle value, Sharing sharing);
 /// The body for a pickle, followed by the leaves that it refers to.
 Encoded encode_pickled(const py::bytes& pickle, const py::list& leaves);
 
-/// Whether the format has a tag for this tensor or array.
+/// Whether the format has a tag for this tensor, array or attachment.
 bool is_leaf(py::handle value, Sharing sharing);
 
 }  // namespace ringloader::python

@@ -13,15 +13,18 @@ constexpr std::size_t kLeastMoved = std::size_t{64} << 10;
 struct Row {
   engine::Layout layout;
   bool is_tensor;
+  std::uint32_t stacked_dtype;
 
   static std::optional<Row> of(PyObject* value) {
     const TorchApi& torch = TorchApi::get();
     Row row{};
     if (const auto plain = torch.plain(value); plain && !plain->requires_grad) {
-      row = {{{.element = {plain->dtype}}, torch.view(value, *plain)}, true};
+      row = {{{.element = {plain->dtype}}, torch.view(value, *plain)}, true, plain->dtype};
     } else if (const auto array = plain_array(value); array && array->owndata()) {
-      const auto dtype = static_cast<std::uint32_t>(array->dtype().num());
-      row = {{{.element = {dtype}}, view_of(*array)}, false};
+      const int number = array->dtype().num();
+      const auto stacked = torch.dtype_like(py::dtype(number));
+      if (!stacked) return std::nullopt;
+      row = {{{.element = {static_cast<std::uint32_t>(number)}}, view_of(*array)}, false, *stacked};
     }
     const engine::View& view = row.layout.view;
     return view.data != nullptr && view.is_row_major() ? std::optional(row) : std::nullopt;
@@ -45,11 +48,15 @@ struct Row {
   }
 };
 
+bool has_weak_references(PyObject* value) {
+  return py::module_::import("weakref").attr("getweakrefcount")(py::handle(value)).cast<bool>();
+}
+
 bool is_sequence(PyObject* sample) {
   return PyTuple_CheckExact(sample) || PyList_CheckExact(sample);
 }
 
-// One large field of the samples. Its values go to the rows of a claim, until one cannot.
+// One large field of the samples. Its values go to the rows of a block, until one cannot.
 class MovedField {
  public:
   // A null key stands for the sample itself.
@@ -57,7 +64,7 @@ class MovedField {
       : key_(std::move(key)), model_(std::move(model)), rows_(rows) {}
 
   // Copies the field of the latest sample to its row, and leaves None in its place.
-  void move(const py::list& samples, engine::Slot& slot) {
+  void move(const py::list& samples, const BatchMemory& memory) {
     if (samples.size() != moved_ + 1 || moved_ == rows_) return;
     PyObject* sample = PyList_GET_ITEM(samples.ptr(), moved_);
     PyObject* value = get(sample);
@@ -65,24 +72,27 @@ class MovedField {
     const auto row = Row::of(value);
     if (!row || !row->is_like(model_)) return;
     if (row->is_tensor && !TorchApi::get().is_sole_owner(value)) return;
+    const engine::View& view = row->layout.view;
+    if (has_weak_references(value) || !memory.stacks_packed(view)) return;
 
-    if (moved_ == 0) memory_ = slot.claim(rows_ * model_.size());
-    engine::copy_row(row_at(moved_).data, row->layout.view.data, model_.size(), memory_.size);
+    if (moved_ == 0) block_ = memory.allocate(model_.stacked_dtype, rows_, view);
+    engine::copy_row(row_at(moved_), view.data, model_.size(), rows_ * model_.size());
     set(samples, moved_++, py::none());
   }
 
   // Puts views of the rows in those places. Made any earlier, they would settle in the heap beside
   // the block that a sample has just freed, and the next sample would get another, uncached one.
-  void finish(const py::list& samples) const {
+  void finish(const py::list& samples, BatchMemory& memory) {
+    if (moved_ == 0) return;
+    const std::shared_ptr<void> owner = own(block_.tensor);
     for (std::size_t index = 0; index < moved_; ++index) {
-      set(samples, index, model_.view_of_copy(row_at(index)));
+      set(samples, index, model_.view_of_copy({row_at(index), model_.size(), owner}));
     }
+    if (moved_ == rows_) memory.note_filled(std::move(block_));
   }
 
  private:
-  engine::Storage row_at(std::size_t index) const {
-    return {memory_.data + (index * model_.size()), model_.size(), memory_.owner};
-  }
+  std::byte* row_at(std::size_t index) const { return block_.data + (index * model_.size()); }
 
   PyObject* get(PyObject* sample) const {
     if (!key_) return sample;
@@ -109,13 +119,14 @@ class MovedField {
   Row model_;
   std::size_t rows_;
   std::size_t moved_ = 0;
-  engine::Storage memory_;
+  BatchMemory::Block block_{};
 };
 
 std::vector<MovedField> large_fields(PyObject* sample, std::size_t rows) {
   std::vector<MovedField> fields;
   if (Py_REFCNT(sample) != 1) return fields;
   const auto consider = [&](py::handle key, py::handle value) {
+    if (Py_REFCNT(value.ptr()) != 1) return;
     if (auto row = Row::of(value.ptr()); row && row->size() >= kLeastMoved) {
       fields.emplace_back(py::reinterpret_borrow<py::object>(key), std::move(*row), rows);
     }
@@ -134,19 +145,20 @@ std::vector<MovedField> large_fields(PyObject* sample, std::size_t rows) {
 
 }  // namespace
 
-py::object fetch(engine::WorkerLoop& loop, py::handle dataset, const py::iterable& keys,
+py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& keys,
                  bool will_stack) {
+  memory.forget_filled();
   py::list samples;
   std::vector<MovedField> fields;
   for (const py::handle key : keys) {
-    if (loop.cancelled()) return py::none();
+    if (memory.worker() != nullptr && memory.worker()->cancelled()) return py::none();
     samples.append(checked(PyObject_GetItem(dataset.ptr(), key.ptr())));
     if (will_stack && samples.size() == 1) {
       fields = large_fields(PyList_GET_ITEM(samples.ptr(), 0), py::len_hint(keys));
     }
-    for (MovedField& field : fields) field.move(samples, loop.slot());
+    for (MovedField& field : fields) field.move(samples, memory);
   }
-  for (const MovedField& field : fields) field.finish(samples);
+  for (MovedField& field : fields) field.finish(samples, memory);
   return samples;
 }
 

@@ -1,16 +1,16 @@
 #pragma once
 
+#include "batch_memory.hpp"
 #include "python.hpp"
-#include "ringloader/workers/child/worker_loop.hpp"
 
 namespace ringloader::python {
 
-/// The list of `dataset[key]` for each key. None if the batch is cancelled on the way.
+/// The list of `dataset[key]` for each key. None if a worker's batch is cancelled on the way.
 ///
 /// With `will_stack`, each large tensor or array is moved to its row of the batch while it is still
 /// in the cache, and its sample gets a view of that row in its place. That is done only where
 /// nothing else refers to it, so that no program can tell.
-py::object fetch(engine::WorkerLoop& loop, py::handle dataset, const py::iterable& keys,
+py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& keys,
                  bool will_stack);
 
 }  // namespace ringloader::python

@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <array>
 
 namespace ringloader::python {
 namespace {
@@ -90,13 +91,16 @@ TorchApi::TorchApi() {
   read_tensor_ = dlpack::reader_of(tensor_type_);
   strided_ = torch.attr("strided");
   from_numpy_ = torch.attr("from_numpy");
+  empty_ = torch.attr("empty");
+  dtype_keyword_ = py::make_tuple(py::handle(*name::dtype));
+  storage_type_ = torch.attr("UntypedStorage");
   tensor_on_ = tensors.attr("tensor_on");
   is_sole_owner_ = tensors.attr("is_sole_owner");
   for (const py::handle row : tensors.attr("dtypes")()) {
     const auto [dtype, carrier, is_carrier, scalar_type] =
         row.cast<std::tuple<py::object, py::dtype, bool, py::object>>();
     dtypes_.push_back({dtype, static_cast<std::size_t>(carrier.itemsize()), carrier, is_carrier,
-                       is_true(dtype.attr("is_complex")), scalar_type});
+                       is_true(dtype.attr("is_complex")), carrier.kind() == 'b', scalar_type});
   }
 }
 
@@ -210,7 +214,24 @@ py::object TorchApi::wrap(const Dtype& type, const engine::View& view,
   return tensor;
 }
 
+py::object TorchApi::empty(std::uint32_t dtype, const engine::Dims& shape, std::byte*& data) const {
+  const py::tuple size(shape.size());
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    PyTuple_SET_ITEM(size.ptr(), dim, py::int_(shape[dim]).release().ptr());
+  }
+  const std::array arguments{size.ptr(), dtypes_[dtype].dtype.ptr()};
+  py::object tensor =
+      checked(PyObject_Vectorcall(empty_.ptr(), arguments.data(), 1, dtype_keyword_.ptr()));
+  if (!is_tensor(tensor) || !is_true(name::is_cpu.of(tensor))) {
+    throw std::runtime_error("torch's default device was changed while a batch was being loaded");
+  }
+  data = const_cast<std::byte*>(address_of(tensor));
+  return tensor;
+}
+
 py::object TorchApi::make_storage(const engine::Storage& memory) const {
+  // Torch leaves an empty storage free to grow, which a buffer for `out=` counts on.
+  if (memory.size == 0) return storage_type_(py::arg("device") = "cpu");
   // A copy to the device finds its allocator through the storage, so that has to be torch's own.
   if (memory.staged) return storage(static_cast<PyObject*>(memory.owner.get()));
   const Dtype& byte = dtypes_[dtype_like(py::dtype::of<std::uint8_t>()).value()];
@@ -251,10 +272,10 @@ py::object keeper_of(const engine::Storage& memory) {
   return keeper;
 }
 
-std::shared_ptr<void> own_pinned(py::object tensor) {
-  return {tensor.release().ptr(), [](PyObject* object) {
+std::shared_ptr<void> own(py::object object) {
+  return {object.release().ptr(), [](PyObject* held) {
             const py::gil_scoped_acquire gil;
-            Py_DECREF(object);
+            Py_DECREF(held);
           }};
 }
 

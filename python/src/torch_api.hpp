@@ -24,6 +24,7 @@ class TorchApi {
     py::dtype carrier;
     bool is_carrier;
     bool is_complex;
+    bool is_bool;
     py::object scalar_type;  ///< See dtype_of_scalar(). May be None.
   };
 
@@ -52,6 +53,8 @@ class TorchApi {
   /// Whether the caller has the only way to the tensor's memory, given the only reference to it.
   bool is_sole_owner(py::handle tensor) const;
 
+  /// What torch.empty() gives. `data` is set to its memory.
+  py::object empty(std::uint32_t dtype, const engine::Dims& shape, std::byte*& data) const;
   /// A tensor on `memory`. `storage` is its UntypedStorage, which the first call for it makes.
   py::object make_tensor(const engine::Layout& layout, const engine::Storage& memory,
                          py::object& storage) const;
@@ -73,6 +76,9 @@ class TorchApi {
   dlpack::Read read_tensor_;
   py::object strided_;
   py::object from_numpy_;
+  py::object empty_;
+  py::tuple dtype_keyword_;
+  py::object storage_type_;
   py::object tensor_on_;
   py::object is_sole_owner_;
   std::vector<Dtype> dtypes_;
@@ -81,7 +87,11 @@ class TorchApi {
 /// A Python object that holds the memory.
 py::object keeper_of(const engine::Storage& memory);
 
+/// An owner that holds the object. Any thread may drop it.
+std::shared_ptr<void> own(py::object object);
 /// The owner of a staged storage is a tensor from torch's pinned allocator. Any thread may drop it.
-std::shared_ptr<void> own_pinned(py::object tensor);
+inline std::shared_ptr<void> own_pinned(py::object tensor) {
+  return own(std::move(tensor));
+}
 
 }  // namespace ringloader::python

@@ -1,3 +1,4 @@
+#include <map>
 #include <numeric>
 #include <random>
 
@@ -143,4 +144,52 @@ TEST_CASE("a manifest is checked against the slot before any lease is cut") {
   leases.clear();
   CHECK(payload.storages[0].lease == nullptr);
   CHECK(pool.usage().in_use == kLeastLeased);
+}
+
+TEST_CASE("windows that interleave in memory are compacted, and share what they shared") {
+  const Matrix matrix;
+  Encoder encoder;
+  matrix.send(encoder, 10, {100, 3}, {100, 1});
+  matrix.send(encoder, 12, {100, 2}, {100, 1});
+  matrix.send(encoder, 14, {100, 2}, {100, 1});
+  const Payload payload = unflatten(flatten(encoder.finish()));
+  const auto layouts = layouts_in(payload, 3);
+  CHECK(payload.size() - payload.body.size() == 4 * 100 * (4 + 2));
+  CHECK(layouts[1].view.data == layouts[0].view.data + 8);
+  CHECK(layouts[2].header.storage != layouts[0].header.storage);
+  CHECK(values_of(layouts[1]).back() == 9913);
+}
+
+TEST_CASE("any views arrive with their values, and with one copy of each element") {
+  const Matrix matrix;
+  std::mt19937 random(3);
+  const std::vector<std::int64_t> steps{0, 1, 1, 2, 3, 7, 100, 100, 200, 1000, 1000};
+  for (int round = 0; round < 2000; ++round) {
+    Encoder encoder;
+    std::vector<std::vector<std::int32_t>> expected(1 + (random() % 4));
+    for (auto& values : expected) {
+      Dims shape(random() % 4);
+      Dims strides(shape.size());
+      View view{nullptr, 4, {}, {}};
+      for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+        view.shape.push_back(shape[dim] = 1 + static_cast<std::int64_t>(random() % 4));
+        view.strides.push_back(4 * (strides[dim] = steps[random() % steps.size()]));
+      }
+      const std::size_t nudge = (random() % 3) + (100 * (random() % 3));
+      const std::size_t first = round % 2 == 0 ? 96 + nudge : 10'000 - (view.reach() / 4) - nudge;
+      view.data = reinterpret_cast<const std::byte*>(&matrix.cells[first]);
+      values = values_of({{}, view});
+      matrix.send(encoder, first, shape, strides);
+    }
+    const Payload payload = unflatten(flatten(encoder.finish()));
+    std::map<std::int32_t, const std::byte*> places;
+    std::size_t index = 0;
+    for (const Layout& layout : layouts_in(payload, expected.size())) {
+      REQUIRE(values_of(layout) == expected[index++]);
+      const std::byte* last = layout.view.data + layout.view.reach() - 4;
+      REQUIRE(places.try_emplace(values_of(layout).front(), layout.view.data).first->second ==
+              layout.view.data);
+      REQUIRE(places.try_emplace(values_of(layout).back(), last).first->second == last);
+    }
+  }
 }

@@ -64,11 +64,10 @@ TEST_CASE("chunks stay few however much is held") {
 
 TEST_CASE("idle memory is kept while a loader expects to need it") {
   SlotPool pool({.least_cap = 0});
-  const int loader = 0;
-  pool.expect(&loader, 16 * kMiB);
+  pool.expect(1, 16 * kMiB);
   pool.take(8 * kMiB).expose();
   CHECK(pool.usage().idle == 8 * kMiB);
-  pool.expect(&loader, 0);
+  pool.expect(1, 0);
   CHECK(pool.usage().chunks == 0);
 }
 
@@ -96,4 +95,72 @@ TEST_CASE("a range that a forked child can read is not lent again while it lives
   go.ring();
   CHECK(child.reap() == 0);
   CHECK(pool.take(2 * kMiB).extent() == seen);
+}
+
+TEST_CASE("a wish that has expired is dropped at the next tidy") {
+  SlotPool pool({.least_cap = 0});
+  pool.expect(1, 16 * kMiB);
+  pool.take(8 * kMiB).expose();
+  const auto now = ipc::Clock::now();
+  pool.expect(1, 16 * kMiB, now);
+  CHECK(pool.usage().idle == 8 * kMiB);
+  CHECK(pool.next_expiry() == now);
+  pool.tidy();
+  CHECK(pool.usage().chunks == 0);
+  CHECK(pool.next_expiry() == ipc::kNever);
+}
+
+TEST_CASE("a loader's memory has an expiry between epochs, and none during one") {
+  SlotPool pool;
+  SlotSizer sizer;
+  sizer.prepare(pool, 2);
+  sizer.learn({{}, {{.size = 8 * kMiB}}});
+  pool.take(16 * kMiB).expose();
+  sizer.rest();
+  CHECK(pool.next_expiry() != ipc::kNever);
+  sizer.prepare(pool, 2);
+  CHECK(pool.next_expiry() == ipc::kNever);
+  CHECK(pool.usage().idle == 16 * kMiB);
+  sizer.release();
+  CHECK(pool.usage().chunks == 0);
+}
+
+TEST_CASE("one large batch does not make the next slots large") {
+  SlotPool pool;
+  SlotSizer sizer;
+  sizer.prepare(pool, 8);
+  sizer.learn({{}, {{.size = 64 * kMiB}}});
+  CHECK(sizer.lend(100).front().extent().size < kMiB);
+}
+
+TEST_CASE("a chunk is unregistered while the pool is not locked") {
+  SlotPool pool({.least_cap = 0, .whole_chunks = true});
+  std::optional<std::size_t> chunks;
+  Lease lease = pool.take(kMiB);
+  lease.chunk().registration = {&pool, [&](SlotPool* seen) { chunks = seen->usage().chunks; }};
+  lease = {};
+  CHECK(chunks == 0);
+}
+
+TEST_CASE("a private lease is private across a fork, and shared again afterwards") {
+  if (!ipc::Child::can_fork()) SKIP("there is no fork here");
+  SlotPool pool;
+  const ipc::Doorbell go;
+  Lease lease = pool.take(kMiB);
+  std::byte* data = lease.data();
+  const ipc::Mapping workers_view(lease.chunk().segment);
+  lease.expose();
+  REQUIRE(lease.keep_private());
+  ipc::Child child = ipc::Child::fork([&] {
+    data[0] = std::byte{1};
+    ipc::wait_one(go.waitable(), patiently());
+    return std::to_integer<int>(data[kMiB - 1]);
+  });
+  data[kMiB - 1] = std::byte{2};
+  go.ring();
+  CHECK(child.reap() == 0);
+  CHECK(data[0] == std::byte{0});
+  lease = {};
+  data[0] = std::byte{3};
+  CHECK(workers_view.data()[0] == std::byte{3});
 }

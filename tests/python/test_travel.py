@@ -43,8 +43,25 @@ def tensors():
     yield pack_sequence([torch.ones(3), torch.ones(2)])
 
 
+# Where it is no wider than a double, as on Windows, pickle makes it one.
+LONG_DOUBLE = "g" if np.dtype("g").itemsize > 8 else "d"
+
+
 def arrays():
-    for dtype in ["?", "i1", "u8", "f2", "g", "c16", ">i4", "S3", "U2", "M8[s]", "i4,f8", "O"]:
+    for dtype in [
+        "?",
+        "i1",
+        "u8",
+        "f2",
+        LONG_DOUBLE,
+        "c16",
+        ">i4",
+        "S3",
+        "U2",
+        "M8[s]",
+        "i4,f8",
+        "O",
+    ]:
         yield np.arange(6).reshape(2, 3).astype(dtype)
     block = np.random.rand(40, 50, 3)
     yield from (block, np.asfortranarray(block), block[::-2, 3:], np.array(2.5), np.empty((0, 2)))

@@ -35,6 +35,7 @@ inline unsigned read_all(engine::Decoder& decoder, std::size_t depth = 0) {
     }
     case Tag::kNamed:
       return read_all(decoder, depth + 1);
+    case Tag::kHandle:
     case Tag::kAgain:
       return static_cast<unsigned>(decoder.reference(4));
     default:

@@ -1,25 +1,59 @@
-// Each fork during an exposure leaves the child the write end of a close-on-exec pipe. The pipe
-// hangs up once the child and all its descendants have exited or run another program.
+// Each fork during an exposure leaves the child a writable mapping of an empty file. The kernel
+// refuses to seal that file until the child and all its descendants have exited or run another
+// program. A descriptor would not do: a child that becomes a daemon closes those.
 #include "ringloader/ipc/fork.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
 #include <mutex>
 #include <set>
 
 #include "posix.hpp"
-#include "ringloader/ipc/wait.hpp"
 
 namespace ringloader::ipc {
 namespace {
 
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+// A quarter of the mappings that Linux allows by default, at two for each range.
+constexpr std::size_t kMostPrivateRanges = 8192;
+
 struct Fork {
   std::uint64_t number;
-  Handle pipe;  // Empty if none could be had: that child counts as living for good.
+  Handle token;  // Empty if none could be had: that child counts as living for good.
+};
+
+// It is shared until the first fork, so that a process that never forks pays nothing.
+struct PrivateRange {
+  std::span<std::byte> pages;
+  int segment;
+  off_t offset;
+  bool copy_on_write = false;
+
+  // Moving the mapping into place leaves the old one there if the new one is refused.
+  void make_private() {
+    const std::size_t size = pages.size();
+    void* fresh = ::mmap(nullptr, size, kReadWrite, MAP_PRIVATE, segment, offset);
+    if (fresh == MAP_FAILED) return;
+    copy_on_write =
+        ::mremap(fresh, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages.data()) != MAP_FAILED;
+    if (!copy_on_write) ::munmap(fresh, size);
+  }
+
+  // The pages will be used again, so going on with private ones would give wrong data.
+  void share_again() const {
+    if (copy_on_write && ::mmap(pages.data(), pages.size(), kReadWrite, MAP_SHARED | MAP_FIXED,
+                                segment, offset) == MAP_FAILED) {
+      std::perror("ringloader could not map its shared memory again");
+      std::abort();
+    }
+  }
 };
 
 struct ForkLog {
@@ -27,15 +61,14 @@ struct ForkLog {
   std::uint64_t next_number = 0;
   std::size_t exposures = 0;
   std::vector<Fork> living;
-  Handle child_end;
+  void* token_mapping = MAP_FAILED;
   std::set<int> unforked;
+  std::map<std::byte*, PrivateRange> private_ranges;
   ForkLog* inherited = nullptr;
 
   void forget_the_dead() {
     std::erase_if(living, [](const Fork& fork) {
-      return fork.pipe &&
-             wait_one({fork.pipe.native(), Waitable::Kind::kHangUp}, Deadline()).cause ==
-                 Woken::Cause::kReady;
+      return fork.token && ::fcntl(fd_of(fork.token), F_ADD_SEALS, F_SEAL_WRITE) == 0;
     });
   }
 };
@@ -48,14 +81,18 @@ void before_fork() {
   log.mutex.lock();
   log.forget_the_dead();
   if (log.exposures == 0) return;
-  std::array<int, 2> ends{-1, -1};
-  [[maybe_unused]] const int failed = ::pipe2(ends.data(), O_CLOEXEC);
-  log.living.push_back({log.next_number++, Handle(ends[0])});
-  log.child_end = Handle(ends[1]);
+  for (auto& [start, range] : log.private_ranges) {
+    if (!range.copy_on_write) range.make_private();
+  }
+  Handle token(::memfd_create("fork", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  log.token_mapping = ::mmap(nullptr, 1, kReadWrite, MAP_SHARED, fd_of(token), 0);
+  if (log.token_mapping == MAP_FAILED) token = {};
+  log.living.push_back({log.next_number++, std::move(token)});
 }
 
 void after_fork_in_parent() {
-  current_log->child_end = {};
+  void* mapping = std::exchange(current_log->token_mapping, MAP_FAILED);
+  if (mapping != MAP_FAILED) ::munmap(mapping, 1);
   current_log->mutex.unlock();
 }
 
@@ -74,6 +111,16 @@ ForkLog& fork_log() {
     return ::pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   }();
   return *current_log;
+}
+
+// A rule that runs `undo` on the locked log when it is dropped, except in a forked child.
+template <typename Undo>
+ForkRule rule_until(Undo undo) {
+  return {&fork_log(), [undo, origin = Origin()](ForkLog* log) {
+            if (origin.inherited()) return;
+            const std::scoped_lock lock(log->mutex);
+            undo(*log);
+          }};
 }
 
 }  // namespace
@@ -105,6 +152,29 @@ std::vector<std::uint64_t> living_forks() {
   numbers.reserve(log.living.size());
   for (const Fork& fork : log.living) numbers.push_back(fork.number);
   return numbers;
+}
+
+ForkRule close_in_children(NativeHandle handle) {
+  const auto fd = static_cast<int>(handle);
+  close_in_forks(fd);
+  return rule_until([fd](ForkLog& log) { log.unforked.erase(fd); });
+}
+
+std::size_t page_size() {
+  return static_cast<std::size_t>(::getpagesize());
+}
+
+ForkRule keep_private(std::span<std::byte> pages, const Handle& segment, std::size_t offset) {
+  {
+    ForkLog& log = fork_log();
+    const std::scoped_lock lock(log.mutex);
+    if (log.private_ranges.size() >= kMostPrivateRanges) return {};
+    log.private_ranges.emplace(pages.data(),
+                               PrivateRange{pages, fd_of(segment), static_cast<off_t>(offset)});
+  }
+  return rule_until([start = pages.data()](ForkLog& log) {
+    log.private_ranges.extract(start).mapped().share_again();
+  });
 }
 
 void close_in_forks(int fd) {

@@ -2,10 +2,12 @@
 
 #include <malloc.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <limits>
+#include <memory>
 #include <string_view>
 
 namespace ringloader::ipc {
@@ -45,6 +47,23 @@ void reuse_heap() {
   constexpr int kLargestThreshold = 32 << 20;  // Older versions of glibc refuse more.
   ::mallopt(M_MMAP_THRESHOLD, kLargestThreshold);
   ::mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+}
+
+void trim_heap() {
+  ::malloc_trim(0);
+}
+
+// Large pages are asked for from the size at which NumPy asks for them. Either advice may be
+// refused.
+void prefault(std::span<std::byte> memory) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which old C libraries do not name.
+  if (memory.size() < (std::size_t{4} << 20)) return;
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  void* start = memory.data();
+  std::size_t size = memory.size();
+  std::align(page, page, start, size);
+  ::madvise(start, size / page * page, MADV_HUGEPAGE);
+  ::madvise(start, size / page * page, kPopulateWrite);
 }
 
 bool hold_interrupts(bool hold) {

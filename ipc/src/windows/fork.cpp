@@ -18,4 +18,17 @@ std::vector<std::uint64_t> living_forks() {
   return {};
 }
 
+ForkRule close_in_children(NativeHandle /*handle*/) {
+  return {};
+}
+
+std::size_t page_size() {
+  return 4096;
+}
+
+ForkRule keep_private(std::span<std::byte> pages, const Handle& /*segment*/,
+                      std::size_t /*offset*/) {
+  return {ForkRule(), pages.data()};
+}
+
 }  // namespace ringloader::ipc

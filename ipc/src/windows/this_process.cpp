@@ -14,6 +14,10 @@ BOOL WINAPI swallow_ctrl_c(DWORD type) {
 // The Windows heap has no such setting, and torch allocates from mimalloc there.
 void reuse_heap() {}
 
+void trim_heap() {}
+
+void prefault(std::span<std::byte> /*memory*/) {}
+
 // Windows could only drop Ctrl-C for the whole process, which would lose the user's key press.
 bool hold_interrupts(bool /*hold*/) {
   return false;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "ringloader/batch/compaction.hpp"
+
 namespace ringloader::engine {
 namespace {
 
@@ -96,44 +98,23 @@ void Encoder::place_sharers(std::span<const Pending> sharers) {
     used += std::min(tensor.view.dense_size(), tensor.view.reach());
   }
   if (!much_larger(whole.size(), used)) {
-    for (const Pending& tensor : sharers) place(tensor, whole.data(), tensor.view.strides);
+    for (const Pending& tensor : sharers) {
+      place(tensor, static_cast<std::size_t>(tensor.view.data - whole.data()), tensor.view.strides);
+    }
     storages_.push_back({View::of(whole), true});
     return;
   }
-  while (!sharers.empty()) {
-    const std::byte* end = sharers.front().view.data + 1;
-    std::size_t count = 0;
-    for (; count < sharers.size() && sharers[count].view.data < end; ++count) {
-      end = std::max(end, sharers[count].view.data + sharers[count].view.reach());
-    }
-    place_overlapping(sharers.first(count));
-    sharers = sharers.subspan(count);
+  std::vector<View> views;
+  views.reserve(sharers.size());
+  for (const Pending& tensor : sharers) views.push_back(tensor.view);
+  for (Part& part : compact(whole, views)) {
+    for (const auto& [view, offset, strides] : part.members) place(sharers[view], offset, strides);
+    storages_.push_back({std::move(part.source), true});
   }
 }
 
-// Tensors that may share elements stay on one storage, so that an edit of one shows in the others.
-void Encoder::place_overlapping(std::span<const Pending> run) {
-  const View& first = run.front().view;
-  if (run.size() == 1 && first.reach() > first.dense_size()) {
-    place(run.front(), first.data, row_major_strides(first.shape, first.item_size));
-    storages_.push_back({first, true});
-    return;
-  }
-  std::size_t widest = 1;
-  const std::byte* end = first.data;
-  for (const Pending& tensor : run) {
-    widest = std::max(widest, tensor.view.item_size);
-    end = std::max(end, tensor.view.data + tensor.view.reach());
-  }
-  const auto offset = static_cast<std::size_t>(first.data - run.front().backing.bytes.data());
-  const std::byte* start = first.data - (offset % widest);
-  for (const Pending& tensor : run) place(tensor, start, tensor.view.strides);
-  storages_.push_back({View::of({start, end}), true});
-}
-
-// Rewrites the tensor's description for the next storage, which begins at `start`.
-void Encoder::place(const Pending& tensor, const std::byte* start, const Dims& strides) {
-  const auto offset = static_cast<std::uint64_t>(tensor.view.data - start);
+// Rewrites the tensor's description for the next storage.
+void Encoder::place(const Pending& tensor, std::size_t offset, const Dims& strides) {
   const Header header{storages_.size(), offset, tensor.view.item_size, tensor.element};
   std::byte* at = body_.bytes().data() + tensor.position;
   std::memcpy(at, &header, sizeof header);

@@ -55,9 +55,15 @@ std::pair<std::size_t, std::size_t> packed_tail(const View& view) {
 
 }  // namespace
 
+std::size_t times(std::size_t count, std::size_t size) {
+  constexpr std::size_t kAbsurd = std::size_t{1} << 56;
+  const bool fits = (count | size) >> 28 == 0 || size == 0 || count <= kAbsurd / size;
+  return fits ? count * size : kAbsurd;
+}
+
 std::size_t View::dense_size() const {
   std::size_t size = item_size;
-  for (const std::int64_t length : shape) size *= static_cast<std::size_t>(length);
+  for (const std::int64_t length : shape) size = times(static_cast<std::size_t>(length), size);
   return size;
 }
 
@@ -79,7 +85,9 @@ Dims row_major_strides(const Dims& shape, std::size_t item_size) {
   auto stride = static_cast<std::int64_t>(item_size);
   for (std::size_t dim = shape.size(); dim-- > 0;) {
     strides[dim] = stride;
-    if (shape[dim] > 0) stride *= shape[dim];
+    if (shape[dim] > 0)
+      stride = static_cast<std::int64_t>(
+          times(static_cast<std::size_t>(shape[dim]), static_cast<std::size_t>(stride)));
   }
   return strides;
 }

@@ -12,16 +12,37 @@ namespace {
 // Memory is backed and given back in multiples of this.
 constexpr std::uint64_t kGranule = std::uint64_t{2} << 20;
 
-bool is_in_a_fork(const SlotPool::Ended& lease, const std::vector<std::uint64_t>& living) {
-  const auto fork = std::ranges::lower_bound(living, lease.first_fork);
-  return fork != living.end() && *fork < lease.end_fork;
-}
-
 struct PinnedPool : SlotPool {
   PinnedPool() : SlotPool({.least_chunk = 4 * kGranule, .least_cap = 0, .whole_chunks = true}) {}
 };
 
 }  // namespace
+
+// Locks the pool. Closing a chunk waits for CUDA and the OS, so it is left until the lock is free.
+class SlotPool::Change {
+ public:
+  explicit Change(SlotPool& pool) : pool_(pool), lock_(pool.mutex_) {}
+  Change(const Change&) = delete;
+
+  ~Change() {
+    lock_.unlock();
+    for (const auto& chunk : closed_) {
+      chunk->registration.reset();
+      chunk->segment.give_back(0, chunk->segment.size());  // Forked children still have it mapped.
+    }
+    closed_.clear();
+    if (const auto listener = announce_ ? pool_.listener_.load() : nullptr) listener();
+  }
+
+  void close(std::shared_ptr<Chunk> chunk) { closed_.push_back(std::move(chunk)); }
+  void announce() { announce_ = true; }
+
+ private:
+  SlotPool& pool_;
+  std::unique_lock<std::mutex> lock_;
+  std::vector<std::shared_ptr<Chunk>> closed_;
+  bool announce_ = false;
+};
 
 SlotPool& plain_pool() {
   return ipc::per_process<SlotPool>();
@@ -89,19 +110,19 @@ void SlotPool::add_chunk(std::uint64_t size) {
 void SlotPool::end_lease(const Extent& extent, std::optional<std::uint64_t> first_fork,
                          bool device_reads) {
   if (origin_.inherited()) return;
-  const std::scoped_lock lock(mutex_);
-  if (!first_fork) return free(extent);
-  const Ended lease{extent, *first_fork, ipc::end_exposure()};
-  if (device_reads) return on_device_.push_back(lease);
+  Change change(*this);
+  const Ended lease{
+      extent, first_fork ? ipc::ForkRange{*first_fork, ipc::end_exposure()} : ipc::ForkRange()};
+  if (device_reads && first_fork) return on_device_.push_back(lease);
   settle(lease);
-  trim();
+  trim(change);
 }
 
 void SlotPool::settle(const Ended& lease) {
-  if (lease.first_fork == lease.end_fork || !is_in_a_fork(lease, ipc::living_forks())) {
-    free(lease.extent);
-  } else {
+  if (!lease.forks.empty() && lease.forks.any_of(ipc::living_forks())) {
     in_forks_.push_back(lease);
+  } else {
+    free(lease.extent);
   }
 }
 
@@ -113,30 +134,28 @@ void SlotPool::free(const Extent& extent) {
 void SlotPool::free_what_forks_left() {
   const std::vector<std::uint64_t> living = ipc::living_forks();
   std::erase_if(in_forks_, [&](const Ended& lease) {
-    if (is_in_a_fork(lease, living)) return false;
+    if (lease.forks.any_of(living)) return false;
     free(lease.extent);
     return true;
   });
 }
 
-void SlotPool::trim() {
+void SlotPool::trim(Change& change) {
   while (warm_.total() > cap_) {
-    if (!close_an_idle_chunk() && !cool_a_range(warm_.total() - cap_)) break;
+    if (!close_an_idle_chunk(change) && !cool_a_range(warm_.total() - cap_)) break;
+    change.announce();
   }
 }
 
-bool SlotPool::close_an_idle_chunk() {
+bool SlotPool::close_an_idle_chunk(Change& change) {
   const auto idle = std::find_if(chunks_.rbegin(), chunks_.rend(),
                                  [](const auto& entry) { return entry.second->leased == 0; });
   if (idle == chunks_.rend()) return false;
   const std::uint64_t id = idle->first;
-  Chunk& chunk = *idle->second;
-  chunk.registration.reset();
-  chunk.segment.give_back(0, chunk.segment.size());  // Forked children still have it mapped.
+  change.close(std::move(idle->second));
   warm_.remove_chunk(id);
   cold_.remove_chunk(id);
   chunks_.erase(id);
-  if (chunk_closed_) chunk_closed_();
   return true;
 }
 
@@ -147,28 +166,52 @@ bool SlotPool::cool_a_range(std::uint64_t excess) {
   const std::uint64_t end = range.end() / kGranule * kGranule;
   if (end <= start) return false;
   const std::uint64_t size = std::min(end - start, round_up(excess, kGranule));
-  if (!chunks_.at(range.chunk)->segment.give_back(end - size, size)) return false;
+  Chunk& chunk = *chunks_.at(range.chunk);
+  if (!chunk.segment.give_back(end - size, size)) return false;
+  ++chunk.shrinks;
   warm_.remove({range.chunk, end - size, size});
   cold_.add({range.chunk, end - size, size});
   return true;
 }
 
-void SlotPool::expect(const void* user, std::uint64_t size) {
+void SlotPool::expect(std::uint64_t user, std::uint64_t size, ipc::Deadline until) {
   if (origin_.inherited()) return;
-  const std::scoped_lock lock(mutex_);
-  expectations_[user] = size;
-  if (size == 0) expectations_.erase(user);
+  Change change(*this);
+  if (size > options_.least_cap) {
+    if (until < first_expiry()) change.announce();
+    wishes_[user] = {size, until};
+  } else if (const auto wish = wishes_.extract(user); wish && wish.mapped().until != ipc::kNever) {
+    change.announce();  // Nobody need wait for it any more.
+  }
+  set_cap();
+  trim(change);
+}
+
+void SlotPool::set_cap() {
   cap_ = options_.least_cap;
   // Whole chunks come in steps, and one that was closed too eagerly would be registered again.
   const std::uint64_t step = options_.whole_chunks ? options_.least_chunk : 0;
-  for (const auto& [other, expected] : expectations_) cap_ = std::max(cap_, expected + step);
-  trim();
+  for (const auto& [user, wish] : wishes_) cap_ = std::max(cap_, wish.size + step);
 }
 
 void SlotPool::tidy() {
+  Change change(*this);
+  const auto now = ipc::Clock::now();
+  std::erase_if(wishes_, [&](const auto& entry) { return entry.second.until <= now; });
+  set_cap();
+  if (!in_forks_.empty()) free_what_forks_left();
+  trim(change);
+}
+
+ipc::Deadline SlotPool::first_expiry() const {
+  ipc::Deadline first = ipc::kNever;
+  for (const auto& [user, wish] : wishes_) first = std::min(first, wish.until);
+  return first;
+}
+
+ipc::Deadline SlotPool::next_expiry() const {
   const std::scoped_lock lock(mutex_);
-  free_what_forks_left();
-  trim();
+  return first_expiry();
 }
 
 std::vector<SlotPool::Ended> SlotPool::take_on_device() {
@@ -177,14 +220,9 @@ std::vector<SlotPool::Ended> SlotPool::take_on_device() {
 }
 
 void SlotPool::free_ended(const std::vector<Ended>& leases) {
-  const std::scoped_lock lock(mutex_);
+  Change change(*this);
   for (const Ended& lease : leases) settle(lease);
-  trim();
-}
-
-void SlotPool::on_chunk_closed(std::function<void()> listener) {
-  const std::scoped_lock lock(mutex_);
-  chunk_closed_ = std::move(listener);
+  trim(change);
 }
 
 SlotPool::Usage SlotPool::usage() const {

@@ -1,6 +1,7 @@
 #include "ringloader/memory/slot_sizer.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <system_error>
 
 namespace ringloader::engine {
@@ -10,6 +11,20 @@ namespace {
 constexpr std::uint64_t kLeastPiece = std::uint64_t{32} << 10;
 // What a storage costs beside its bytes: padding, and its entry in the manifest.
 constexpr std::uint64_t kOverhead = 2 * kAlignment;
+
+// Asking for a storage of this size costs a worker little beside filling it.
+constexpr std::uint64_t kLeastAsked = std::uint64_t{4} << 20;
+// No more is lent on a guess, so one odd batch cannot make every slot large.
+constexpr std::uint64_t kMostToGuess = std::uint64_t{8} << 20;
+
+constinit std::atomic<std::uint64_t> last_id{0};
+
+// The loop holds a batch or two as well, and holes cost some more. Where batches are small it may
+// hold and drop many at a time.
+std::uint64_t memory_for(std::uint64_t slot_size, std::uint64_t in_flight) {
+  return std::max(slot_size * (in_flight + 3) * 3 / 2,
+                  std::min(64 * slot_size, std::uint64_t{128} << 20));
+}
 
 std::uint64_t with_slack(std::uint64_t size) {
   return std::min(size + (size / 8) + kLeastPiece, std::max(size, kMaxBatchSize));
@@ -22,20 +37,31 @@ std::uint64_t recent_peak(std::uint64_t peak, std::uint64_t latest) {
 
 }  // namespace
 
+SlotSizer::SlotSizer() : id_(++last_id) {}
+
 void SlotSizer::prepare(SlotPool& pool, std::size_t in_flight) {
   const std::scoped_lock lock(mutex_);
-  if (&pool != pool_) {
-    pool_->expect(this, 0);
-    expected_ = 0;
-  }
+  if (&pool != pool_) pool_->expect(id_, 0);
   pool_ = &pool;
   in_flight_ = in_flight;
+  keep_until(ipc::kNever);
 }
 
 void SlotSizer::rest() {
+  if (origin_.inherited()) return;
   const std::scoped_lock lock(mutex_);
-  pool_->expect(this, 0);
-  expected_ = 0;
+  if (kept_until_ == ipc::kNever) keep_until(ipc::Clock::now() + kIdleTime);
+}
+
+void SlotSizer::release() {
+  if (origin_.inherited()) return;
+  const std::scoped_lock lock(mutex_);
+  keep_until({});
+}
+
+void SlotSizer::keep_until(ipc::Deadline until) {
+  kept_until_ = until;
+  pool_->expect(id_, until > ipc::Clock::now() ? expected_ : 0, until);
 }
 
 // Where the user keeps a part of each batch, the hole that the rest leaves is a little too short
@@ -43,7 +69,9 @@ void SlotSizer::rest() {
 SlotLeases SlotSizer::lend(std::size_t request_size) {
   std::unique_lock lock(mutex_);
   SlotPool& pool = *pool_;
-  const std::uint64_t needed = std::max<std::uint64_t>(batch_size_, request_size);
+  // Another iterator of the same loader may go on after one has come to rest.
+  if (in_flight_ > 0 && kept_until_ != ipc::kNever) keep_until(ipc::Clock::now() + kIdleTime);
+  const std::uint64_t needed = std::max<std::uint64_t>(slot_size_, request_size);
   const std::uint64_t size = with_slack(needed);
   const std::uint64_t least = std::max({largest_storage_, size / 2, std::uint64_t{request_size}});
   lock.unlock();
@@ -60,14 +88,14 @@ SlotLeases SlotSizer::lend(std::size_t request_size) {
   return leases;
 }
 
-// The leases at least doubles while it is small, so a batch of many storages asks only a few times.
+// The slot doubles while it is small, so a batch of many storages asks only a few times.
 Lease SlotSizer::extend(const SlotLeases& leases, std::uint64_t size) {
-  constexpr std::uint64_t kMostToGuess = std::uint64_t{64} << 20;
   std::uint64_t lent = 0;
   for (const Lease& piece : leases) lent += piece.extent().size;
   if (size > kMaxBatchSize - std::min(lent, kMaxBatchSize)) {
     return pool().take(std::max(size, size + lent));  // Which names the limit.
   }
+  if (size >= kLeastAsked) return pool().take(size);
   const std::uint64_t guess = leases.size() > 2 ? std::min(lent, kMostToGuess) : 0;
   try {
     return pool().take(std::max(with_slack(size), guess), size);
@@ -77,18 +105,22 @@ Lease SlotSizer::extend(const SlotLeases& leases, std::uint64_t size) {
 }
 
 void SlotSizer::learn(const Payload& batch) {
+  std::uint64_t in_slot = batch.body.size();
   std::uint64_t largest = 0;
   for (const Storage& storage : batch.storages) {
+    in_slot += kOverhead;
+    if (storage.size >= kLeastAsked) continue;
+    in_slot += storage.size;
     largest = std::max<std::uint64_t>(largest, storage.size);
   }
   const std::scoped_lock lock(mutex_);
   batch_size_ = recent_peak(batch_size_, batch.size() + (kOverhead * batch.storages.size()));
+  slot_size_ = recent_peak(slot_size_, std::min(in_slot, kMostToGuess));
   largest_storage_ = recent_peak(largest_storage_, largest);
-  // The loop holds a batch or two as well, and holes cost some more.
-  const std::uint64_t needed = with_slack(batch_size_) * (in_flight_ + 3) * 3 / 2;
+  const std::uint64_t needed = memory_for(with_slack(batch_size_), in_flight_);
   if (needed > expected_ || needed < expected_ / 4) {
     expected_ = needed;
-    pool_->expect(this, needed);
+    keep_until(kept_until_);
   }
 }
 

@@ -1,9 +1,47 @@
 """The options that ringloader adds to torch's."""
 
+import math
+import operator
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import IterableDataset
+
+_LARGEST_COUNT = 2**31 - 1
+
+
+def _check_count(name: str, value: Any) -> None:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} should be an int, not {value!r}") from None
+    if not 0 <= number <= _LARGEST_COUNT:
+        raise ValueError(f"{name} should be between 0 and {_LARGEST_COUNT}, not {value!r}")
+
+
+def check_arguments(loader: Any) -> None:
+    """Refuses the values that torch accepts at first, and later fails on or ignores."""
+    _check_count("num_workers", loader.num_workers)
+    if loader.num_workers == 0:
+        return
+    _check_count("prefetch_factor", loader.prefetch_factor)
+    try:
+        is_seconds = not math.isnan(loader.timeout) and loader.timeout >= 0
+    except (TypeError, OverflowError):
+        is_seconds = False
+    if not is_seconds:
+        raise ValueError(
+            f"timeout should be a non-negative number of seconds, not {loader.timeout!r}"
+        )
+
+
+def _device_of(value: Any) -> torch.device | None:
+    try:
+        return None if value is None else torch.device(value)
+    except TypeError:
+        raise TypeError(
+            f"device should be a torch.device, a str or an int, not {value!r}"
+        ) from None
 
 
 class Options(NamedTuple):
@@ -14,9 +52,11 @@ class Options(NamedTuple):
     @classmethod
     def of(cls, loader: Any) -> "Options":
         """Reads and checks the attributes of one of our loaders."""
+        check_arguments(loader)
         restarts = loader.max_worker_restarts
         if isinstance(restarts, bool) or not isinstance(restarts, int) or restarts < 0:
             raise ValueError(f"max_worker_restarts should be a non-negative int, not {restarts!r}")
+        _check_count("max_worker_restarts", restarts)
         if not isinstance(loader.seed_per_batch, bool):
             raise ValueError(f"seed_per_batch should be a bool, not {loader.seed_per_batch!r}")
         for name in ("seed_per_batch", "max_worker_restarts"):
@@ -25,5 +65,4 @@ class Options(NamedTuple):
                     f"{name} needs a map-style dataset: a batch of an IterableDataset depends on "
                     "all that its worker has read before, so no other worker can load it"
                 )
-        device = None if loader.device is None else torch.device(loader.device)
-        return cls(device, loader.seed_per_batch, restarts)
+        return cls(_device_of(loader.device), loader.seed_per_batch, restarts)

@@ -15,7 +15,7 @@ from .. import _core
 from .._job.job import Epoch, Setup, TorchJob
 from .._workers.runner import Feed, FeedOptions
 from . import pinning, staleness
-from .options import Options
+from .options import Options, check_arguments
 from .place import mover_to
 from .state import LoaderState
 
@@ -52,6 +52,7 @@ class RingIterator(stock._MultiProcessingDataLoaderIter):
     _base_seed: int
 
     def __init__(self, loader: Any, options: Options = Options()) -> None:  # noqa: B008
+        check_arguments(loader)
         stock._BaseDataLoaderIter.__init__(self, loader)
         if loader.prefetch_factor <= 0:
             raise AssertionError("prefetch_factor must be greater than 0")

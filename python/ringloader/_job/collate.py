@@ -1,13 +1,17 @@
 """Fetches and collates batches, in the engine where no program can tell that from torch's way."""
 
 import threading
+import traceback
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
 from .. import _core, _torch
 from .._workers.main import Cancelled
+
+_UNEQUAL_LENGTHS = ("each element in list of batch should be of equal size",)
 
 
 def _is_torchs(function: object, module: str) -> bool:
@@ -16,53 +20,83 @@ def _is_torchs(function: object, module: str) -> bool:
 
 
 def _is_stock(dataset: object, kind: type) -> bool:
-    methods = [vars(kind).get(name) for name in ("__getitem__", "__getitems__")]
-    return (
-        type(dataset) is kind
-        and "__getitems__" not in vars(dataset)
-        and all(_is_torchs(method, kind.__module__) for method in filter(None, methods))
-    )
+    if type(dataset) is not kind or "__getitems__" in vars(dataset):
+        return False
+    methods = [getattr(kind, name, None) for name in ("__getitem__", "__getitems__")]
+    return all(_is_torchs(method, kind.__module__) for method in filter(None, methods))
+
+
+def _name_lengths(error: RuntimeError) -> None:
+    """Adds to torch's complaint about sequences of unequal length which they are."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if error.args != _UNEQUAL_LENGTHS or frame.f_globals.get("__name__") != _torch.COLLATE_MODULE:
+        return
+    lengths = enumerate(map(len, frame.f_locals.get("batch", ())))
+    _, first = next(lengths, (0, 0))
+    for place, length in lengths:
+        if length != first:
+            found = f"length {first} at entry 0 and length {length} at entry {place}"
+            error.args = (f"{error}, but got {found}",)
+            return
 
 
 class BatchLoader:
-    """Makes a worker's batches. While it is open, torch's collate functions write into the slot."""
+    """Makes batches, in a worker or, with no `loop`, in the calling process. While a worker's is
+    open, torch's collate functions write into the slot."""
 
-    def __init__(self, loop: _core.WorkerLoop, collate_fn: Callable[[Any], Any]) -> None:
+    def __init__(self, loop: _core.WorkerLoop | None, collate_fn: Callable[[Any], Any]) -> None:
         self._loop = loop
+        self._engine = _core.Collator(loop)
         self._collate_fn = collate_fn
-        functions = [collate_fn, _torch.collate, *dict(_torch.STOCK_COLLATE_FN_MAP).values()]
         self._is_default = collate_fn is default_collate and all(
-            _is_torchs(function, _torch.COLLATE_MODULE) for function in functions
+            _is_torchs(function, _torch.COLLATE_MODULE)
+            for function in (
+                collate_fn,
+                _torch.collate,
+                *dict(_torch.STOCK_COLLATE_FN_MAP).values(),
+            )
         )
+        if loop is None:
+            return
         thread = threading.get_ident()
-        _torch.divert_shared_storage(
-            lambda size: loop.claim_storage(size) if threading.get_ident() == thread else None
-        )
+
+        def only_on_this_thread(method: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *given: method(*given) if threading.get_ident() == thread else None
+
+        _torch.divert_shared_storage(only_on_this_thread(loop.claim_storage))
+        _torch.attach_descriptor = only_on_this_thread(loop.attach)
 
     def close(self) -> None:
-        _torch.divert_shared_storage(None)
+        if self._loop is not None:
+            _torch.divert_shared_storage(None)
+            _torch.attach_descriptor = None
 
     def _engine_may_collate(self) -> bool:
-        functions = _torch.collate_fn_map or {}
-        return self._is_default and list(functions.items()) == _torch.STOCK_COLLATE_FN_MAP
+        return self._is_default and _torch.collate_is_unchanged()
 
     def load(self, dataset: Any, request: Any, batched: bool) -> Any:
         """The batch of a map-style dataset. If `batched`, the request holds several keys."""
         if not batched:
             return self.collate(dataset[request])
-        if (batch := self._gather(dataset, request)) is not None:
+        will_stack = self._engine_may_collate()
+        if will_stack and (batch := self._gather(dataset, request)) is not None:
             return batch
         if getattr(dataset, "__getitems__", None):
             return self.collate(dataset.__getitems__(request))
-        if (samples := self._loop.fetch(dataset, request, self._is_default)) is None:
+        if (samples := self._engine.fetch(dataset, request, will_stack)) is None:
             raise Cancelled
         return self.collate(samples)
 
     def collate(self, samples: Any) -> Any:
-        self._loop.fetched()
-        if type(samples) is list and self._engine_may_collate():
-            return self._loop.collate(samples, self._collate_fn)
-        return self._collate_fn(samples)
+        if self._loop is not None:
+            self._loop.fetched()
+        try:
+            if type(samples) is list and self._engine_may_collate():
+                return self._engine.collate(samples, self._collate_fn)
+            return self._collate_fn(samples)
+        except RuntimeError as error:
+            _name_lengths(error)
+            raise
 
     def _gather(self, dataset: Any, indices: Any) -> Any:
         """A whole batch of a TensorDataset, or of a Subset of one. None for any other dataset."""
@@ -72,10 +106,13 @@ class BatchLoader:
         while _is_stock(dataset, Subset):
             subsets.append(dataset.indices)
             dataset = dataset.dataset
-        if not (_is_stock(dataset, TensorDataset) and self._engine_may_collate()):
+        if not _is_stock(dataset, TensorDataset) or "__getitem__" in vars(torch.Tensor):
             return None
         for subset in subsets:
             if type(subset) not in (list, range, tuple):
                 return None
             indices = [subset[index] for index in indices]
-        return self._loop.gather(tuple(dataset.tensors), indices)
+        tensors = dataset.tensors
+        return (
+            self._engine.gather(tuple(tensors), indices) if type(tensors) in (tuple, list) else None
+        )

@@ -1,10 +1,35 @@
 """How an exception crosses from a worker, and how errors name samples."""
 
+import contextlib
 import reprlib
 import traceback
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from .. import _core
+
+_LOST: Any = object()
+
+
+def _pack(value: object) -> bytes:
+    """Each part of an exception is packed alone, so that one that cannot travel costs no other."""
+    try:
+        return _core.flatten(value)
+    except Exception:
+        return b""
+
+
+def _unpack(packed: bytes) -> Any:
+    try:
+        return _core.unflatten(packed)
+    except Exception:
+        return _LOST
+
+
+def _descendants(kind: type) -> Iterator[type]:
+    for child in type.__subclasses__(kind):
+        yield child
+        yield from _descendants(child)
 
 
 class _Verbatim(str):
@@ -17,32 +42,88 @@ class _Verbatim(str):
 
 
 class Failure(NamedTuple):
-    """An exception, as its class and a message that holds the worker's traceback."""
+    """An exception on its way from a worker. The message holds the worker's traceback."""
 
-    kind: type[Exception]
     message: str
+    lineage: list[tuple[bytes, int, str]]  # Its class and that one's bases: packed, id, and name.
+    arguments: bytes
+    attributes: dict[str, bytes]
 
     @classmethod
     def of(cls, error: Exception, where: str) -> "Failure":
         trace = "".join(traceback.format_exception(error))
-        message = f"Caught {type(error).__name__} {where}.\nOriginal {trace}"
-        return cls(next(filter(_can_be_sent, type(error).__mro__)), message)
+        kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
+        attributes = dict(vars(error))
+        attributes.pop("__notes__", None)  # The traceback shows them.
+        if isinstance(error, OSError):
+            attributes["errno"] = error.errno
+        return cls(
+            f"Caught {type(error).__name__} {where}.\nOriginal {trace}",
+            [(_pack(kind), id(kind), kind.__qualname__) for kind in kinds],
+            _pack(error.args),
+            {name: _pack(value) for name, value in attributes.items()},
+        )
 
     def exception(self) -> Exception:
-        try:
-            if getattr(self.kind, "message", None):
-                return self.kind(message=self.message)  # type: ignore[call-arg]
-            return self.kind(_Verbatim(self.message) if self.kind is KeyError else self.message)
-        except Exception:  # Its constructor wants more than a message.
-            return RuntimeError(self.message)
+        """It is of the worker's class and, where torch gives a RuntimeError, of that class too."""
+        kind = next(self._classes())
+        for build in (self._from_message, self._as_runtime_error):
+            with contextlib.suppress(Exception):
+                return self._with_attributes(build(kind))
+        return RuntimeError(self.message)
 
+    def _classes(self) -> Iterator[type[Exception]]:
+        """Those of the lineage that this process has. One that was defined in a function cannot be
+        pickled, but a forked worker has it at the same address as its parent."""
+        for packed, address, name in self.lineage:
+            kind = _unpack(packed)
+            if kind is _LOST:
+                known = (one for one in _descendants(Exception) if id(one) == address)
+                kind = next((one for one in known if one.__qualname__ == name), _LOST)
+            if kind is not _LOST:
+                yield kind
 
-def _can_be_sent(kind: type) -> bool:
-    try:
-        _core.flatten(kind)
-    except Exception:
-        return False
-    return issubclass(kind, Exception)
+    def _from_message(self, kind: Any) -> Exception:
+        if getattr(kind, "message", None):
+            error: Exception = kind(message=self.message)
+        else:
+            error = kind(_Verbatim(self.message) if issubclass(kind, KeyError) else self.message)
+        return error
+
+    def _as_runtime_error(self, kind: type[Exception]) -> Exception:
+        """For a class whose constructor wants more than a message. That constructor is not run."""
+        bases = (kind,) if issubclass(kind, RuntimeError) else (kind, RuntimeError)
+        members = {
+            "__module__": kind.__module__,
+            "__qualname__": kind.__qualname__,
+            "__str__": lambda _: self.message,
+            "__getattr__": object.__getattribute__,  # Its own may count on that constructor.
+            "__reduce__": lambda _: (Failure.exception, (self,)),
+        }
+        both = type(kind.__name__, bases, members)
+        builtin: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+        arguments = _unpack(self.arguments)
+        if arguments is _LOST:
+            arguments = (self.message,)
+        error: Exception = builtin.__new__(both, *arguments)
+        builtin.__init__(error, *arguments)
+        return error
+
+    def _with_attributes(self, error: Exception) -> Exception:
+        """Restores each attribute, unless that would take the traceback out of the message."""
+        for name, packed in self.attributes.items():
+            with contextlib.suppress(Exception):
+                text, before, value = str(error), getattr(error, name, None), _unpack(packed)
+                if value is _LOST or value is before:
+                    continue
+                try:
+                    object.__setattr__(error, name, value)
+                    is_intact = str(error) == text
+                except Exception:
+                    is_intact = False
+                if not is_intact:
+                    object.__setattr__(error, name, before)
+        return error
 
 
 def describe_samples(request: object, most: int = 1024) -> str:

@@ -1,6 +1,7 @@
 """A job, serialised once into a segment that all spawned workers map copy-on-write."""
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 from .. import _core
@@ -33,6 +34,12 @@ def _versions(tensors: list[Any]) -> list[int | None]:
     return [edit_count(tensor) for tensor in tensors]
 
 
+def _memory_of(tensors: Iterable[Any]) -> list[tuple[int, int]]:
+    """The address and size of each one's storage, in rising order."""
+    storages = (tensor.untyped_storage() for tensor in tensors if _core.is_leaf(tensor, False))
+    return sorted({(storage.data_ptr(), storage.nbytes()) for storage in storages})
+
+
 class Snapshot:
     canvas: ImageSegment
 
@@ -61,8 +68,13 @@ class Snapshot:
         versions = _versions(self._watched)
         if versions == self._versions and None not in versions:
             return []
+        edited = _memory_of(
+            tensor
+            for tensor, old, new in zip(self._watched, self._versions, versions, strict=True)
+            if old != new
+        )
         self._versions = versions
-        return _core.Image(self._pickle, self._leaves).update(self.canvas.memory)
+        return _core.Image(self._pickle, self._leaves).update(self.canvas.memory, edited)
 
     def recycle(self, owner: object) -> None:
         """Keeps the memory for `owner`'s next snapshot, for as long as `owner` lives."""

@@ -1,7 +1,9 @@
 // Settings of the calling process and thread.
 #pragma once
 
+#include <cstddef>
 #include <functional>
+#include <span>
 #include <thread>
 
 namespace ringloader::ipc {
@@ -9,6 +11,12 @@ namespace ringloader::ipc {
 /// Makes the C heap keep freed blocks, so that each sample does not fault its memory in again.
 /// An allocator or tunables that the user chose are left alone.
 void reuse_heap();
+/// Returns the C heap's free blocks to the OS.
+void trim_heap();
+
+/// Has the OS back private memory that is about to be written whole, which costs far less than a
+/// fault for each page.
+void prefault(std::span<std::byte> memory);
 
 /// Keeps Ctrl-C from this thread, and so from a child that it starts, or lets it through again.
 /// Returns whether it was held before.

@@ -27,7 +27,7 @@ class Decoder {
   std::vector<std::int64_t> indices() { return body_.get_counted<std::int64_t>(); }
   /// A container's length, which is no more than the rest of the body can hold.
   std::size_t length();
-  /// A kAgain's number, which is below `named`.
+  /// A kAgain's or a kHandle's number, which is below `named`.
   std::size_t reference(std::size_t named);
   Layout layout();
 

@@ -36,7 +36,7 @@ class Encoder {
   /// kText, kBytes or kOpaque.
   void blob(Tag tag, ByteSpan bytes);
   void indices(std::span<const std::int64_t> values);
-  /// kList, kTuple, kDict or kAgain.
+  /// kList, kTuple, kDict, kHandle or kAgain.
   void counted(Tag tag, std::size_t count);
   void tensor(Element element, View view, Backing backing);
   /// An array gets a packed storage of its own, column-major if it is so now.
@@ -54,8 +54,7 @@ class Encoder {
 
   void describe(const Header& header, const Dims& shape, const Dims& strides);
   void place_sharers(std::span<const Pending> sharers);
-  void place_overlapping(std::span<const Pending> run);
-  void place(const Pending& tensor, const std::byte* start, const Dims& strides);
+  void place(const Pending& tensor, std::size_t offset, const Dims& strides);
 
   ByteWriter body_;
   std::vector<Pending> tensors_;

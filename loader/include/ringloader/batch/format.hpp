@@ -7,6 +7,7 @@
 //   kList, kTuple              a count, and that many values follow
 //   kDict                      a count, and that many keys and values follow in turn
 //   kTensor, kArray            a Header, then the shape and the strides, each counted
+//   kHandle                    the place of a handle among those that came with the batch
 //   kNamed                     nothing; the value that follows gets the next number from 0
 //   kAgain                     the number of an earlier value, which is here too
 //
@@ -33,6 +34,7 @@ enum class Tag : std::uint8_t {
   kDict,
   kTensor,
   kArray,
+  kHandle,
   kNamed,
   kAgain,
 };

@@ -6,6 +6,10 @@
 #include "ringloader/batch/bytes.hpp"
 #include "ringloader/batch/encoder.hpp"
 
+namespace ringloader::ipc {
+class HandleQueue;
+}
+
 namespace ringloader::engine {
 
 class Lease;
@@ -32,6 +36,7 @@ struct Storage {
 struct Payload {
   Bytes body;
   std::vector<Storage> storages;
+  std::shared_ptr<ipc::HandleQueue> handles{};  ///< Those that the body refers to, if any.
 
   std::size_t size() const;
 };

@@ -10,6 +10,9 @@ namespace ringloader::engine {
 
 using Dims = std::vector<std::int64_t>;
 
+/// The product, or a size that no allocator grants where that would overflow.
+std::size_t times(std::size_t count, std::size_t size);
+
 /// Elements in somebody's memory. Strides are in bytes.
 struct View {
   const std::byte* data = nullptr;

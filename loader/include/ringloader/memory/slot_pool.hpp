@@ -6,13 +6,14 @@
 //     +---------------------------- past the cap -----------------------------+
 #pragma once
 
-#include <functional>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "ringloader/ipc/fork.hpp"
+#include "ringloader/ipc/wait.hpp"
 #include "ringloader/memory/lease.hpp"
 
 namespace ringloader::engine {
@@ -25,16 +26,15 @@ class SlotPool {
   struct Options {
     std::uint64_t least_chunk = std::uint64_t{256} << 20;
     /// This much idle memory is always kept.
-    std::uint64_t least_cap = std::uint64_t{128} << 20;
+    std::uint64_t least_cap = std::uint64_t{4} << 20;
     /// Chunks are backed whole and closed whole, as registering them with CUDA requires.
     bool whole_chunks = false;
   };
 
-  /// An ended lease, with the forks [first_fork, end_fork) made while the user could read it.
+  /// An ended lease, with the forks made while the user could read it.
   struct Ended {
     Extent extent;
-    std::uint64_t first_fork = 0;
-    std::uint64_t end_fork = 0;
+    ipc::ForkRange forks;
   };
 
   struct Usage {
@@ -52,22 +52,32 @@ class SlotPool {
   Lease take(std::uint64_t size, std::uint64_t least);
   Lease take(std::uint64_t size) { return take(size, size); }
 
-  /// Keeps up to `size` idle bytes for the sake of `user`; 0 withdraws that. The largest wish sets
-  /// the cap, so that many loaders that take turns share one ring.
-  void expect(const void* user, std::uint64_t size);
+  /// Keeps up to `size` idle bytes for the sake of `user`, until the first tidy() after `until`; 0
+  /// withdraws that. The largest wish sets the cap, so that loaders that take turns share one ring.
+  void expect(std::uint64_t user, std::uint64_t size, ipc::Deadline until = ipc::kNever);
   /// Frees what forked children no longer hold, and returns memory past the cap to the OS.
   void tidy();
+  /// When tidy() should be called next.
+  ipc::Deadline next_expiry() const;
 
   /// Ended leases that a device may still be reading. They stay out of use until free_ended().
   std::vector<Ended> take_on_device();
   void free_ended(const std::vector<Ended>& leases);
 
-  /// `listener` is called, with the pool locked, after a chunk has been closed.
-  void on_chunk_closed(std::function<void()> listener);
+  /// `listener` is called after memory has gone back to the OS, and when whoever waits for
+  /// next_expiry() should ask again.
+  void on_change(void (*listener)()) { listener_ = listener; }
   Usage usage() const;
 
  private:
   friend class Lease;
+
+  class Change;
+
+  struct Wish {
+    std::uint64_t size;
+    ipc::Deadline until;
+  };
 
   void end_lease(const Extent& extent, std::optional<std::uint64_t> first_fork, bool device_reads);
   void settle(const Ended& lease);
@@ -75,8 +85,10 @@ class SlotPool {
   void free_what_forks_left();
   void grow(std::uint64_t size);
   void add_chunk(std::uint64_t size);
-  void trim();
-  bool close_an_idle_chunk();
+  void set_cap();
+  ipc::Deadline first_expiry() const;
+  void trim(Change& change);
+  bool close_an_idle_chunk(Change& change);
   bool cool_a_range(std::uint64_t excess);
 
   const Options options_{};
@@ -87,9 +99,9 @@ class SlotPool {
   RangeSet cold_;
   std::vector<Ended> on_device_;
   std::vector<Ended> in_forks_;
-  std::map<const void*, std::uint64_t> expectations_;
+  std::map<std::uint64_t, Wish> wishes_;
   std::uint64_t cap_ = options_.least_cap;
-  std::function<void()> chunk_closed_;
+  std::atomic<void (*)()> listener_{nullptr};
 };
 
 /// The pools of this process. They outlive epochs, workers and loaders.

@@ -15,6 +15,7 @@ ChunkView::ChunkView(const ipc::Segment& segment)
     : mapping_(segment), populated_(round_up(segment.size(), kStripe) / kStripe) {}
 
 void ChunkView::populate(const Extent& extent) {
+  if (shrunk_.load() && shrunk_.exchange(false)) populated_.assign(populated_.size(), false);
   std::size_t first = extent.offset / kStripe;
   std::size_t end = round_up(extent.end(), kStripe) / kStripe;
   while (first < end && populated_[first]) ++first;
@@ -34,6 +35,11 @@ void Mailbox::forget(std::uint64_t id) {
   const std::scoped_lock lock(mutex_);
   segments_.erase(id);
   chunks_.erase(id);
+}
+
+void Mailbox::mark_shrunk(std::uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = chunks_.find(id); known != chunks_.end()) known->second->mark_shrunk();
 }
 
 ipc::Segment& Mailbox::await(std::unique_lock<std::mutex>& lock, std::uint64_t id) {

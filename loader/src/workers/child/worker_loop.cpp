@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "ringloader/ipc/this_process.hpp"
+#include "ringloader/memory/idle_time.hpp"
 
 namespace ringloader::engine {
 
@@ -26,7 +27,9 @@ WorkerLoop::WorkerLoop(ipc::ProcessId parent, ipc::Handle channel, StackReader r
       parent_bell_(receive_handle()),
       monitor_bell_(receive_handle()),
       read_stack_(std::move(read_stack)),
-      slot_(mailbox_, [this](std::uint64_t size) { return ask_for_room(size); }) {}
+      slot_(
+          mailbox_, [this](std::uint64_t size) { return ask_for_room(size); },
+          ipc::HandleQueue(receive().attached)) {}
 
 ipc::HandleChannel::Received WorkerLoop::receive() const {
   auto post = channel_.receive(parent_);
@@ -50,6 +53,8 @@ void WorkerLoop::receive_messages() {
       mailbox_.deliver(message.id, {std::move(attached), message.size});
     } else if (message.kind == kForget) {
       mailbox_.forget(message.id);
+    } else if (message.kind == kShrunk) {
+      mailbox_.mark_shrunk(message.id);
     } else {
       ipc::start_thread("ringloader-peek", [this] { write_stack(); }).detach();
     }
@@ -65,17 +70,35 @@ void WorkerLoop::write_stack() {
 }
 
 template <typename Ready>
-void WorkerLoop::sleep_until(Ready ready) {
+bool WorkerLoop::sleep_until(Ready ready, ipc::Deadline deadline) {
   while (!ready()) {
     control_.worker.prepare_wait();
-    if (!ready()) ipc::wait_one(bell_.waitable());
+    const bool late =
+        !ready() && ipc::wait_one(bell_.waitable(), deadline).cause == ipc::Woken::Cause::kDeadline;
     control_.worker.cancel_wait();
+    if (late) return false;
+  }
+  return true;
+}
+
+void WorkerLoop::await_task() {
+  const auto has_task = [&] { return !control_.tasks.empty() || control_.stop.load() != 0; };
+  const auto epoch_ended = [&] { return control_.epochs_ended.load() != epochs_ended_; };
+  while (!has_task()) {
+    if (epoch_ended()) {
+      epochs_ended_ = control_.epochs_ended.load();
+      trim_at_ = ipc::Clock::now() + kIdleTime;
+    }
+    if (!sleep_until([&] { return has_task() || epoch_ended(); }, trim_at_)) {
+      ipc::trim_heap();
+      trim_at_ = ipc::kNever;
+    }
   }
 }
 
 std::optional<WorkerLoop::Job> WorkerLoop::next() {
   for (;;) {
-    sleep_until([&] { return !control_.tasks.empty() || control_.stop.load() != 0; });
+    await_task();
     const std::optional<Task> task = control_.tasks.pop();
     if (!task) return std::nullopt;
     task_ = *task;
@@ -86,11 +109,16 @@ std::optional<WorkerLoop::Job> WorkerLoop::next() {
       reply({.status = Status::kSkipped});
       continue;
     }
+    if (task_.kind == TaskKind::kFetch) {
+      epochs_ended_ = control_.epochs_ended.load();
+      trim_at_ = ipc::kNever;
+    }
     try {
       return Job{task_.kind, task_.number, slot_.open(task_)};
     } catch (const std::system_error& error) {
       // Batches would be wrong without the message, so the worker cannot go on.
       if (task_.kind == TaskKind::kControl) throw;
+      slot_.close();
       reply({.status = Status::kNoRoom,
              .os_error = error.code().value(),
              .manifest = {.size = slot_.shortfall()}});
@@ -124,9 +152,9 @@ void WorkerLoop::publish(Status status) {
   } catch (const std::system_error& error) {
     answer = {.status = Status::kNoRoom,
               .os_error = error.code().value(),
-              .manifest = {.size = slot_.shortfall()},
-              .holds_slot = slot_.holds_claims() ? 1U : 0U};
+              .manifest = {.size = slot_.shortfall()}};
   }
+  answer.holds_slot = slot_.close() ? 1U : 0U;
   reply(answer);
 }
 

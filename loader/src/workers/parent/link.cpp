@@ -19,21 +19,44 @@ void Link::connect(ipc::ProcessId id, const ipc::Doorbell& monitor_bell) {
   channel_.send(worker, {kWorkerBell}, worker_bell_.handle());
   channel_.send(worker, {kParentBell}, parent_bell_.handle());
   channel_.send(worker, {kMonitorBell}, monitor_bell.handle());
+  auto [reading_end, writing_end] = ipc::HandleQueue::open();
+  channel_.send(worker, {kHandleQueue}, writing_end.handle());
+  handle_queue_ = std::move(reading_end);
   control_segment_.reset();
+  // Or each worker would hold the descriptors of all that were forked before it.
+  for (const ipc::NativeHandle handle :
+       {worker_bell_.handle().native(), parent_bell_.handle().native(),
+        handle_queue_.handle().native(), worker.waitable().native}) {
+    uninherited_.push_back(ipc::close_in_children(handle));
+  }
+}
+
+void Link::rest() const {
+  ++control_.epochs_ended;
+  notify_worker();
 }
 
 void Link::share_chunk(Chunk& chunk) {
   if (shared_chunks_.contains(chunk.id)) return;
   channel_.send(process(), {kSegment, chunk.id, chunk.segment.size()}, chunk.segment.handle());
-  shared_chunks_.emplace(chunk.id, chunk.weak_from_this());
+  shared_chunks_.emplace(chunk.id, SharedChunk{chunk.weak_from_this(), chunk.shrinks});
 }
 
 void Link::forget_closed_chunks() {
-  std::erase_if(shared_chunks_, [&](const auto& entry) {
-    if (!entry.second.expired()) return false;
-    channel_.send(process(), {kForget, entry.first});
-    return true;
-  });
+  for (auto entry = shared_chunks_.begin(); entry != shared_chunks_.end();) {
+    auto& [id, shared] = *entry;
+    const std::shared_ptr<Chunk> chunk = shared.chunk.lock();
+    if (!chunk) {
+      channel_.send(process(), {kForget, id});
+      entry = shared_chunks_.erase(entry);
+      continue;
+    }
+    if (const std::uint64_t shrinks = chunk->shrinks; shrinks != shared.shrinks) {
+      channel_.send(process(), {kShrunk, id});
+      shared.shrinks = shrinks;
+    }
+    ++entry;
+  }
 }
 
 std::uint64_t Link::send(const ipc::Segment& segment) {

@@ -122,7 +122,7 @@ Result Worker::read_reply(PendingTask& pending, const Reply& reply) {
                                   std::to_string(reply.manifest.size) + " bytes of shared memory");
     }
     if (reply.status == Status::kSkipped && reply.manifest.size == 0) return result;
-    result.payload = unpack(pending.leases, reply.manifest, kept_);
+    result.payload = unpack(pending.leases, reply.manifest, kept_, link_.handle_queue());
     if (reply.status == Status::kDone) pending.sizer->learn(result.payload);
   } catch (const std::exception&) {
     result.failure = std::current_exception();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <memory>
@@ -19,10 +20,13 @@ class ChunkView {
   std::byte* at(const Extent& extent) const { return mapping_.data() + extent.offset; }
   /// Maps the pages that this process has not touched yet, all at once.
   void populate(const Extent& extent);
+  /// Some pages are no longer mapped. Any thread may call this.
+  void mark_shrunk() { shrunk_ = true; }
 
  private:
   ipc::Mapping mapping_;
   std::vector<bool> populated_;
+  std::atomic<bool> shrunk_{false};
 };
 
 /// The segments that a worker has been sent. One thread delivers, and the loop's thread takes.
@@ -30,6 +34,7 @@ class Mailbox {
  public:
   void deliver(std::uint64_t id, ipc::Segment segment);
   void forget(std::uint64_t id);
+  void mark_shrunk(std::uint64_t id);
 
   /// These wait for the delivery, and throw std::system_error if the OS refused it.
   ipc::Segment take(std::uint64_t id);

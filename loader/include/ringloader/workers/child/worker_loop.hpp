@@ -26,7 +26,8 @@ class WorkerLoop {
   /// does, whatever its main thread is doing.
   static WorkerLoop& join(ipc::ProcessId parent, ipc::Handle channel, StackReader read_stack = {});
 
-  /// Sleeps until there is a task. Empty when the worker is to exit.
+  /// Sleeps until there is a task, and trims the heap if that takes long after an epoch. Empty when
+  /// the worker is to exit.
   std::optional<Job> next();
   /// Whether nobody wants the current batch any more. Cheap enough to ask for each sample.
   bool cancelled() const;
@@ -46,7 +47,8 @@ class WorkerLoop {
   [[noreturn]] void receive_messages();
   void write_stack();
   template <typename Ready>
-  void sleep_until(Ready ready);
+  bool sleep_until(Ready ready, ipc::Deadline deadline = ipc::kNever);
+  void await_task();
   Extent ask_for_room(std::uint64_t size);
   void reply(Reply reply);
 
@@ -61,6 +63,8 @@ class WorkerLoop {
   Mailbox mailbox_;
   Slot slot_;
   Task task_{};
+  std::uint64_t epochs_ended_ = 0;
+  ipc::Deadline trim_at_ = ipc::kNever;
   Timing timing_;
   ipc::Deadline last_lap_ = ipc::Clock::now();
 };

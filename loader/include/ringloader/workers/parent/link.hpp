@@ -4,8 +4,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "ringloader/ipc/handle_channel.hpp"
+#include "ringloader/ipc/handle_queue.hpp"
 #include "ringloader/ipc/process.hpp"
 #include "ringloader/memory/lease.hpp"
 #include "ringloader/workers/protocol/protocol.hpp"
@@ -26,10 +28,13 @@ class Link {
   const ipc::Process& process() const { return process_.value(); }
   const ipc::Doorbell& parent_bell() const { return parent_bell_; }
   void notify_worker() const { control_.worker.notify(worker_bell_); }
+  const ipc::HandleQueue& handle_queue() const { return handle_queue_; }
+  /// An epoch has ended: the worker trims its heap unless it is given a batch within kIdleTime.
+  void rest() const;
 
   /// Sends the chunk, unless the worker has it.
   void share_chunk(Chunk& chunk);
-  /// Has the worker unmap the chunks that the pool has closed.
+  /// Has the worker unmap the chunks that the pool has closed, and tells it of those that shrank.
   void forget_closed_chunks();
   /// Returns the id by which the worker takes it.
   std::uint64_t send(const ipc::Segment& segment);
@@ -37,6 +42,11 @@ class Link {
   std::string read_stack(ipc::Deadline deadline) const;
 
  private:
+  struct SharedChunk {
+    std::weak_ptr<Chunk> chunk;
+    std::uint64_t shrinks;
+  };
+
   explicit Link(std::pair<ipc::HandleChannel, ipc::Handle> ends);
 
   ipc::HandleChannel channel_;
@@ -47,7 +57,9 @@ class Link {
   ipc::Doorbell worker_bell_;
   ipc::Doorbell parent_bell_;
   std::optional<ipc::Process> process_;
-  std::map<std::uint64_t, std::weak_ptr<Chunk>> shared_chunks_;
+  ipc::HandleQueue handle_queue_;
+  std::vector<ipc::ForkRule> uninherited_;  // After the handles, so that it ends before them.
+  std::map<std::uint64_t, SharedChunk> shared_chunks_;
   std::uint64_t next_segment_ = std::uint64_t{1} << 63;  // Above every chunk's id.
 };
 

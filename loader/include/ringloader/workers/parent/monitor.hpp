@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "ringloader/ipc/doorbell.hpp"
@@ -12,8 +13,8 @@ namespace ringloader::engine {
 class Worker;
 
 /// The thread that looks after every worker of the process while the loop computes: it grants
-/// room, notices deaths and enforces deadlines. It needs no GIL, sleeps until there is something
-/// to do, and exists only while a worker does.
+/// room, notices deaths, enforces deadlines and gives idle memory back. It needs no GIL, sleeps
+/// until there is something to do, and exists only while there is a worker or such memory.
 class WorkerMonitor {
  public:
   static WorkerMonitor& instance() { return ipc::per_process<WorkerMonitor>(); }
@@ -23,13 +24,17 @@ class WorkerMonitor {
   const ipc::Doorbell& bell() const { return bell_; }
 
  private:
+  using Workers = std::vector<std::shared_ptr<Worker>>;
+
+  /// Has the thread make a round, and starts it if need be.
+  void wake();
   void run();
-  /// Empty when the thread is to end.
-  std::vector<std::shared_ptr<Worker>> living();
+  /// The living workers. Empty if the thread is to end, and then `running_` is false.
+  std::optional<Workers> begin_round();
 
   ipc::Doorbell bell_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Worker>> workers_;
+  Workers workers_;
   bool running_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ringloader/batch/payload.hpp"
+#include "ringloader/ipc/handle_queue.hpp"
 #include "ringloader/memory/slot_sizer.hpp"
 
 namespace ringloader::engine {
@@ -13,6 +14,7 @@ using Kept = std::map<Extent, Lease>;
 /// Turns the slot into a payload: each large storage gets a lease, small ones are copied out, and
 /// the rest stays in `leases` or has been freed. If the manifest at `place` is not sound, throws
 /// CorruptBatch before it changes anything.
-Payload unpack(SlotLeases& leases, const Extent& place, Kept& kept);
+Payload unpack(SlotLeases& leases, const Extent& place, Kept& kept,
+               const ipc::HandleQueue& handles = {});
 
 }  // namespace ringloader::engine

@@ -61,15 +61,17 @@ struct Reply {
   std::uint64_t holds_slot;  ///< With kNoRoom: the worker still refers to the slot's memory.
 };
 
-/// The subjects of the channel's messages. The first four open every correspondence, in this order.
+/// The subjects of the channel's messages. The first five open every correspondence, in this order.
 enum MessageKind : std::uint64_t {
   kControlBlock,
   kWorkerBell,
   kParentBell,
   kMonitorBell,
-  kSegment,  ///< A chunk or a front end's segment, with its id and size.
-  kForget,   ///< That segment has been closed.
-  kStack,    ///< Write down where the user's code is, and ring the parent.
+  kHandleQueue,  ///< By which the descriptors in a batch go back.
+  kSegment,      ///< A chunk or a front end's segment, with its id and size.
+  kForget,       ///< That segment has been closed.
+  kShrunk,       ///< Some of that chunk's pages have gone back to the OS.
+  kStack,        ///< Write down where the user's code is, and ring the parent.
 };
 
 /// A worker has no more tasks than this, so no ring can overflow. The parent holds the rest back.
@@ -85,6 +87,7 @@ struct ControlBlock {
   // Written by the parent.
   alignas(ipc::kCacheLine) std::atomic<std::uint64_t> cancelled_through{0};
   std::atomic<std::uint32_t> stop{0};
+  std::atomic<std::uint64_t> epochs_ended{0};
   std::atomic<std::uint32_t> backlog{0};  ///< Tasks are held back: call the monitor after each.
 
   // Written by the worker.
