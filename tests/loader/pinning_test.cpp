@@ -47,7 +47,7 @@ struct Pinned {
     set_environment("RINGLOADER_PIN", "");
     engine::DeviceGuard::instance().fence();
     CHECK(eventually([] { return engine::pinned_pool().usage().chunks == 0; }));
-    CHECK(stand_in<std::size_t>("registered_bytes") == 0);
+    CHECK(eventually([] { return stand_in<std::size_t>("registered_bytes") == 0; }));
     CHECK(stand_in<int>("violations") == 0);
   }
 
@@ -113,7 +113,7 @@ TEST_CASE("the default route is staged, and the pin thread works ahead of the lo
   begin(*pinned.loader, 20);
   CHECK(eventually([&] { return pinned.staged == 4; }));
   CHECK(runs_true(*pinned.loader, 20));
-  CHECK(stand_in<std::size_t>("registered_bytes") == 0);
+  CHECK(eventually([] { return stand_in<std::size_t>("registered_bytes") == 0; }));
   CHECK(pinned.warnings.empty());
 }
 

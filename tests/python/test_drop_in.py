@@ -237,7 +237,7 @@ def test_an_exception_arrives_in_its_place_and_iteration_goes_on():
         [None, None],
         [2**64, 1],
         [np.array(["a"])] * 2,
-        [np.arange(3)[::-1]] * 2,
+        pytest.param([np.arange(3)[::-1]] * 2, marks=linux_only),  # Spawn would pack it.
         [torch.ones(2, requires_grad=True)] * 2,
     ],
 )

@@ -48,20 +48,7 @@ LONG_DOUBLE = "g" if np.dtype("g").itemsize > 8 else "d"
 
 
 def arrays():
-    for dtype in [
-        "?",
-        "i1",
-        "u8",
-        "f2",
-        LONG_DOUBLE,
-        "c16",
-        ">i4",
-        "S3",
-        "U2",
-        "M8[s]",
-        "i4,f8",
-        "O",
-    ]:
+    for dtype in f"? i1 u8 f2 {LONG_DOUBLE} c16 >i4 S3 U2 M8[s] i4,f8 O".split():
         yield np.arange(6).reshape(2, 3).astype(dtype)
     block = np.random.rand(40, 50, 3)
     yield from (block, np.asfortranarray(block), block[::-2, 3:], np.array(2.5), np.empty((0, 2)))
