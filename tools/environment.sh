@@ -33,9 +33,11 @@ create_environment() {
   elif [[ -n $conda_tool ]]; then
     "$conda_tool" env create --quiet --prefix "$PWD/.env" --file environment.yml
   else
-    need_system_packages g++ libboost-dev python3-venv
+    command -v c++ >/dev/null || need_system_packages g++
+    [[ $(command -v python3) != /usr/bin/python3 ]] || need_system_packages python3-dev python3-venv
     python3 -m venv .env
-    .env/bin/pip install --quiet --requirement tools/requirements.txt
+    .env/bin/pip install --quiet --requirement tools/requirements.txt \
+      "$(grep -o 'libboost-headers==[0-9.]*' pyproject.toml)"
   fi
 }
 
@@ -47,6 +49,7 @@ use_environment() {
   once .env "$(cat environment.yml tools/requirements.txt | cksum)" create_environment
   export PATH=$PWD/.env/bin:$PATH PYTHONPATH=$PWD/python
   CMAKE_PREFIX_PATH=$PWD/.env:$(python -m pybind11 --cmakedir)
+  CMAKE_PREFIX_PATH+=:$(python -c 'import site; print(site.getsitepackages()[0])')
   export CMAKE_PREFIX_PATH
 }
 
