@@ -3,29 +3,12 @@
 #include <sys/socket.h>
 
 #include <array>
-#include <cstring>
 
+#include "packet.hpp"
 #include "posix.hpp"
 #include "ringloader/ipc/process.hpp"
 
 namespace ringloader::ipc {
-namespace {
-
-// One message with room for one descriptor, as sendmsg and recvmsg want it.
-struct Packet {
-  explicit Packet(Message& message) : body{&message, sizeof message} {
-    header.msg_iov = &body;
-    header.msg_iovlen = 1;
-    header.msg_control = control.data();
-    header.msg_controllen = control.size();
-  }
-
-  iovec body;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr header{};
-};
-
-}  // namespace
 
 std::pair<HandleChannel, Handle> HandleChannel::open() {
   std::array<int, 2> ends{};
@@ -48,12 +31,7 @@ void HandleChannel::send(const Process& /*receiver*/, const Message& message,
   Message copy = message;
   Packet packet(copy);
   if (attached) {
-    const int fd = fd_of(attached);
-    cmsghdr* entry = CMSG_FIRSTHDR(&packet.header);
-    entry->cmsg_len = CMSG_LEN(sizeof fd);
-    entry->cmsg_level = SOL_SOCKET;
-    entry->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(entry), &fd, sizeof fd);
+    packet.attach(fd_of(attached));
   } else {
     packet.header.msg_controllen = 0;
   }
@@ -75,11 +53,7 @@ std::optional<HandleChannel::Received> HandleChannel::receive(const Process& sen
       0) {
     return std::nullopt;
   }
-  if (const cmsghdr* entry = CMSG_FIRSTHDR(&packet.header)) {
-    int fd = -1;
-    std::memcpy(&fd, CMSG_DATA(entry), sizeof fd);
-    post.attached = Handle(fd);
-  }
+  post.attached = packet.detach();
   return post;
 }
 
