@@ -13,7 +13,7 @@ ringloader_add_library(loader
   src/memory/range_set.cpp
   src/memory/slot_pool.cpp
   src/memory/slot_sizer.cpp
-  src/native/crew.cpp
+  src/native/launchers.cpp
   src/native/loader.cpp
   src/native/serve.cpp
   src/native/transfer.cpp
@@ -21,13 +21,15 @@ ringloader_add_library(loader
   src/pinning/device_guard.cpp
   src/pinning/pinner.cpp
   src/pipeline/history.cpp
-  src/pipeline/incident.cpp
   src/pipeline/pipeline.cpp
   src/pipeline/scheduler.cpp
+  src/supervisor/incident.cpp
+  src/supervisor/supervisor.cpp
   src/workers/child/claims.cpp
   src/workers/child/mailbox.cpp
   src/workers/child/slot.cpp
   src/workers/child/worker_loop.cpp
+  src/workers/parent/lifecycle.cpp
   src/workers/parent/link.cpp
   src/workers/parent/monitor.cpp
   src/workers/parent/unpack.cpp

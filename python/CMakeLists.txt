@@ -8,9 +8,10 @@ pybind11_add_module(_core NO_EXTRAS
   src/batch_memory.cpp
   src/bind_batches.cpp
   src/bind_cache.cpp
+  src/bind_history.cpp
   src/bind_images.cpp
-  src/bind_pipeline.cpp
   src/bind_segments.cpp
+  src/bind_supervisor.cpp
   src/bind_worker_loop.cpp
   src/bind_workers.cpp
   src/collate.cpp
@@ -18,6 +19,7 @@ pybind11_add_module(_core NO_EXTRAS
   src/encode.cpp
   src/fetch.cpp
   src/module.cpp
+  src/pinning.cpp
   src/torch_api.cpp)
 target_link_libraries(_core PRIVATE ringloader::loader)
 ringloader_warn(_core)

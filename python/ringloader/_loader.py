@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 import torch
 import torch.utils.data
+from torch.utils.data import RandomSampler
 
-from ._iteration.local_iterator import LocalIterator, ThreadedIterator
-from ._iteration.options import Options
-from ._iteration.ring_iterator import RingIterator, starts_processes
+from ._iteration.facade import LocalIterator, RingIterator, ThreadedIterator
+from ._iteration.options import Options, mark_as_own_shuffle
+from ._iteration.sources import starts_processes
 from ._iteration.state import LoaderState
 from ._stats import Stats
 
@@ -37,11 +38,14 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             for any `num_workers`. For map-style datasets.
         max_worker_restarts: In each epoch, replace up to this many dead workers and redo their
             batches. For map-style datasets.
+        prefetch_next_epoch: Load the next epoch's first batches while this one ends. For
+            persistent workers and map-style datasets.
     """
 
     device: torch.device | str | int | None = None
     seed_per_batch: bool = False
     max_worker_restarts: int = 0
+    prefetch_next_epoch: bool = False
 
     def __init__(
         self,
@@ -49,6 +53,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         device: torch.device | str | int | None = None,
         seed_per_batch: bool = False,
         max_worker_restarts: int = 0,
+        prefetch_next_epoch: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -56,19 +61,23 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             self.device = device
         self.seed_per_batch = seed_per_batch
         self.max_worker_restarts = max_worker_restarts
+        self.prefetch_next_epoch = prefetch_next_epoch
+        passed = [*args, *kwargs.values()]
+        if type(self.sampler) is RandomSampler and not any(self.sampler is one for one in passed):
+            mark_as_own_shuffle(self.sampler)
         Options.of(self)
 
     def _get_iterator(self) -> Any:
-        options = Options.of(self)
         if self.num_workers > 0 and starts_processes(self):
             self.check_worker_number_rationality()
-            return RingIterator(self, options)
-        if options.device is None and not options.seed_per_batch:
-            return super()._get_iterator()
+            return RingIterator(self, Options.of)
+        options = Options.of(self)
         # Threads share the global generators, so they cannot seed their own batches.
         if self.num_workers == 0 or options.seed_per_batch:
-            return LocalIterator(self, options)
-        return ThreadedIterator(self, options)
+            return LocalIterator(self, Options.of)
+        return (
+            super()._get_iterator() if options.device is None else ThreadedIterator(self, options)
+        )
 
     def stats(self) -> Stats:
         """What the ring has delivered to this loader so far, and where the time went."""

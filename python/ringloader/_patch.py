@@ -23,18 +23,20 @@ _active: set["Patch"] = set()
 @functools.cache
 def _stock() -> tuple[Any, Any]:
     """Torch's iterator class, and its own `__init__`."""
-    from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
+    from ._torch import WorkersIterator
 
-    return _MultiProcessingDataLoaderIter, _MultiProcessingDataLoaderIter.__init__
+    return WorkersIterator, WorkersIterator.__init__
 
 
 def _init(self: Any, loader: Any) -> None:
-    from ._iteration.ring_iterator import RingIterator, starts_processes
+    from ._iteration.facade import RingIterator
+    from ._iteration.options import Options
+    from ._iteration.sources import starts_processes
 
     kind, stock_init = _stock()
     if type(self) is kind and starts_processes(loader):
         self.__class__ = RingIterator
-        self.__init__(loader)
+        self.__init__(loader, lambda _: Options())
     else:
         stock_init(self, loader)
 

@@ -1,14 +1,19 @@
-"""The three global generators that datasets draw from: torch's, NumPy's and Python's."""
+"""Applies the seeds of the engine's `SeedPlan` to the three global generators that datasets draw
+from: torch's, NumPy's and Python's."""
 
 import contextlib
+import hashlib
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 import numpy.random  # NumPy would import it on first use, which is anew in every forked worker.
 import torch
+import torch.distributed as dist
+
+from . import _core, _torch
 
 _LOW_WORD = 0xFFFFFFFF
 
@@ -35,6 +40,48 @@ def seed_worker(base_seed: int, index: int) -> None:
     np.random.seed(np.random.SeedSequence(entropy).generate_state(4))
 
 
+def draw_base_seed(generator: torch.Generator | None) -> int:
+    """The draw that each new iterator of torch's makes."""
+    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+
+
+def samplers_in(index_sampler: Any) -> list[Any]:
+    """A sampler, and those that it wraps, outermost first."""
+    found = [index_sampler]
+    for outer in found:  # It grows on the way.
+        inner = (getattr(outer, name, None) for name in ("batch_sampler", "sampler", "_sampler"))
+        found += [one for one in inner if one is not None and not any(one is old for old in found)]
+    return found
+
+
+def has_several_ranks(index_sampler: Any) -> bool:
+    counts = [getattr(sampler, "num_replicas", 1) for sampler in samplers_in(index_sampler)]
+    if dist.is_available() and dist.is_initialized():
+        counts.append(dist.get_world_size())
+    return _core.has_several_ranks() or any(type(count) is int and count > 1 for count in counts)
+
+
+def _plain(key: Any) -> Any:
+    """A value whose repr is the same in every process that has drawn this key."""
+    if isinstance(key, (int, float, str, bytes, type(None))):
+        return key.item() if isinstance(key, np.generic) else key
+    if hasattr(key, "tolist"):
+        return key.tolist()
+    if isinstance(key, Mapping):
+        return _plain(list(key.items()))
+    if isinstance(key, Set):
+        return sorted(repr(_plain(item)) for item in key)
+    if isinstance(key, Sequence):
+        return [item if type(item) is int else _plain(item) for item in key]
+    has_address = type(key).__repr__ is object.__repr__
+    return _plain(key.__reduce_ex__(4)[2:3]) if has_address else repr(key)
+
+
+def batch_seed(seeds: _core.BatchSeeds, number: int, request: Any) -> int:
+    keys = repr(_plain(request)).encode() if seeds.by_keys else b""
+    return seeds.of(number, keys and hashlib.sha256(keys).digest())
+
+
 def seed_batch(seed: int) -> None:
     """Saved loader states depend on this: never change it."""
     random.seed(seed)
@@ -59,6 +106,11 @@ def set_state(state: dict[str, Any]) -> None:
     np.random.set_state((name, words.cpu().numpy().astype(np.uint32), *rest))
     version, words, gaussian = state["python"]
     random.setstate((version, tuple(words), gaussian))
+
+
+def continue_from(state: dict[str, Any]) -> None:
+    """As `set_state`, but `torch.initial_seed()` stays this worker's own."""
+    set_state({**state, "torch": _torch.with_current_initial_seed(state["torch"])})
 
 
 @contextlib.contextmanager

@@ -9,10 +9,11 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from . import _seeds
+from ._iteration.facade import LocalIterator, RingIterator
 from ._iteration.options import Options
-from ._iteration.ring_iterator import starts_processes
+from ._iteration.sources import starts_processes
 from ._iteration.state import LoaderState
-from ._iteration.track import Progress, TrackingLocalIterator, TrackingRingIterator
+from ._iteration.track import Progress, Tracker
 from ._loader import DataLoader, T_co, inherit_signature
 
 FORMAT_VERSION = 1
@@ -49,15 +50,16 @@ class StatefulDataLoader(DataLoader[T_co]):
         iterator, self._begun = self._begun, None
         if iterator is None:
             iterator = self._resumed() if self._loaded is not None else super().__iter__()
-        self._progress = iterator.progress
+        self._progress = iterator.tracker.progress
         return iterator
 
     def _get_iterator(self, resume: dict[str, Any] | None = None) -> Any:
-        options = Options.of(self)
-        if self._worker_count() == 0:
-            return TrackingLocalIterator(self, options, resume)
+        is_local = self._worker_count() == 0
+        tracker = Tracker(self, isinstance(self.dataset, IterableDataset), is_local, resume)
+        if is_local:
+            return LocalIterator(self, Options.of, tracker)
         self.check_worker_number_rationality()
-        return TrackingRingIterator(self, options, resume)
+        return RingIterator(self, Options.of, tracker)
 
     def _worker_count(self) -> int:
         return self.num_workers if self.num_workers > 0 and starts_processes(self) else 0
@@ -65,7 +67,7 @@ class StatefulDataLoader(DataLoader[T_co]):
     def _resumed(self) -> Any:
         assert self._loaded is not None
         kept, position = LoaderState.of(self), self._loaded["position"]
-        kept.run_seed, kept.epochs = self._loaded["run_seed"], self._loaded["epoch"]
+        kept.seeds.run_seed, kept.seeds.epochs = self._loaded["run_seed"], self._loaded["epoch"]
         with _seeds.preserved():  # The run has already paid for this epoch's seeds.
             iterator = self._get_iterator(position)
             self._loaded = None
@@ -102,8 +104,8 @@ class StatefulDataLoader(DataLoader[T_co]):
         state = {
             "ringloader_format": FORMAT_VERSION,
             "shape": self._shape(),
-            "run_seed": kept.run_seed,
-            "epoch": kept.epochs - 1,
+            "run_seed": kept.seeds.run_seed,
+            "epoch": kept.seeds.epochs - 1,
             "position": self._progress.state(),
         }
         return copy.deepcopy(state)

@@ -44,6 +44,10 @@ class Stats:
     """Shared memory of the process's ring, which all its loaders share."""
     ring_bytes_in_use: int
     """The part of it that is lent to workers or held by batches."""
+    prefetch_hits: int = 0
+    """With `prefetch_next_epoch`, the epochs whose first batches had been loaded ahead."""
+    prefetch_misses: int = 0
+    """Those for which the guess was wrong."""
 
     @property
     def verdict(self) -> str:
@@ -81,6 +85,8 @@ class Stats:
             rows.append(("pinning", self.pin_route))
         if self.restarts:
             rows.append(("restarts", str(self.restarts)))
+        if self.prefetch_hits or self.prefetch_misses:
+            rows.append(("prefetch", f"{self.prefetch_hits} hits, {self.prefetch_misses} misses"))
         for place, (seconds, indices) in enumerate(self.slowest):
             samples = describe_samples(indices, most=8)
             rows.append(("" if place else "slowest", f"{seconds * 1e3:.2f} ms  {samples}".strip()))

@@ -48,7 +48,6 @@ _worker_module = _required("torch.utils.data._utils.worker")
 _WorkerInfo = _required("torch.utils.data._utils.worker:WorkerInfo")
 pin_memory = _required("torch.utils.data._utils.pin_memory:pin_memory")
 
-_set_signal_handlers = _optional("torch._C:_set_worker_signal_handlers")
 _set_thread_name = _optional("torch.multiprocessing:_set_thread_name")
 _new_shared = _optional("torch:UntypedStorage._new_shared")
 _storage_use_count = _optional("torch._C:_storage_Use_Count")
@@ -116,12 +115,14 @@ def index_sampler(loader: Any) -> Any:
     return loader._index_sampler
 
 
-def prepare_worker() -> None:
-    """Gives this process the crash handlers and the thread name of torch's workers."""
-    if _set_signal_handlers is not None:
-        _set_signal_handlers()
+def name_worker_thread() -> None:
     if _set_thread_name is not None:
         _set_thread_name("pt_data_worker")
+
+
+def with_current_initial_seed(state: torch.Tensor) -> torch.Tensor:
+    """The state of a CPU generator begins with the seed that `initial_seed()` reports."""
+    return torch.cat([torch.get_rng_state()[:8], state[8:]])
 
 
 def set_worker_info(**fields: Any) -> None:

@@ -3,7 +3,6 @@
 #include "encode.hpp"
 #include "fetch.hpp"
 #include "python.hpp"
-#include "ringloader/supervisor/seeds.hpp"
 #include "torch_api.hpp"
 
 namespace ringloader::python {
@@ -36,7 +35,6 @@ void bind_batches(py::module_& module) {
                                      static_cast<std::size_t>(bytes.size * bytes.itemsize)}));
   });
   module.def("load_torch", [] { TorchApi::get(); });
-  module.def("derive_seed", &engine::derive_seed);
 }
 
 }  // namespace ringloader::python

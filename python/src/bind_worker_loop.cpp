@@ -3,6 +3,7 @@
 #include "decode.hpp"
 #include "encode.hpp"
 #include "python.hpp"
+#include "ringloader/ipc/open_files.hpp"
 #include "ringloader/workers/child/worker_loop.hpp"
 #include "torch_api.hpp"
 
@@ -39,13 +40,17 @@ void bind_worker_loop(py::module_& module) {
       .value("DONE", Status::kDone)
       .value("FAILED", Status::kFailed)
       .value("EXHAUSTED", Status::kExhausted)
-      .value("SKIPPED", Status::kSkipped);
+      .value("SKIPPED", Status::kSkipped)
+      .value("LEAVING", Status::kLeaving);
 
   py::class_<WorkerLoop::Job>(module, "Task")
-      .def_property_readonly(
-          "is_control",
-          [](const WorkerLoop::Job& job) { return job.kind == engine::TaskKind::kControl; })
-      .def_readonly("number", &WorkerLoop::Job::number)
+      .def_property_readonly("number",
+                             [](const WorkerLoop::Job& job) {
+                               const auto* fetch = std::get_if<engine::Fetch>(&job.message);
+                               return fetch != nullptr ? std::optional(fetch->number)
+                                                       : std::nullopt;
+                             })
+      .def_property_readonly("message", [](const WorkerLoop::Job& job) { return job.message; })
       .def("request", [](const WorkerLoop::Job& job) { return decode(job.request); });
 
   py::class_<WorkerLoop, std::unique_ptr<WorkerLoop, py::nodelete>>(module, "WorkerLoop")
@@ -67,10 +72,16 @@ void bind_worker_loop(py::module_& module) {
            [](WorkerLoop& self, py::handle batch) {
              self.lap(&Timing::collate);
              Encoded encoded = encode(batch, Sharing::kKeep);
+             const bool pickled = engine::Tag(encoded.draft.body.front()) == engine::Tag::kOpaque;
              self.slot().pack(std::move(encoded.draft));
+             return pickled;
            })
+      .def("cancelled", &WorkerLoop::cancelled)
+      .def("await_stop", [](WorkerLoop& self) { without_gil([&] { self.await_stop(); }); })
+      .def("close_files", &WorkerLoop::close_files)
       .def("publish", &WorkerLoop::publish)
       .def("take_segment", &WorkerLoop::take_segment);
+  module.def("open_files", &ipc::open_files);
 }
 
 }  // namespace ringloader::python

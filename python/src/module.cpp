@@ -35,7 +35,9 @@ PYBIND11_MODULE(_core, module) {
   bind_images(module);
   bind_worker_loop(module);
   bind_workers(module);
-  bind_pipeline(module);
+  bind_history(module);
+  bind_pinning(module);
+  bind_supervisor(module);
 }
 
 }  // namespace ringloader::python

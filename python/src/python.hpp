@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "ringloader/batch/bytes.hpp"
-#include "ringloader/ipc/wait.hpp"
+#include "ringloader/supervisor/waiting.hpp"
 
 namespace ringloader::python {
 
@@ -34,9 +34,12 @@ void without_gil(Work work) {
   if (failure) std::rethrow_exception(failure);
 }
 
-inline void run_signal_handlers() {
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-}
+/// Waits release the GIL, and a signal handler's exception ends them.
+inline constexpr engine::Waiting kWaiting{[](const auto& work) { without_gil(work); },
+                                          [] {
+                                            if (PyErr_CheckSignals() != 0)
+                                              throw py::error_already_set();
+                                          }};
 
 /// Infinity, or anything like it, is never.
 inline ipc::Deadline deadline_in(double seconds) {
@@ -68,8 +71,10 @@ inline constinit Callbacks callbacks{};
 
 void bind_batches(py::module_& module);
 void bind_cache(py::module_& module);
+void bind_history(py::module_& module);
 void bind_images(py::module_& module);
-void bind_pipeline(py::module_& module);
+void bind_pinning(py::module_& module);
+void bind_supervisor(py::module_& module);
 void bind_segments(py::module_& module);
 void bind_worker_loop(py::module_& module);
 void bind_workers(py::module_& module);

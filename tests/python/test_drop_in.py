@@ -314,11 +314,11 @@ def test_an_iterable_that_outruns_its_length_warns():
 def test_the_signature_has_all_of_torchs_arguments():
     own = list(inspect.signature(ringloader.DataLoader).parameters)
     stock = list(inspect.signature(torch.utils.data.DataLoader).parameters)
-    assert own == [*stock, "device", "seed_per_batch", "max_worker_restarts"]
+    assert own == [*stock, "device", "seed_per_batch", "max_worker_restarts", "prefetch_next_epoch"]
 
 
-def test_without_workers_the_iterator_is_torchs():
-    assert type(iter(ours([1], num_workers=0))) is type(iter(theirs([1], num_workers=0)))
+def test_without_workers_the_iterator_is_of_torchs_class():
+    assert isinstance(iter(ours([1], num_workers=0)), type(iter(theirs([1], num_workers=0))))
 
 
 def test_attributes_are_read_at_iter():

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import ringloader
-from ringloader._workers.runner import Feed
+from ringloader._workers.runner import EpochRunner
 from support import (
     Calls,
     assert_same,
@@ -27,14 +27,14 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 @pytest.fixture
 def delivered(monkeypatch):
     """Gets an entry for each batch that comes through the ring, whoever built the loader."""
-    entries, original = [], Feed.next
+    entries, original = [], EpochRunner.fill
 
     def counted(self):
-        batch = original(self)
-        entries.append(None)
-        return batch
+        original(self)
+        if not self.ready[0].exhausted:
+            entries.append(None)
 
-    monkeypatch.setattr(Feed, "next", counted)
+    monkeypatch.setattr(EpochRunner, "fill", counted)
     return entries
 
 
@@ -138,8 +138,8 @@ def test_lightning_with_two_ranks(run, environment):
     done = run("""
         import sys
         from test_frameworks import *
-        original, rings = Feed.__init__, []
-        Feed.__init__ = lambda *arguments: rings.append(original(*arguments))
+        original, rings = EpochRunner.start, []
+        EpochRunner.start = lambda *arguments: rings.append(original(*arguments))
         results = [lightning_run(kind, devices=2, strategy="ddp") for kind in (ours, theirs)]
         assert_same(*results)
         assert len(rings) >= 6 and len(results[0][2]) == 2

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
-import ringloader._iteration.ring_iterator
+import ringloader._iteration.pinning
 from support import Calls, assert_same, identity, is_large, large, linux_only, ours, side_by_side
 
 no_accelerator = pytest.mark.skipif(torch.accelerator.is_available(), reason="there is one")

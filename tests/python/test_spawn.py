@@ -148,9 +148,9 @@ class Hoarder(TensorDataset):
         return [float(tensor[-1]) for tensor in hoard]
 
 
-def test_memory_that_a_worker_still_maps_is_not_rewritten_and_does_not_pile_up():
+def test_a_worker_that_holds_on_to_the_datasets_memory_is_restarted():
     with spawned(Hoarder(torch.zeros(1)), num_workers=1) as loader:
-        for value, seen in enumerate([[0], [0, 1], [2]]):
+        for value, seen in enumerate([[0], [1], [2]]):
             loader.dataset.tensors[0].fill_(value)
             assert list(loader) == [seen]
 

@@ -66,24 +66,6 @@ void prefault(std::span<std::byte> memory) {
   ::madvise(start, size / page * page, kPopulateWrite);
 }
 
-bool hold_interrupts(bool hold) {
-  sigset_t interrupt;
-  sigset_t before;
-  ::sigemptyset(&interrupt);
-  ::sigaddset(&interrupt, SIGINT);
-  ::pthread_sigmask(hold ? SIG_BLOCK : SIG_UNBLOCK, &interrupt, &before);
-  return ::sigismember(&before, SIGINT) == 1;
-}
-
-void take_worker_signals() {
-  struct sigaction action{};
-  action.sa_handler = [](int) {};  // Unlike SIG_IGN, a handler does not survive an exec.
-  action.sa_flags = SA_RESTART;
-  ::sigaction(SIGINT, &action, nullptr);
-  hold_interrupts(false);
-  std::signal(SIGTERM, SIG_DFL);
-}
-
 std::thread start_thread(const char* name, std::function<void()> body) {
   const AllSignalsBlocked inherited_by_the_thread;
   return std::thread([name, body = std::move(body)] {

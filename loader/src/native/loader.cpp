@@ -1,23 +1,19 @@
 #include "ringloader/loader.hpp"
 
 #include <iostream>
-#include <sstream>
 
-#include "crew.hpp"
-#include "ringloader/pipeline/pipeline.hpp"
-#include "ringloader/supervisor/seeds.hpp"
-#include "serve.hpp"
+#include "launchers.hpp"
+#include "ringloader/supervisor/supervisor.hpp"
 
 namespace ringloader {
 namespace {
 
-using engine::Pipeline;
-using Kind = Pipeline::Event::Kind;
+using engine::Supervisor;
+using Kind = Supervisor::Event::Kind;
 
 const std::thread::id kMainThread = std::this_thread::get_id();
 
 std::string samples_of(const engine::Request& request) {
-  if (!request) return "";
   const engine::Payload payload = engine::unflatten(*request);
   engine::Decoder decoder(payload);
   if (payload.body.empty() || decoder.tag() != engine::Tag::kIndices) return "";
@@ -39,43 +35,49 @@ Loader::Options checked(Loader::Options options) {
 
 }  // namespace
 
-class Loader::State {
+class Loader::State : public engine::FrontEnd {
  public:
+  // The workers' seeds are kept apart from the epochs', which derive from the plain seed.
   State(Recipe recipe, Options options)
-      : options_(checked(std::move(options))), crew_(std::move(recipe), options_) {
-    start();
+      : options_(checked(std::move(options))),
+        launcher_(std::move(recipe), options_),
+        supervisor_({options_.workers, ~options_.seed}, seeds_,
+                    std::make_shared<engine::LoaderHistory>()) {
+    supervisor_.start(*this);
   }
-  State(const State&) = delete;
-  ~State() { stop(); }
 
   void begin_epoch(Sampler sampler) {
-    if (!pipeline_) start();
-    pipeline_->abandon_epoch();
-    while (await().kind != Kind::kEnd) {
+    if (supervisor_.running()) {
+      throw_unless_ready(supervisor_.drain(*this));
+    } else {
+      launcher_.join();
+      supervisor_.start(*this);
     }
-    epoch_seed_.reset();
-    if (options_.seed_per_batch) epoch_seed_ = engine::derive_seed(options_.seed, epochs_++);
-    for (const auto& worker : workers_) worker->control(detail::request_of(epoch_seed_));
+    Supervisor::Epoch epoch{.max_restarts = options_.max_worker_restarts};
+    if (options_.seed_per_batch)
+      epoch.seeds = seeds_->begin_epoch(options_.seed, engine::has_several_ranks());
+    if (options_.timeout) epoch.timeout = std::chrono::duration<double>(*options_.timeout).count();
     sampler_ = std::move(sampler);
-    pipeline_->begin_epoch();
-    refill();
+    supervisor_.begin_epoch(*this, std::move(epoch));
   }
 
   std::optional<Reader> next() {
-    if (!pipeline_) throw WorkerDied(death_);
-    engine::Pinner* pinner = pipeline_->pinner();
-    if (pinner != nullptr) pinner->fence(std::this_thread::get_id() == kMainThread);
-    Pipeline::Event event = await();
-    if (event.kind == Kind::kEnd) return std::nullopt;
-    refill();
-    if (const auto warning = pinner != nullptr ? pinner->take_warning() : std::nullopt) {
-      options_.warn(*warning);
+    if (!sampler_) return std::nullopt;
+    const auto pinner = supervisor_.pinner();
+    if (pinner) pinner->fence(std::this_thread::get_id() == kMainThread);
+    for (;;) {
+      Supervisor::Event event = supervisor_.next(*this);
+      if (event.kind == Kind::kEnd) return std::nullopt;
+      throw_unless_ready(event);
+      supervisor_.advance(*this);
+      if (const auto warning = pinner ? pinner->take_warning() : std::nullopt) warn(*warning);
+      engine::Result& result = event.delivery.result;
+      if (result.failure) std::rethrow_exception(result.failure);
+      if (result.status == engine::Status::kExhausted) continue;
+      Reader reader(std::move(result.payload));
+      if (result.status != engine::Status::kDone) throw SourceError(reader.read<std::string>());
+      return reader;
     }
-    engine::Result& result = event.delivery.result;
-    if (result.failure) std::rethrow_exception(result.failure);
-    Reader reader(std::move(result.payload));
-    if (result.status != engine::Status::kDone) throw SourceError(reader.read<std::string>());
-    return reader;
   }
 
   void check_origin() const {
@@ -84,78 +86,35 @@ class Loader::State {
     }
   }
 
+  engine::Launcher& launcher() override { return launcher_; }
+  std::string describe(const engine::Request& request) override { return samples_of(request); }
+  void warn(const std::string& text) override { options_.warn(text); }
+
+  engine::Pipeline::Options pipeline_options() override {
+    return {
+        {options_.workers, options_.max_jobs.value(), options_.in_order, options_.seed_per_batch},
+        options_.pinning};
+  }
+
+  engine::Request next_request() override {
+    Writer request;
+    if (!sampler_(request)) return nullptr;
+    return std::make_shared<const engine::Bytes>(engine::flatten(request.encoder().finish()));
+  }
+
  private:
-  void start() {
-    crew_.dismiss();
-    workers_.clear();
-    for (std::size_t index = 0; index < options_.workers; ++index) {
-      workers_.push_back(crew_.hire(index));
-    }
-    const engine::Scheduler::Options scheduling{options_.workers, options_.max_jobs.value(),
-                                                options_.in_order, options_.seed_per_batch};
-    pipeline_ = Pipeline::start(
-        workers_, {scheduling, options_.max_worker_restarts, options_.pinning}, history_);
-  }
-
-  void stop() {
-    if (pipeline_) std::exchange(pipeline_, nullptr)->close();
-    crew_.stop();
-  }
-
-  void refill() {
-    while (pipeline_->take_credit()) {
-      Writer request;
-      if (!sampler_(request)) continue;
-      pipeline_->submit(
-          std::make_shared<const engine::Bytes>(engine::flatten(request.encoder().finish())));
-    }
-  }
-
-  // Returns kBatch or kEnd.
-  Pipeline::Event await() {
-    const auto deadline = options_.timeout ? ipc::Clock::now() + *options_.timeout : ipc::kNever;
-    for (;;) {
-      Pipeline::Event event = pipeline_->next(deadline);
-      if (event.kind == Kind::kCredit) {
-        refill();
-      } else if (event.kind == Kind::kDeath) {
-        replace_or_throw();
-      } else if (event.kind == Kind::kTimeout) {
-        const engine::Incident incident = pipeline_->incident();
-        std::ostringstream seconds;
-        seconds << std::chrono::duration<double>(options_.timeout.value()).count();
-        throw TimedOut(describe_timeout(incident, seconds.str(), samples_of(incident.loading)));
-      } else {
-        return event;
-      }
-    }
-  }
-
-  void replace_or_throw() {
-    const engine::Incident incident = pipeline_->incident();
-    death_ = describe_death(incident, crew_.reap(incident.index), samples_of(incident.loading));
-    try {
-      if (!pipeline_->spend_restart()) throw WorkerDied(death_);
-      options_.warn(death_ + " A new worker redoes its batches.");
-      const auto& successor = workers_[incident.index] = crew_.hire(incident.index);
-      successor->control(detail::request_of(epoch_seed_));
-      pipeline_->replace(incident.index, successor);
-    } catch (...) {
-      stop();
-      throw;
-    }
+  static void throw_unless_ready(const Supervisor::Event& event) {
+    if (event.kind == Kind::kTimeout) throw TimedOut(event.message);
+    if (event.kind == Kind::kDeath) throw WorkerDied(event.message);
+    if (event.kind == Kind::kClosed) throw WorkerDied("this epoch was cut short: begin another");
   }
 
   ipc::Origin origin_;
   const Options options_;
-  detail::Crew crew_;
-  std::vector<std::shared_ptr<engine::Worker>> workers_;
-  std::shared_ptr<engine::LoaderHistory> history_ = std::make_shared<engine::LoaderHistory>();
-  std::shared_ptr<Pipeline> pipeline_;  // Null after a death.
+  const std::shared_ptr<engine::SeedPlan> seeds_ = std::make_shared<engine::SeedPlan>();
+  detail::ProcessLauncher launcher_;
+  Supervisor supervisor_;
   Sampler sampler_;
-  std::uint64_t epochs_ = 0;
-  detail::EpochSeed epoch_seed_;
-  std::string death_;
 };
 
 Loader::Loader(Recipe recipe, Options options)

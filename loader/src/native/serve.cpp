@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <map>
 
-#include "ringloader/supervisor/seeds.hpp"
 #include "ringloader/workers/child/worker_loop.hpp"
 
 namespace ringloader {
@@ -39,27 +38,27 @@ class Server {
 
   void run() {
     while (auto job = loop_.next()) {
-      Reader request(std::move(job->request));
-      loop_.publish(job->kind == engine::TaskKind::kControl ? obey(request)
-                                                            : load(job->number, request));
+      const auto* fetch = std::get_if<engine::Fetch>(&job->message);
+      loop_.publish(fetch != nullptr ? load(*fetch, std::move(job->request))
+                                     : obey(job->message, Reader(std::move(job->request))));
     }
   }
 
  private:
-  Status obey(Reader& message) {
-    if (!std::exchange(briefed_, true)) {
-      failure_ = failure_of([&] { start(message.read<detail::Briefing>()); });
-    } else if (source_) {
-      epoch_seed_ = message.read<detail::EpochSeed>();
+  Status obey(const engine::Message& message, Reader request) {
+    if (const auto* job = std::get_if<engine::Start>(&message)) {
+      failure_ = failure_of([&] { start(*job, request.read<detail::FactoryCall>()); });
+    } else if (const auto* epoch = std::get_if<engine::BeginEpoch>(&message); epoch && source_) {
+      seeds_ = epoch->seeds;
       exhausted_ = false;
       failure_ = failure_of([&] { source_->begin_epoch(); });
     }
     return Status::kSkipped;
   }
 
-  void start(const detail::Briefing& briefing) {
-    const auto& [id, num_workers, seed, factory, arguments] = briefing;
-    this_worker = {id, num_workers, seed};
+  void start(const engine::Start& job, const detail::FactoryCall& call) {
+    const auto& [factory, arguments] = call;
+    this_worker = {job.index, job.workers, engine::derive_seed(job.base_seed, job.index)};
     if (recipe_ != nullptr) {
       source_ = recipe_->make();
     } else if (const auto found = factories().find(factory); found != factories().end()) {
@@ -70,12 +69,13 @@ class Server {
           "the factory '" + factory +
           "' did not exist when worker_main() ran: define it at namespace scope");
     }
-    source_->seed(seed);
+    source_->seed(this_worker.seed);
   }
 
-  Status load(std::uint64_t number, Reader& request) {
+  Status load(engine::Fetch fetch, engine::Payload keys) {
     const auto failure = failure_ ? failure_ : failure_of([&] {
-      if (epoch_seed_) source_->seed(engine::derive_seed(*epoch_seed_, number));
+      if (seeds_) source_->seed(seeds_->of(fetch.number, keys.body));
+      Reader request(std::move(keys));
       Writer batch(&loop_.slot());
       exhausted_ = exhausted_ || !source_->load(request, batch);
       loop_.lap(&engine::Timing::fetch);
@@ -92,8 +92,7 @@ class Server {
   const Recipe* recipe_;
   std::unique_ptr<Source> source_;
   std::optional<std::string> failure_;  // Of starting, or of beginning this epoch.
-  detail::EpochSeed epoch_seed_;
-  bool briefed_ = false;
+  std::optional<engine::BatchSeeds> seeds_;
   bool exhausted_ = false;
 };
 

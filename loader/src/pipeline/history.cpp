@@ -44,6 +44,11 @@ void LoaderHistory::record_restart() {
   ++stats_.restarts;
 }
 
+void LoaderHistory::record_guess(bool right) {
+  const std::scoped_lock lock(mutex_);
+  ++(right ? stats_.prefetch_hits : stats_.prefetch_misses);
+}
+
 Stats LoaderHistory::stats() const {
   const SlotPool::Usage memory = sizer_->usage();
   const std::scoped_lock lock(mutex_);

@@ -5,10 +5,13 @@
 #include "ringloader/ipc/this_process.hpp"
 
 namespace ringloader::engine {
+
 namespace {
 
 using Cause = ipc::Woken::Cause;
-using Kind = Pipeline::Event::Kind;
+
+// A worker may serve several pipelines in turn, so no two epochs of a process share an id.
+constinit std::atomic<std::uint64_t> last_epoch_id{0};
 
 // A failure takes the place of the batch that it befell.
 template <typename Step>
@@ -40,7 +43,8 @@ Pipeline::Pipeline(Workers workers, Options options, std::shared_ptr<LoaderHisto
       history_(std::move(history)),
       workers_(std::move(workers)),
       dead_(workers_.size()),
-      scheduler_(options_.scheduling) {
+      answers_(workers_.size()),
+      current_{0, Scheduler(options_.scheduling)} {
   if (options_.pinning) {
     pinner_.emplace(*options_.pinning, *history_->sizer(), options_.scheduling.window);
   } else {
@@ -49,59 +53,93 @@ Pipeline::Pipeline(Workers workers, Options options, std::shared_ptr<LoaderHisto
   if (pinner_ || options_.scheduling.any_worker) pin_bell_.emplace();
 }
 
-void Pipeline::begin_epoch(std::uint64_t first_number, std::size_t first_worker) {
-  const std::scoped_lock lock(mutex_);
-  scheduler_.begin_epoch(first_number, first_worker);
-  deaths_.clear();
-  restarts_ = 0;
-  abandoned_ = false;
+Pipeline::Epoch Pipeline::new_epoch(std::uint64_t first_number, std::size_t first_worker) {
+  Epoch epoch{++last_epoch_id, Scheduler(options_.scheduling)};
+  epoch.scheduler.begin_epoch(first_number, first_worker);
+  return epoch;
 }
 
-void Pipeline::abandon_epoch() {
+void Pipeline::begin_epoch(std::uint64_t first_number, std::size_t first_worker) {
   const std::scoped_lock lock(mutex_);
-  abandoned_ = true;
+  if (!closed_) current_ = new_epoch(first_number, first_worker);
 }
 
 bool Pipeline::take_credit() {
   const std::scoped_lock lock(mutex_);
-  return !closed_ && !abandoned_ && scheduler_.take_credit();
+  return current_.scheduler.take_credit();
 }
 
 void Pipeline::submit(Request request) {
   const std::scoped_lock lock(mutex_);
-  if (closed_) return;
-  scheduler_.add(std::move(request));
-  dispatch();
+  current_.scheduler.add(std::move(request));
+  dispatch(current_);
 }
 
-void Pipeline::dispatch() {
-  while (auto assignment = scheduler_.assign()) {
-    workers_[assignment->worker]->fetch(assignment->number, std::move(assignment->request),
-                                        history_->sizer());
+void Pipeline::submit_ahead(Request request) {
+  const std::scoped_lock lock(mutex_);
+  if (closed_) return;
+  if (!ahead_) ahead_ = new_epoch(0, 0);
+  ahead_->scheduler.take_credit();
+  ahead_->scheduler.add(std::move(request));
+  dispatch(*ahead_);
+}
+
+void Pipeline::adopt_ahead() {
+  const std::scoped_lock lock(mutex_);
+  if (ahead_) current_ = *std::exchange(ahead_, std::nullopt);
+}
+
+void Pipeline::drop_ahead() {
+  std::optional<Epoch> dropped;
+  const std::scoped_lock lock(mutex_);
+  dropped.swap(ahead_);
+}
+
+void Pipeline::dispatch(Epoch& epoch) {
+  while (auto assignment = epoch.scheduler.assign()) {
+    workers_[assignment->worker]->fetch({epoch.id, assignment->number},
+                                        std::move(assignment->request), history_->sizer());
   }
 }
 
 // Pinning may take the GIL, and so may freeing what was pinned: neither happens under the lock.
 void Pipeline::gather() {
-  const Workers current = workers();
-  for (std::size_t index = 0; index < current.size(); ++index) {
+  std::unique_lock lock(mutex_);
+  const Workers workers = workers_;
+  lock.unlock();
+  for (std::size_t index = 0; index < workers.size(); ++index) {
     std::vector<Result> results;
-    const bool alive = current[index]->collect(results);
-    for (Result& result : results) {
-      if (pinner_ && !closed_) attempt(result, [&](Payload& payload) { pinner_->pin(payload); });
-      const std::scoped_lock lock(mutex_);
-      if (closed_) return;
-      scheduler_.complete(index, std::move(result));
-      dispatch();
-      loop_waits_.notify(loop_bell_);
-    }
+    const bool alive = workers[index]->collect(results);
+    for (Result& result : results) accept(index, result);
     if (alive) continue;
-    const std::scoped_lock lock(mutex_);
-    if (closed_ || workers_[index] != current[index] || dead_[index]) continue;
+    const std::scoped_lock again(mutex_);
+    if (closed_ || workers_[index] != workers[index] || dead_[index]) continue;
     dead_[index] = true;
-    if (const auto number = current[index]->loading()) ++deaths_[*number];
-    loop_waits_.notify(loop_bell_);
+    new_deaths_.push_back(index);
+    notify_loop();
   }
+}
+
+void Pipeline::accept(std::size_t index, Result& result) {
+  if (pinner_ && result.batch && !closed_) {
+    attempt(result, [&](Payload& payload) { pinner_->pin(payload); });
+  }
+  const std::scoped_lock lock(mutex_);
+  if (!result.batch) {
+    answers_[index] = std::move(result);
+  } else {
+    const std::uint64_t id = result.batch->epoch;
+    Epoch& epoch = ahead_ && ahead_->id == id ? *ahead_ : current_;
+    if (epoch.id != id) return;
+    epoch.scheduler.complete(index, std::move(result));
+    dispatch(epoch);
+  }
+  notify_loop();
+}
+
+void Pipeline::notify_loop() {
+  has_news_ = true;
+  loop_waits_.notify(loop_bell_);
 }
 
 // Only the awaited worker rings for a batch, but any rings for its death.
@@ -132,114 +170,98 @@ void Pipeline::run_pin_thread() {
   }
 }
 
-Pipeline::Event Pipeline::poll() {
+void Pipeline::collect() {
   if (!pin_bell_) gather();
+  has_news_ = false;
+}
+
+std::optional<Scheduler::Delivery> Pipeline::deliver(bool wanted) {
   std::unique_lock lock(mutex_);
-  if (closed_) return {Kind::kClosed};
-  if (!abandoned_ && scheduler_.has_credit()) return {Kind::kCredit};
-  auto delivery = scheduler_.deliver();
-  if (!delivery) {
-    if (scheduler_.finished()) return {Kind::kEnd};
-    return {first_dead() ? Kind::kDeath : Kind::kTimeout};
-  }
-  dispatch();
-  const bool wanted = !abandoned_;
+  auto delivery = current_.scheduler.deliver();
+  if (delivery) dispatch(current_);
   lock.unlock();
-  if (wanted) {
+  if (delivery && wanted) {
     if (pinner_) attempt(delivery->result, [&](Payload& payload) { pinner_->hand_over(payload); });
     history_->record(*delivery, pinner_ ? pinner_->route() : PinRoute::kNone);
   }
-  return {Kind::kBatch, std::move(*delivery)};
+  return delivery;
 }
 
-Pipeline::Event Pipeline::next(ipc::Deadline deadline, ipc::Interruptible interruptible) {
-  bool has_slept = false;
-  for (Cause cause = Cause::kReady;;) {
-    if (pin_bell_) loop_waits_.prepare_wait();
-    Event event = poll();
-    if (event.kind != Kind::kTimeout || cause == Cause::kDeadline) {
-      loop_waits_.cancel_wait();
-      return event;
-    }
-    // A signal that came while this thread was awake has only set a flag for the caller to see.
-    if (std::exchange(has_slept, true) && interruptible == ipc::Interruptible::kYes) {
-      return {Kind::kInterrupt};
-    }
-    if (pin_bell_) {
-      cause = ipc::wait_one(loop_bell_.waitable(), deadline, interruptible).cause;
-    } else {
-      std::unique_lock lock(mutex_);
-      const auto awaited = scheduler_.awaited();
-      lock.unlock();
-      cause = await_workers(awaited, loop_bell_, deadline, interruptible);
-    }
-    if (cause == Cause::kInterrupt) return {Kind::kInterrupt};
+std::optional<Result> Pipeline::take_answer(std::size_t worker, std::uint64_t task) {
+  const std::scoped_lock lock(mutex_);
+  std::optional<Result>& answer = answers_[worker];
+  return answer && answer->task == task ? std::exchange(answer, std::nullopt) : std::nullopt;
+}
+
+std::optional<std::size_t> Pipeline::take_death() {
+  const std::scoped_lock lock(mutex_);
+  if (new_deaths_.empty()) return std::nullopt;
+  const std::size_t index = new_deaths_.front();
+  new_deaths_.erase(new_deaths_.begin());
+  return index;
+}
+
+Cause Pipeline::wait(bool any, ipc::Deadline deadline, ipc::Interruptible interruptible) {
+  if (pin_bell_) {
+    loop_waits_.prepare_wait();
+    const Cause cause = has_news_ || closed_
+                            ? Cause::kReady
+                            : ipc::wait_one(loop_bell_.waitable(), deadline, interruptible).cause;
+    loop_waits_.cancel_wait();
+    return cause;
   }
+  std::unique_lock lock(mutex_);
+  const auto awaited = any ? std::nullopt : current_.scheduler.awaited();
+  lock.unlock();
+  return await_workers(awaited, loop_bell_, deadline, interruptible);
 }
 
-bool Pipeline::finished() const {
+Pipeline::Progress Pipeline::progress() const {
   const std::scoped_lock lock(mutex_);
-  return scheduler_.finished() && (closed_ || abandoned_ || !scheduler_.has_credit());
+  const Scheduler& scheduler = current_.scheduler;
+  return {scheduler.in_flight(), scheduler.all_assigned(), scheduler.has_credit()};
 }
 
-Pipeline::Workers Pipeline::workers() const {
+std::size_t Pipeline::awaited() const {
   const std::scoped_lock lock(mutex_);
-  return workers_;
-}
-
-std::optional<std::size_t> Pipeline::first_dead() const {
-  const auto dead = std::find(dead_.begin(), dead_.end(), true);
-  if (dead == dead_.end()) return std::nullopt;
-  return static_cast<std::size_t>(dead - dead_.begin());
-}
-
-Incident Pipeline::incident() const {
-  const std::scoped_lock lock(mutex_);
-  if (closed_) throw std::runtime_error("the DataLoader was closed while it waited for a batch");
   std::size_t busy = 0;
-  while (busy + 1 < workers_.size() && scheduler_.unfinished(busy).empty()) ++busy;
-  const std::size_t index = first_dead().value_or(scheduler_.awaited().value_or(busy));
-
-  Incident incident{index, workers_[index]};
-  const auto loading = incident.worker->loading();
-  for (const Scheduler::Assignment& batch : scheduler_.unfinished(index)) {
-    if (batch.number != loading) continue;
-    const auto deaths = deaths_.find(batch.number);
-    incident.loading = batch.request;
-    incident.batch_keeps_killing = deaths != deaths_.end() && deaths->second >= kMaxDeathsPerBatch;
-  }
-  return incident;
+  while (busy + 1 < workers_.size() && current_.scheduler.unfinished(busy).empty()) ++busy;
+  return current_.scheduler.awaited().value_or(busy);
 }
 
-bool Pipeline::spend_restart() {
-  if (incident().batch_keeps_killing) return false;
+Request Pipeline::loading(std::size_t index) const {
   const std::scoped_lock lock(mutex_);
-  if (restarts_ == options_.max_restarts) return false;
-  ++restarts_;
-  history_->record_restart();
-  return true;
+  const std::optional<Fetch> fetch = closed_ ? std::nullopt : workers_[index]->loading();
+  if (!fetch) return nullptr;
+  const Epoch& epoch = ahead_ && ahead_->id == fetch->epoch ? *ahead_ : current_;
+  for (const Scheduler::Assignment& batch : epoch.scheduler.unfinished(index)) {
+    if (epoch.id == fetch->epoch && batch.number == fetch->number) return batch.request;
+  }
+  return nullptr;
 }
 
 void Pipeline::replace(std::size_t index, std::shared_ptr<Worker> worker) {
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
-  for (Scheduler::Assignment& batch : scheduler_.unfinished(index)) {
-    worker->fetch(batch.number, std::move(batch.request), history_->sizer());
+  for (Scheduler::Assignment& batch : current_.scheduler.unfinished(index)) {
+    worker->fetch({current_.id, batch.number}, std::move(batch.request), history_->sizer());
   }
   workers_[index] = std::move(worker);
   dead_[index] = false;
+  answers_[index].reset();
   if (pin_bell_) pin_bell_->ring();
 }
 
 void Pipeline::close() {
+  drop_ahead();
   std::unique_lock lock(mutex_);
   if (closed_.exchange(true)) return;
-  const Workers current = std::exchange(workers_, {});
-  const Scheduler undelivered = std::exchange(scheduler_, Scheduler(options_.scheduling));
+  workers_.clear();
+  new_deaths_.clear();
+  const Epoch undelivered = std::exchange(current_, {0, Scheduler(options_.scheduling)});
   std::thread pin_thread = std::move(pin_thread_);
   lock.unlock();
 
-  for (const auto& worker : current) worker->abandon();
   loop_bell_.ring();
   if (!pin_bell_) return;
   pin_bell_->ring();

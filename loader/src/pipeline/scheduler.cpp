@@ -1,6 +1,13 @@
 #include "ringloader/pipeline/scheduler.hpp"
 
 namespace ringloader::engine {
+namespace {
+
+bool is_exhausted(const Result& result) {
+  return result.status == Status::kExhausted && !result.failure;
+}
+
+}  // namespace
 
 void Scheduler::begin_epoch(std::uint64_t first_number, std::size_t first_worker) {
   loads_.assign(options_.workers, {});
@@ -42,18 +49,15 @@ std::optional<Scheduler::Assignment> Scheduler::assign() {
 }
 
 void Scheduler::complete(std::size_t worker, Result result) {
-  const std::uint64_t number = result.number;
+  const std::uint64_t number = result.batch.value().number;
+  const bool exhausted = is_exhausted(result);
   WorkerLoad& load = loads_[worker];
   --load.unfinished;
-  if (result.status != Status::kExhausted || result.failure) {
-    batches_.at(number).result = std::move(result);
-    if (!options_.in_order) arrivals_.push_back(number);
-    return;
-  }
+  batches_.at(number).result = std::move(result);
+  if (!options_.in_order) arrivals_.push_back(number);
+  if (!exhausted) return;
   // The worker leaves the rotation, and the others are asked in its place.
   if (!std::exchange(load.exhausted, true)) --active_;
-  --load.undelivered;
-  batches_.erase(number);
   if (active_ > 0) {
     ++credits_;
   } else {
@@ -75,7 +79,7 @@ std::optional<Scheduler::Delivery> Scheduler::deliver() {
   Delivery delivery{*worker, std::move(request), std::move(*result)};
   batches_.erase(entry);
   --loads_[delivery.worker].undelivered;
-  ++credits_;
+  if (!is_exhausted(delivery.result)) ++credits_;
   return delivery;
 }
 

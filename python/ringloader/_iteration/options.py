@@ -44,10 +44,18 @@ def _device_of(value: Any) -> torch.device | None:
         ) from None
 
 
+def mark_as_own_shuffle(sampler: object) -> None:
+    """Notes that `shuffle=True` made this sampler. The note is on the sampler, because that is what
+    frameworks pass on when they rebuild a loader."""
+    vars(sampler)["_made_by_shuffle"] = True
+
+
 class Options(NamedTuple):
     device: torch.device | None = None
     seed_per_batch: bool = False
     max_worker_restarts: int = 0
+    prefetch_next_epoch: bool = False
+    shuffles_itself: bool = False  # The sampler is what `shuffle=True` made.
 
     @classmethod
     def of(cls, loader: Any) -> "Options":
@@ -65,4 +73,18 @@ class Options(NamedTuple):
                     f"{name} needs a map-style dataset: a batch of an IterableDataset depends on "
                     "all that its worker has read before, so no other worker can load it"
                 )
-        return cls(_device_of(loader.device), loader.seed_per_batch, restarts)
+        ahead = loader.prefetch_next_epoch
+        if not isinstance(ahead, bool):
+            raise ValueError(f"prefetch_next_epoch should be a bool, not {ahead!r}")
+        if ahead and isinstance(loader.dataset, IterableDataset):
+            raise ValueError(
+                "prefetch_next_epoch needs a map-style dataset: what has been read from an "
+                "IterableDataset cannot be checked, or put back"
+            )
+        if ahead and not loader.persistent_workers:
+            raise ValueError(
+                "prefetch_next_epoch needs persistent_workers=True and num_workers > 0, since the "
+                "workers of one epoch load the first batches of the next"
+            )
+        shuffles = getattr(loader.sampler, "_made_by_shuffle", False) is True
+        return cls(_device_of(loader.device), loader.seed_per_batch, restarts, ahead, shuffles)

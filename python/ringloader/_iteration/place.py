@@ -1,5 +1,6 @@
-"""Moves batches to a device."""
+"""Pins batches, and moves them to a device."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -8,6 +9,10 @@ from collections.abc import Callable, Collection, Mapping, MutableMapping, Mutab
 from typing import Any, TypeGuard
 
 import torch
+
+from .. import _core, _torch
+from .._workers.runner import Delivery
+from . import pinning
 
 _SCALARS = frozenset({bool, bytes, float, int, str, type(None)})
 
@@ -165,3 +170,41 @@ def mover_to(device: torch.device | None) -> Mover | None:
     if device.type != "cuda":
         return Mover(device)
     return _cuda_mover(torch.cuda.current_device() if device.index is None else device.index)
+
+
+class Placer:
+    """Gives the batches of one epoch their place: pinned memory, a device, or both."""
+
+    def __init__(
+        self, pinner: _core.Pinner | None, pins: bool, accelerator: Any, device: torch.device | None
+    ) -> None:
+        self._pinner = pinner
+        self._pins, self._accelerator = pins, accelerator
+        self._mover = mover_to(device)
+        self._sent: dict[int, Any] = {}  # Copies that have been started, by their batch's number.
+
+    @property
+    def looks_ahead(self) -> bool:
+        return self._mover is not None
+
+    def fence(self) -> None:
+        if self._pinner is not None:
+            pinning.fence(self._pinner)
+
+    def send_ahead(self, delivery: Delivery) -> None:
+        """Starts the copy of a batch that comes next. If that fails, `place` raises in its turn."""
+        if delivery.error is None and delivery.number not in self._sent:
+            with contextlib.suppress(Exception):
+                self._sent[delivery.number] = self._send(delivery.batch)
+
+    def place(self, delivery: Delivery) -> Any:
+        was_sent = delivery.number in self._sent
+        sent = self._sent.pop(delivery.number) if was_sent else self._send(delivery.batch)
+        return sent if self._mover is None else self._mover.receive(sent)
+
+    def _send(self, batch: Any) -> Any:
+        if self._pinner is not None:
+            pinning.warn_of_fallback(self._pinner)
+        if self._pins:  # What the engine has not pinned, and objects' own `pin_memory()`.
+            batch = _torch.pin_memory(batch, self._accelerator)
+        return batch if self._mover is None else self._mover.send(batch)

@@ -5,7 +5,8 @@ import weakref
 from typing import Any
 
 from .. import _core
-from .._workers.process import staff
+from .._workers.idle import ReuseKey, spare_images
+from .._workers.reaper import reaper
 
 
 class LoaderState:
@@ -13,36 +14,33 @@ class LoaderState:
 
     def __init__(self) -> None:
         self.history = _core.LoaderHistory()
+        self.seeds = _core.SeedPlan()
         self.iterators: weakref.WeakSet[Any] = weakref.WeakSet()
         self.wants_refresh = False
         self.warned_stale = False
-        self.run_seed: int | None = None
-        self.epochs = 0
+        self.guesses_next_epoch = True  # Until guessing has been given up.
+        self._reuse_key: ReuseKey | None = None
         self._pid = os.getpid()
 
     @classmethod
     def of(cls, loader: object) -> "LoaderState":
-        kept: LoaderState | None = vars(loader).get("_ringloader")
-        if kept is None or kept._pid != os.getpid():
-            kept = vars(loader)["_ringloader"] = cls()
-        return kept
+        state: LoaderState | None = vars(loader).get("_ringloader")
+        if state is None or state._pid != os.getpid():
+            state = vars(loader)["_ringloader"] = cls()
+        return state
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
-    def next_epoch_seed(self, base_seed: int) -> int:
-        """The run's seed is the base seed of the loader's first epoch."""
-        if self.run_seed is None:
-            self.run_seed = base_seed
-        self.epochs += 1
-        return _core.derive_seed(self.run_seed, self.epochs - 1)
+    def reuse_key(self, *parts: object) -> ReuseKey:
+        if self._reuse_key is None or not self._reuse_key.matches(parts):
+            self._reuse_key = ReuseKey(*parts)
+        return self._reuse_key
 
     def close(self) -> None:
         """Ends every worker that serves the loader or waits for it, and frees its memory."""
         for iterator in list(self.iterators):
             iterator.close()
-        everyone = staff()
-        everyone.dismiss_idle(hand for hand in everyone.idle[:] if hand.employer is self.history)
-        everyone.spares.pop(self.history, None)
-        everyone.see_off(hurry=True, employer=self.history)
+        reaper().stop(one for one in reaper().processes[:] if one.owner() is self.history)
+        spare_images().pop(self.history, None)
         self.history.rest()

@@ -1,19 +1,16 @@
-"""Iterators that know how far their epoch has come, and can start from there."""
+"""Knows how far an iterator's epoch has come, and starts it from there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-from torch.utils.data import _DatasetKind
-from torch.utils.data.graph_settings import apply_random_seed
-
 from .. import _core
-from .._job.job import Epoch, TorchJob
+from .._job.job import EpochArgument, TorchJob, seed_datapipe
+from .._job.stream import StreamReader
 from .._resume.cursor import Cursor
 from .._resume.requests import Requests
-from .local_iterator import LocalIterator
-from .options import Options
-from .ring_iterator import RingIterator
+from .._workers.runner import Delivery, EpochPlan
+from .state import LoaderState
 
 
 @dataclass
@@ -56,18 +53,23 @@ class _StreamJob(TorchJob):
     snapshot_every: int = 1
     batch_size: int | None = None
 
-    def _source(self, epoch: Epoch) -> Any:
+    def _open_stream(self, argument: EpochArgument) -> StreamReader:
         self._cursor = Cursor(self.dataset, own_process=True)
-        self._cursor.resume = epoch["resume"]
+        self._cursor.resume = argument["resume"]
         collate = self.collate_fn
         self._cursor.replay = (
             (self.batch_size, collate) if self.batch_size else (1, lambda group: collate(*group))
         )
         self._loaded = -1
-        return self._cursor
+        return StreamReader(self._cursor, self.batched, self.drop_last)
 
-    def load(self, number: int, request: Any) -> Any:
-        batch = super().load(number, request) if self._loaded >= 0 else None
+    def begin_epoch(self, argument: EpochArgument) -> Any:
+        super().begin_epoch(argument)
+        return self.note()
+
+    def note(self) -> bytes | None:
+        if self._reader is None:
+            return None
         self._loaded += 1
         # The first batch too: before it, a generator's state may still be that of the last pass.
         ask = self.snapshot_every > 0 and (
@@ -76,134 +78,99 @@ class _StreamJob(TorchJob):
         state = self._cursor.state(ask)
         if self._loaded > 1:
             del state["starts"]  # It is large, and does not change.
-        # As bytes, so that it is neither pinned nor moved to a device.
-        return [_core.flatten((self._index, state)), batch]
+        return _core.flatten((self._index, state))
+
+    def stop(self) -> None:
+        vars(self).pop("_cursor", None)
+        super().stop()
 
 
-class _Tracking:
-    """What the two iterators share. `resume` is a `Progress.state()`."""
+class Tracker:
+    """Follows one iterator. `resume` is a `Progress.state()`."""
 
-    _dataset_kind: int
-    _base_seed: Any
-    _dataset: Any
-    _shared_seed: Any
+    position: Any = None
 
-    def _track(self, loader: Any, resume: dict[str, Any] | None) -> None:
+    def __init__(
+        self, loader: Any, is_stream: bool, is_local: bool, resume: dict[str, Any] | None
+    ) -> None:
+        self._is_stream, self._is_local = is_stream, is_local
         self._resume = resume
         self._generator = loader.generator
-        self._requests: Requests | None = None
-
-    @property
-    def _index_sampler(self) -> Any:
-        return self._own_sampler if self._requests is None else self._requests
-
-    @_index_sampler.setter
-    def _index_sampler(self, sampler: Any) -> None:
-        """Torch's base class sets this before it starts the sampler."""
-        self._own_sampler = sampler
-        if self._dataset_kind == _DatasetKind.Map:
-            self._requests = Requests(sampler, self._generator)
-            if self._resume is not None:
-                self._requests.resume_from(self._resume["sampler"], self._resume["batches"])
-
-    def _new_progress(self, streams: int, shared_seed: int | None) -> Progress:
-        resume, self._resume = self._resume, None
-        self.progress = progress = Progress(self._base_seed, shared_seed, requests=self._requests)
-        if self._requests is None:
-            progress.streams = [None] * streams
-        if resume is not None:
-            progress.batches = self._num_yielded = resume["batches"]
-            progress.next_worker = resume["next_worker"]
-            progress.streams = [_at_its_end(item, resume["finished"]) for item in resume["streams"]]
-        return progress
-
-    def _advance(self, batches: int) -> None:
-        self.progress.batches = batches
-        if self._requests is not None:
-            self._requests.advance(batches)
-
-
-class TrackingRingIterator(_Tracking, RingIterator):
-    def __init__(self, loader: Any, options: Options, resume: dict[str, Any] | None) -> None:
-        self._track(loader, resume)
+        self._seeds = LoaderState.of(loader).seeds
         self._batch_size = loader.batch_size
         self._snapshot_every = loader.snapshot_every_n_steps or 0
-        super().__init__(loader, options)
+        self._requests: Requests | None = None
+        self._abandoned = False
 
-    def _make_job(self, *fields: Any) -> TorchJob:
+    def watch(self, index_sampler: Any) -> Any:
+        if self._is_stream:
+            return index_sampler
+        self._requests = Requests(index_sampler, self._generator)
         if self._resume is not None:
-            # A stream is replayed, and needs its old seeds. Other workers would only repeat draws.
-            self._base_seed = self._resume["base_seed"]
-            self._shared_seed = self._resume["shared_seed"]
-            if self._requests is not None and self._resume["batches"]:
-                self._base_seed = _core.derive_seed(self._base_seed, self._resume["batches"]) >> 1
-        self._first_shared_seed = self._shared_seed
+            self._requests.resume_from(self._resume["sampler"], self._resume["batches"])
+        return self._requests
+
+    def seeds(self, base_seed: int, shared_seed: int | None) -> tuple[int, Any]:
+        """A stream is replayed, and needs its old seeds. Other workers would only repeat draws."""
+        if (resume := self._resume) is None:
+            return base_seed, shared_seed
+        if self._is_stream or self._is_local or not resume["batches"]:
+            return resume["base_seed"], resume["shared_seed"]
+        return self._seeds.resume(resume["base_seed"], resume["batches"]), resume["shared_seed"]
+
+    def adapt(self, job: TorchJob) -> TorchJob:
+        if self._is_local or not self._is_stream:
+            return job
+        adapted = _StreamJob(**vars(job))
+        adapted.snapshot_every, adapted.batch_size = self._snapshot_every, self._batch_size
+        return adapted
+
+    def begin_epoch(self, plan: EpochPlan, base_seed: int, shared_seed: int | None) -> None:
+        resume, self._resume, self._abandoned = self._resume, None, False
+        self._is_resumed = resume is not None
+        self.progress = progress = Progress(base_seed, shared_seed, requests=self._requests)
+        if self._is_stream:
+            progress.streams = [None] * len(plan.arguments)
+        if resume is not None:
+            progress.batches = plan.first_number = resume["batches"]
+            progress.next_worker = resume["next_worker"]
+            progress.streams = [_at_its_end(item, resume["finished"]) for item in resume["streams"]]
+        plan.first_worker = progress.next_worker if self._is_stream else progress.batches
+        if self._is_stream:
+            plan.arguments = [{**plan.arguments[0], "resume": item} for item in progress.streams]
+
+    def started(self, answers: Callable[[], list[Any]]) -> None:
+        turn = self.progress.next_worker
+        for note in answers() if self._is_stream else ():
+            self._note(note)
+        self.progress.next_worker = turn
+
+    def local_stream(self, dataset: Any) -> Any:
+        if self._is_resumed:
+            seed_datapipe(dataset, self.progress.shared_seed)
+        if not self._is_stream:
+            return dataset
+        cursor = self.progress.local_stream = Cursor(dataset)
+        cursor.resume = self.progress.streams[0]
+        return cursor
+
+    def _note(self, note: bytes | None) -> None:
+        if note is not None:
+            index, state = _core.unflatten(note)
+            self.progress.streams[index] = {**(self.progress.streams[index] or {}), **state}
+            self.progress.next_worker = index + 1
+
+    def after(self, delivery: Delivery) -> Any:
+        self._note(delivery.note)
         if self._requests is not None:
-            return super()._make_job(*fields)
-        job = _StreamJob(*fields)
-        job.snapshot_every, job.batch_size = self._snapshot_every, self._batch_size
-        return job
+            self.progress.batches = delivery.number + 1
+            self._requests.advance(self.progress.batches)
+        elif not delivery.exhausted:
+            self.progress.batches += 1
 
-    def _begin_epoch(self, epoch: Epoch) -> None:
-        shared_seed = epoch["shared_seed"] or self._first_shared_seed
-        progress = self._new_progress(self._num_workers, shared_seed)
-        streams = progress.streams or [None] * self._num_workers
-        first_worker = progress.next_worker if progress.streams else progress.batches
-        epochs = [{**epoch, "resume": stream} for stream in streams]
-        self._feed.begin_epoch(self._sampler_iter, epochs, progress.batches, first_worker)
-        for _ in progress.streams:
-            self._note(self._feed.next()[0])
+    def abandon_epoch(self) -> None:
+        """The end that the iterator reports from now on is not the end of its epoch."""
+        self._abandoned = True
 
-    def _note(self, position: bytes) -> None:
-        index, state = _core.unflatten(position)
-        self.progress.streams[index] = {**(self.progress.streams[index] or {}), **state}
-        self.progress.next_worker = index + 1
-
-    def _next_data(self) -> Any:
-        progress = self.progress
-        try:
-            batch = super()._next_data()
-        except StopIteration:
-            progress.finished = progress.finished or self._feed.ran_out
-            raise
-        finally:  # A batch whose exception is raised has had its turn too.
-            if self._feed.ran_out or not self._feed.closed:
-                not_batches = len(self._ahead) + len(progress.streams)
-                self._advance(self._feed.pipeline.delivered - not_batches)
-        if self._requests is not None:
-            return batch
-        self._note(batch[0])
-        return batch[1]
-
-
-class TrackingLocalIterator(_Tracking, LocalIterator):
-    def __init__(self, loader: Any, options: Options, resume: dict[str, Any] | None = None) -> None:
-        self._track(loader, resume)
-        super().__init__(loader, options)
-
-    def _begin_epoch(self) -> None:
-        if self._resume is not None and self._resume["shared_seed"] is not None:
-            self._shared_seed = self._resume["shared_seed"]
-            apply_random_seed(self._dataset, torch.Generator().manual_seed(self._shared_seed))
-        progress = self._new_progress(1, self._shared_seed)
-        if self._requests is None:
-            progress.local_stream = Cursor(self._dataset)
-            progress.local_stream.resume = progress.streams[0]
-        super()._begin_epoch()
-        self._number = progress.batches
-
-    def _source(self) -> Any:
-        stream = self.progress.local_stream
-        return self._dataset if stream is None else stream
-
-    def _next_data(self) -> Any:
-        try:
-            batch = super()._next_data()
-        except StopIteration:
-            self.progress.finished = True
-            raise
-        except Exception:  # That batch has had its turn, unlike one that Ctrl-C cuts short.
-            self._advance(self._number)
-            raise
-        self._advance(self._number)
-        return batch
+    def end_epoch(self) -> None:
+        self.progress.finished |= not self._abandoned

@@ -1,96 +1,114 @@
 """What a worker does for a torch DataLoader."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import torch
-from torch.utils.data import IterDataPipe, _DatasetKind
-from torch.utils.data.graph_settings import apply_random_seed
+from torch.utils.data import Dataset, IterDataPipe, MapDataPipe
+from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
 from .. import _core, _seeds, _torch
 from .._workers.main import Exhausted
 from .collate import BatchLoader
+from .stream import StreamReader
+
+DATAPIPES = (IterDataPipe, MapDataPipe)
+_MOST_OWNED_OBJECTS = 256
 
 
-class Setup(TypedDict):
-    base_seed: int
-    shared_seed: int | None  # For DataPipes.
-    random_state: dict[str, Any] | None  # A predecessor's, to go on from.
-
-
-class Epoch(TypedDict):
-    shared_seed: int | None  # None where the one in Setup still holds.
-    seed: int | None  # With seed_per_batch.
+class EpochArgument(TypedDict):
+    shared_seed: int | None  # What a DataPipe shuffles by. None where the last one still holds.
     resume: Any
 
 
-def _same(samples: Any) -> Any:
-    return samples
+def seed_datapipe(dataset: Any, seed: int | None) -> None:
+    if seed is not None and isinstance(dataset, IterDataPipe):
+        apply_random_seed(dataset, torch.Generator().manual_seed(seed))
 
 
 @dataclass(eq=False)
 class TorchJob:
     dataset: Any
-    dataset_kind: int
-    auto_collation: bool
+    is_stream: bool
+    batched: bool
     collate_fn: Callable[[Any], Any]
     drop_last: bool
     worker_init_fn: Callable[[int], None] | None
-    num_workers: int
+    world_size: int
+    rank: int
 
-    def start(self, loop: _core.WorkerLoop, index: int, setup: Setup) -> None:
+    def start(self, loop: _core.WorkerLoop, start: _core.Start, setup: int | None) -> None:
+        """`setup` is the first epoch's shared seed."""
+        index, workers = start.index, start.workers
         self._loop = loop
         self._index = index
         self._batches = BatchLoader(loop, self.collate_fn)
-        _torch.prepare_worker()
+        _torch.name_worker_thread()
         torch.set_num_threads(1)
-        _seeds.seed_worker(setup["base_seed"], index)
-        self._seed_datapipe(setup["shared_seed"])
+        _seeds.seed_worker(start.base_seed, index)
+        seed_datapipe(self.dataset, setup)
         _torch.set_worker_info(
-            id=index,
-            num_workers=self.num_workers,
-            seed=setup["base_seed"] + index,
-            dataset=self.dataset,
+            id=index, num_workers=workers, seed=start.base_seed + index, dataset=self.dataset
         )
+        if isinstance(self.dataset, DATAPIPES):
+            shard = index * self.world_size + self.rank
+            apply_sharding(self.dataset, workers * self.world_size, shard)
         if self.worker_init_fn is not None:
             self.worker_init_fn(index)
-        if setup["random_state"] is not None:
-            _seeds.set_state(setup["random_state"])
 
-    def _seed_datapipe(self, seed: int | None) -> None:
-        if seed is not None and isinstance(self.dataset, IterDataPipe):
-            self.dataset = apply_random_seed(self.dataset, torch.Generator().manual_seed(seed))
+    def begin_epoch(self, argument: EpochArgument) -> Any:
+        seed_datapipe(self.dataset, argument["shared_seed"])
+        if self.is_stream:
+            self._reader: StreamReader | None = self._open_stream(argument)
 
-    def begin_epoch(self, epoch: Epoch) -> None:
-        self._seed = epoch["seed"]
-        self._seed_datapipe(epoch["shared_seed"])
-        self._fetcher = _DatasetKind.create_fetcher(
-            self.dataset_kind, self._source(epoch), self.auto_collation, _same, self.drop_last
-        )
-        self._exhausted = False
+    def _open_stream(self, argument: EpochArgument) -> StreamReader:
+        return StreamReader(self.dataset, self.batched, self.drop_last)
 
-    def _source(self, epoch: Epoch) -> Any:
-        return self.dataset
-
-    def load(self, number: int, request: Any) -> Any:
-        if self.dataset_kind == _DatasetKind.Iterable:
+    def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
+        if self.is_stream:
             return self._load_next(request)
-        if self._seed is not None:
-            _seeds.seed_batch(_core.derive_seed(self._seed, number))
-        return self._batches.load(self.dataset, request, self.auto_collation)
+        if seeds is not None:
+            _seeds.seed_batch(_seeds.batch_seed(seeds, number, request))
+        return self._batches.load(self.dataset, request, self.batched)
 
     def _load_next(self, request: Any) -> Any:
-        if not self._exhausted:
+        if self._reader is not None:
             try:
-                return self._batches.collate(self._fetcher.fetch(request))
+                return self._batches.collate(self._reader.read(request, self._loop.cancelled))
             except StopIteration:
-                self._exhausted = True
+                self._reader = None
         raise Exhausted
+
+    def note(self) -> bytes | None:
+        return None
+
+    def inspect(self, question: Any) -> Any:
+        """`question` is a function of the dataset."""
+        return question(self.dataset)
 
     def hand_over(self) -> dict[str, Any]:
         return _seeds.get_state()
 
+    def take_over(self, state: dict[str, Any]) -> None:
+        _seeds.continue_from(state)
+
+    def owned_objects(self) -> Iterator[object]:
+        """The dataset, those that it wraps, and functions that are objects with a state."""
+        found = [self.dataset]
+        for dataset in found:  # It grows on the way.
+            values = list(getattr(dataset, "__dict__", {}).values())
+            values += [item for one in values if type(one) is list for item in one[:16]]
+            if len(found) < _MOST_OWNED_OBJECTS:
+                found += [value for value in values if issubclass(type(value), Dataset)]
+        yield from found
+        for function in (self.collate_fn, self.worker_init_fn):
+            if not (inspect.isroutine(function) or inspect.isclass(function)):
+                yield function
+
     def stop(self) -> None:
+        """A stream's `finally` blocks run now, while `get_worker_info()` still answers."""
+        self._reader = None
         _torch.set_worker_info()
         self._batches.close()

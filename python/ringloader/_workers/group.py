@@ -1,48 +1,48 @@
-"""The workers of one iterator."""
+"""The workers of one iterator, as the supervisor's launcher."""
 
 from typing import Any
 
-from .main import Job
-from .process import Hand, staff
+from .. import _core
+from .main import Job, Setup
+from .process import WorkerProcess
+from .reaper import reaper
 
 
-class Crew:
+class WorkerGroup:
     """Forked workers. They see the program as it is when they start, so none is used again."""
 
-    def __init__(self, job: Job, context: Any, employer: object) -> None:
-        self.hands: list[Hand] = []
+    def __init__(self, job: Job, job_setup: Any, context: Any, owner: object) -> None:
+        """`job_setup` goes to `Job.start`, and `owner` stands for the loader."""
+        self.processes: dict[int, WorkerProcess] = {}
         self._job = job
+        self._job_setup = job_setup
         self._context = context
-        self._employer = employer
+        self._owner = owner
+        self._has_started = False
 
-    def hire(self, setups: list[Any]) -> None:
-        """Starts one worker for each of `setups`, which are arguments for `Job.start`."""
-        for index, setup in enumerate(setups):
-            if index == len(self.hands):
-                self.hands.append(self._recruit())
-            # The last iterator's workers have gone on exiting. Only now does user code run.
-            staff().see_off()
-            self._brief(index, setup)
+    def launch(self, index: int) -> _core.Worker:
+        process = self.processes[index] = self._get_process(index)
+        return process.worker
 
-    def replace(self, index: int, setup: Any) -> Hand:
-        """Starts a new process in the place of one that is dead."""
-        self.hands[index] = self._recruit()
-        self._brief(index, setup)
-        return self.hands[index]
+    def setup(self, index: int, handed_over: Any) -> Setup:
+        if not self._has_started:
+            self._prepare()
+            self._has_started = True
+        return self._job_setup, handed_over, self._job_source(self.processes[index])
 
-    def catch_up(self) -> bool:
-        """Sends the parent's in-place edits of tensors. False if the job has to be sent anew."""
-        return True
+    def reap(self, index: int) -> int:
+        return self.processes[index].exit_code()
 
-    def release(self, keep: bool) -> None:
-        """Lets the workers go, without waiting. With `keep`, they may serve a later iterator."""
-        staff().dismiss(self.hands)
-        self.hands = []
+    def catch_up(self) -> list[tuple[int, int]] | None:
+        """Where the parent has edited tensors in place. None if the job has to be sent anew."""
+        return []
 
-    def _recruit(self) -> Hand:
-        return Hand(self._context, self._job)
+    def _get_process(self, index: int) -> WorkerProcess:
+        return WorkerProcess(self._context, self._owner, self._job)
 
-    def _brief(self, index: int, setup: Any, delivery: tuple[Any, ...] | None = None) -> None:
-        hand = self.hands[index]
-        hand.employ(self._employer)
-        hand.worker.control(("start", index, setup, delivery))
+    def _prepare(self) -> None:
+        """The last iterator's workers have gone on exiting. Only after that does user code run."""
+        reaper().join_stopping()
+
+    def _job_source(self, process: Any) -> tuple[Any, ...] | None:
+        return None

@@ -1,23 +1,24 @@
 """The main function of a worker process. It needs no torch: what a batch is, a `Job` knows."""
 
-import contextlib
 import gc
+import multiprocessing.util
 import os
 import sys
 import threading
 import traceback
-import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from .. import _core
 from .._transport import pickling
 from .._transport.errors import Failure
 from .._transport.handles import InheritedHandle
+from .leftovers import Leftovers
 
-# Exit codes by which a worker tells its parent something.
-EXIT_FOR_RESTART = 86
-EXIT_UNGUARDED_MAIN = 87
+Status = _core.Status
+# The request of a Start message: the job's own setup, a predecessor's `Job.hand_over()` and, for a
+# spawned worker, the arguments of `_Server._receive`.
+Setup = tuple[Any, Any, tuple[Any, ...] | None]
 
 
 class Exhausted(BaseException):
@@ -31,26 +32,36 @@ class Cancelled(BaseException):
 class Job(Protocol):
     """What a worker does for one iterator. Under spawn it is pickled."""
 
-    dataset: Any
-    worker_init_fn: Any
-
-    def start(self, loop: _core.WorkerLoop, index: int, setup: Any) -> None:
+    def start(self, loop: _core.WorkerLoop, start: _core.Start, setup: Any) -> None:
         """Makes the process ready, as a fresh one would be."""
 
-    def begin_epoch(self, epoch: Any) -> None: ...
+    def begin_epoch(self, argument: Any) -> Any:
+        """Returns the worker's answer to the message."""
 
-    def load(self, number: int, request: Any) -> Any:
+    def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
         """Returns the batch, or raises `Exhausted` or `Cancelled`."""
 
+    def note(self) -> bytes | None:
+        """What to send along with the outcome of the last `load`, whatever that was."""
+
+    def inspect(self, question: Any) -> Any:
+        """The answer to an Inspect message."""
+
     def hand_over(self) -> Any:
-        """What a successor needs in order to go on where this worker stands."""
+        """What it takes to go on where this worker stands."""
+
+    def take_over(self, state: Any) -> None:
+        """Goes on from there."""
+
+    def owned_objects(self) -> Iterable[object]:
+        """What has to die with the job."""
 
     def stop(self) -> None:
         """Undoes `start`, so that the process holds no reference to the job."""
 
 
-class _Worker:
-    """Answers tasks. A control message is the name of one of its methods, and the arguments."""
+class _Server:
+    """Answers the parent's messages."""
 
     _job: Job
 
@@ -58,111 +69,166 @@ class _Worker:
         if job is not None:
             self._job = job
         self._loop = loop
-        self._heirlooms = inherited
-        self._images: dict[int, _core.MappedImage] = {}
-        self._old_datasets: list[weakref.ref[Any]] = []
+        self._inherited = inherited
+        self._image: _core.MappedImage | None = None
+        self._leftovers: Leftovers | None = None
         self._has_served = False
+        self._has_pickled = False
         self._where = ""
         self._start_failure: Failure | None = None
         self._failure: Failure | None = None
+        self._seeds: _core.BatchSeeds | None = None
+        self._rewind_to: tuple[_core.BatchSeeds | None, Any] = None, None
 
     def run(self) -> None:
         loop = self._loop
         while (task := loop.next()) is not None:
             # Both return before publish(), which so sees what the user's code still holds.
-            loop.publish(self._obey(task) if task.is_control else self._load(task))
+            number = task.number
+            status = self._obey(task) if number is None else self._load(number, task)
+            loop.publish(status)
+            if status is Status.LEAVING:
+                if self._has_pickled:  # Unpickling a batch may call on the process that sent it.
+                    loop.await_stop()
+                break
+        self._drop_job()
 
-    def _load(self, task: _core.Task) -> _core.Status:
-        failure, doing = self._failure, ""
-        if failure is None:
-            try:
-                batch = self._job.load(task.number, task.request())
-                doing = " while sending the batch, which has to be picklable"
-                self._loop.pack(batch)
-                return _core.Status.DONE
-            except Exhausted:
-                return _core.Status.EXHAUSTED
-            except Cancelled:
-                return _core.Status.SKIPPED
-            except Exception as error:
-                failure = Failure.of(error, self._where + doing)
+    def _load(self, number: int, task: _core.Task) -> _core.Status:
+        status, value, note = Status.FAILED, self._failure, None
         try:
-            self._loop.pack(failure)
+            if self._failure is None:
+                status, value = self._attempt(number, task)
+                note = self._job.note()
+        except Cancelled:
+            return Status.SKIPPED
+        except Exception as error:
+            status, value = Status.FAILED, Failure.of(error, self._where)
+        try:
+            self._has_pickled |= self._loop.pack((value, note))
+            return status
+        except Exception as error:
+            doing = " while sending the batch, which has to be picklable"
+            value = Failure.of(error, self._where + doing)
+        try:
+            self._loop.pack((value, note))
         except OSError:  # The parent knows that it could get no memory, and says so.
-            return _core.Status.SKIPPED
-        return _core.Status.FAILED
+            return Status.SKIPPED
+        return Status.FAILED
+
+    def _attempt(self, number: int, task: _core.Task) -> tuple[_core.Status, Any]:
+        try:
+            return Status.DONE, self._job.load(number, task.request(), self._seeds)
+        except Exhausted:
+            return Status.EXHAUSTED, None
+        except Exception as error:
+            return Status.FAILED, Failure.of(error, self._where)
 
     def _obey(self, task: _core.Task) -> _core.Status:
-        verb, *arguments = task.request()
-        self._loop.pack(getattr(self, verb)(*arguments))
-        return _core.Status.DONE
+        answer, stays = None, True
+        match task.message:
+            case _core.Start() as start:
+                stays = self._start(start, *task.request())
+            case _core.Release(stay=stay):
+                stays = self._release(stay)
+            case _ if self._start_failure is not None:
+                pass  # Each batch raises it.
+            case _core.BeginEpoch(seeds=seeds):
+                self._seeds = seeds
+                answer = self._begin_epoch(task.request())
+            case _core.LoadAhead(seeds=seeds):
+                self._rewind_to = self._seeds, self._job.hand_over()
+                self._seeds = seeds
+            case _core.Rewind():
+                self._seeds, state = self._rewind_to
+                self._job.take_over(state)
+            case _core.CatchUp() if self._image is not None:
+                self._image.catch_up(task.request())
+            case _core.Inspect():
+                answer = self._job.inspect(task.request())
+            case _core.HandOver():
+                answer = self._job.hand_over()
+        self._loop.pack(answer)
+        return Status.DONE if stays else Status.LEAVING
 
-    def start(self, index: int, setup: Any, delivery: tuple[Any, ...] | None) -> None:
-        # A cache at module level can hold on to each epoch's dataset, which only an exit frees.
-        if max(len(self._images), len(self._old_datasets)) > 1:
-            raise SystemExit(EXIT_FOR_RESTART)
-        self._where = f"in DataLoader worker process {index}"
+    def _start(
+        self, start: _core.Start, setup: Any, handed_over: Any, source: tuple[Any, ...] | None
+    ) -> bool:
+        """False if this fails in a used process, where an earlier job may be to blame."""
+        self._where = f"in DataLoader worker process {start.index}"
         self._start_failure = None
+        was_used, self._has_served = self._has_served, True
         doing = " while unpickling the dataset, collate_fn and worker_init_fn"
         try:
-            if delivery is not None:
-                self._receive(*delivery)
+            if source is not None:
+                self._receive(*source)
             doing = ""
-            self._job.start(self._loop, index, setup)
+            self._job.start(self._loop, start, setup)
+            if handed_over is not None:
+                self._job.take_over(handed_over)
         except Exception as error:
-            if self._has_served:  # What an earlier job left behind may be to blame.
-                raise SystemExit(EXIT_FOR_RESTART) from None
             self._start_failure = Failure.of(error, self._where + doing)
-        self._has_served = True
+        self._failure = self._start_failure
+        return self._failure is None or not was_used
 
     def _receive(
         self,
         image_id: int,
-        heirloom_places: list[int],
+        inherited_places: list[int],
         environment: dict[str, str],
         directory: str,
         path: list[str],
     ) -> None:
-        image = self._images[image_id] = _core.MappedImage(self._loop.take_segment(image_id))
+        self._image = _core.MappedImage(self._loop.take_segment(image_id))
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update(environment.items() - os.environ.items())
         os.chdir(directory)
         sys.path[:] = path
-        inherited = [self._heirlooms[place] for place in heirloom_places]
+        inherited = [self._inherited[place] for place in inherited_places]
         with pickling.no_collections():
-            self._job = pickling.load_job(*image.load(), inherited)
+            self._job = pickling.load_job(*self._image.load(), inherited)
+        self._leftovers = self._leftovers or Leftovers()
 
-    def begin_epoch(self, epoch: Any) -> None:
-        self._failure = self._start_failure
-        if self._failure is None:
-            try:
-                self._job.begin_epoch(epoch)
-            except Exception as error:
-                self._failure = Failure.of(error, self._where)
+    def _begin_epoch(self, argument: Any) -> Any:
+        self._failure = None
+        try:
+            return self._job.begin_epoch(argument)
+        except Exception as error:
+            self._failure = Failure.of(error, self._where)
+            return None
 
-    def catch_up(self, changed: list[tuple[int, int]]) -> None:
-        self._images[max(self._images)].catch_up(changed)
+    def _release(self, stay: bool) -> bool:
+        """Drops the job, as an exit would. Returns whether the process may serve another."""
+        leftovers = self._leftovers if stay and self._start_failure is None else None
+        if leftovers is not None:
+            leftovers.watch(self._job.owned_objects())
+        self._drop_job()
+        if leftovers is None or leftovers.exist() or (self._image and self._image.mapped):
+            return False
+        self._image = None
+        os.chdir(os.sep)  # Windows cannot remove a folder that an idle worker is in.
+        _flush_output()
+        gc.freeze()  # What is left is the job's modules, which no later collection need visit.
+        return True
 
-    def hand_over(self) -> Any:
-        return self._job.hand_over() if self._start_failure is None else None
-
-    def release(self) -> list[int]:
-        """Drops the job, as an exit would. Returns the images that something still refers to."""
+    def _drop_job(self) -> None:
         if hasattr(self, "_job"):
             self._job.stop()
-            with contextlib.suppress(TypeError):
-                self._old_datasets.append(weakref.ref(self._job.dataset))
             del self._job
-        gc.collect()
-        os.chdir(os.sep)  # Windows cannot remove a folder that an idle worker is in.
-        for stream in filter(None, (sys.stdout, sys.stderr)):
-            stream.flush()
-        self._old_datasets = [old for old in self._old_datasets if old() is not None]
-        self._images = {key: image for key, image in self._images.items() if image.mapped}
-        if not (self._old_datasets or self._images):
-            gc.freeze()  # What is left is the job's modules, which no later collection need visit.
-        return list(self._images)
+
+
+def _flush_output() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+
+
+def _close_files(loop: _core.WorkerLoop) -> None:
+    """A forked worker's last finalizer. Only its threads could run any code after this."""
+    if all(
+        thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()
+    ):
+        _flush_output()
+        loop.close_files()
 
 
 def _read_stack(thread: int) -> bytes:
@@ -171,9 +237,11 @@ def _read_stack(thread: int) -> bytes:
     return "".join(traceback.format_list(frames[max(ours, default=0) :])).encode(errors="replace")
 
 
-def main(parent: int, line: InheritedHandle, job: Job | None, inherited: Sequence[Any]) -> None:
+def main(parent: int, channel: InheritedHandle, job: Job | None, inherited: Sequence[Any]) -> None:
     """A forked worker has its job from the start. A spawned one is sent one job after another."""
     gc.freeze()  # Or a collection would touch, and so copy, every page of a forked parent's heap.
     thread = threading.get_ident()
-    loop = _core.WorkerLoop.join(parent, line.native, lambda: _read_stack(thread))
-    _Worker(loop, job, inherited).run()
+    loop = _core.WorkerLoop.join(parent, channel.native, lambda: _read_stack(thread))
+    _Server(loop, job, inherited).run()
+    if job is not None:
+        multiprocessing.util.Finalize(None, _close_files, (loop,), exitpriority=-sys.maxsize)

@@ -6,8 +6,9 @@ from typing import Any
 
 from .. import _core
 from .._transport.pickling import no_collections
+from .idle import spare_images
 from .job_pickler import dump_job
-from .process import Hand, staff
+from .process import WorkerProcess
 
 _MOST_SPARES = 2
 
@@ -19,10 +20,13 @@ class ImageSegment:
     def __init__(self, size: int) -> None:
         self.segment = _core.Segment(size + size // 64)  # A dataset may grow a little.
         self.memory = self.segment.map(writable=True)
-        self.readers: weakref.WeakSet[Hand] = weakref.WeakSet()
+        self.readers: weakref.WeakSet[WorkerProcess] = weakref.WeakSet()
+        self.snapshot: weakref.ref[Snapshot]  # While that lives, a dead reader may get a successor.
 
     def can_take(self, size: int) -> bool:
         fits = size <= self.segment.size <= 2 * size
+        if self.snapshot() is not None:
+            return fits and not self.readers
         return fits and all(reader.worker.dead for reader in self.readers)
 
 
@@ -41,7 +45,7 @@ def _memory_of(tensors: Iterable[Any]) -> list[tuple[int, int]]:
 
 
 class Snapshot:
-    canvas: ImageSegment
+    image: ImageSegment
 
     @no_collections()
     def __init__(self, job: object, watch: bool) -> None:
@@ -53,11 +57,15 @@ class Snapshot:
     @no_collections()
     def write(self, owner: object) -> None:
         image = _core.Image(self._pickle, self._leaves)
-        spare = staff().spares.pop(owner, None)
+        spares = spare_images()
+        spare = spares.pop(owner, None)
         if spare is None or not spare.can_take(image.size):
             del spare
             spare = ImageSegment(image.size)
-        self.canvas = spare
+        self.image = spares[owner] = spare
+        spare.snapshot = weakref.ref(self)
+        for oldest in list(spares)[:-_MOST_SPARES]:
+            spares.pop(oldest, None)
         image.write(spare.memory)
         if not self._watched:
             self._pickle, self._leaves = b"", []
@@ -74,14 +82,4 @@ class Snapshot:
             if old != new
         )
         self._versions = versions
-        return _core.Image(self._pickle, self._leaves).update(self.canvas.memory, edited)
-
-    def recycle(self, owner: object) -> None:
-        """Keeps the memory for `owner`'s next snapshot, for as long as `owner` lives."""
-        self._pickle, self._leaves, self._watched, self.inherited = b"", [], [], []
-        if hasattr(self, "canvas"):
-            kept = staff().spares
-            kept[owner] = self.canvas
-            del self.canvas
-            for oldest in list(kept)[:-_MOST_SPARES]:
-                kept.pop(oldest, None)
+        return _core.Image(self._pickle, self._leaves).update(self.image.memory, edited)

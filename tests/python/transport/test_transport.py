@@ -11,30 +11,33 @@ import numpy as np
 import pytest
 
 from ringloader import SharedList, _core
-from ringloader._workers.process import staff
-from ringloader._workers.runner import Feed, FeedOptions
+from ringloader._workers.idle import ReuseKey
+from ringloader._workers.reaper import reaper
+from ringloader._workers.runner import EpochPlan, EpochRunner, PipelineOptions
+from ringloader._workers.spawned import SpawnedGroup
 
 SPAWN = multiprocessing.get_context("spawn")
 
 
 class NumpyJob:
-    worker_init_fn = None
-
     def __init__(self, rows, mishaps=None):
-        self.dataset, self.mishaps = [rows], mishaps or {}
+        self.rows, self.mishaps = rows, mishaps or {}
 
-    def start(self, loop, index, setup):
-        self.setup = setup
+    def start(self, loop, start, setup):
+        self.setup = setup[start.index]
 
-    def begin_epoch(self, epoch):
-        self.epoch = epoch
+    def begin_epoch(self, argument):
+        self.epoch = argument
 
-    def load(self, number, request):
+    def load(self, number, request, seeds):
         self.mishaps.get(number, int)()
-        rows = np.stack([self.dataset[0][index] for index in request])
+        rows = np.stack([self.rows[index] for index in request])
         return {"rows": rows, "from": (self.setup, self.epoch, os.getpid()), "odd": 1j}
 
-    def hand_over(self):
+    def owned_objects(self):
+        return [self]
+
+    def note(self):
         return None
 
     def stop(self):
@@ -43,16 +46,32 @@ class NumpyJob:
 
 ROWS = np.arange(40 * 5000).reshape(40, 5000)
 REQUESTS = [[index, index + 1] for index in range(0, 40, 2)]
+KEY = ReuseKey(NumpyJob, None, None)  # So that the tests share their workers.
 
 
-def begun(job, account=None, epoch=0, **options):
-    feed = Feed(job, ["a", "b"], FeedOptions(SPAWN, **options), account or _core.LoaderHistory())
-    feed.begin_epoch(iter(REQUESTS), [epoch] * 2)
-    return feed
+def begun(job, history=None, epoch=0, persistent=False, any_worker=False, **plan):
+    history = history or _core.LoaderHistory()
+    runner = EpochRunner(2, 0, _core.SeedPlan(), history, persistent=persistent, reusable=True)
+    group = SpawnedGroup(job, "ab", SPAWN, history, KEY, persistent)
+    runner.start(group, lambda: PipelineOptions(2, 4, any_worker=any_worker))
+    runner.begin_epoch(EpochPlan(iter(REQUESTS), [epoch] * 2, **plan))
+    return runner
 
 
-def rest_of(feed):
-    return list(iter(feed.next, None))
+def take(runner):
+    runner.fill()
+    delivery = runner.ready.pop()
+    if delivery.error is not None:
+        raise delivery.error.exception()
+    return delivery.batch
+
+
+def rest_of(runner):
+    return list(iter(lambda: take(runner), None))
+
+
+def processes_of(runner):
+    return [one.process for one in runner.group.processes.values()]
 
 
 def rows_of(batches):
@@ -60,29 +79,28 @@ def rows_of(batches):
 
 
 def test_kept_workers_serve_several_epochs_and_batches_stay_intact():
-    account = _core.LoaderHistory()
-    epochs = [rest_of(begun(NumpyJob(ROWS + epoch), account, epoch)) for epoch in range(3)]
+    history = _core.LoaderHistory()
+    epochs = [rest_of(begun(NumpyJob(ROWS + epoch), history, epoch)) for epoch in range(3)]
     for epoch, batches in enumerate(epochs):
         assert (rows_of(batches) == ROWS + epoch).all()
         assert [batch["from"][:2] for batch in batches[:2]] == [("a", epoch), ("b", epoch)]
     assert len({batch["from"][2] for batches in epochs for batch in batches}) == 2
-    assert account.stats()["batches"] == 60
+    assert history.stats()["batches"] == 60
 
 
 def test_persistent_workers_drop_an_abandoned_epoch():
-    feed = begun(NumpyJob(ROWS), persistent=True)
-    feed.next()
-    feed.drain()
-    feed.begin_epoch(iter(REQUESTS[5:]), [1, 1])
-    assert (rows_of(rest_of(feed)) == ROWS[10:]).all()
-    feed.close(keep=True)
+    runner = begun(NumpyJob(ROWS), persistent=True)
+    take(runner)
+    runner.drain()
+    runner.begin_epoch(EpochPlan(iter(REQUESTS[5:]), [1, 1]))
+    assert (rows_of(rest_of(runner)) == ROWS[10:]).all()
 
 
 def test_an_exception_from_a_lambda_arrives_in_its_place():
-    feed = begun(NumpyJob(ROWS, {0: lambda: 1 / 0}))
+    runner = begun(NumpyJob(ROWS, {0: lambda: 1 / 0}))
     with pytest.raises(ZeroDivisionError):
-        feed.next()
-    assert (rows_of(rest_of(feed)) == ROWS[2:]).all()
+        take(runner)
+    assert (rows_of(rest_of(runner)) == ROWS[2:]).all()
 
 
 def test_a_shared_list_reaches_workers_and_pickles():
@@ -98,12 +116,12 @@ def test_a_crash_is_an_error_that_names_the_samples():
 
 
 def test_a_killed_worker_is_replaced():
-    feed = begun(NumpyJob(ROWS), max_restarts=1, any_worker=True)
-    batches = [feed.next(), feed.next()]
-    feed.processes[0].kill()
-    feed.processes[0].join()
+    runner = begun(NumpyJob(ROWS), max_restarts=1, any_worker=True)
+    batches = [take(runner), take(runner)]
+    processes_of(runner)[0].kill()
+    processes_of(runner)[0].join()
     with pytest.warns(RuntimeWarning, match="A new worker redoes"):
-        batches += rest_of(feed)
+        batches += rest_of(runner)
     assert (rows_of(batches) == ROWS).all()
 
 
@@ -111,23 +129,23 @@ def test_a_time_out_shows_the_stack_and_a_shutdown_ends_the_stuck_worker():
     def dawdle():
         time.sleep(1000)
 
-    feed = begun(NumpyJob(ROWS, {0: dawdle}), timeout=0.5)
+    runner = begun(NumpyJob(ROWS, {0: dawdle}), timeout=0.5)
     message = ""
     while "in dawdle" not in message:
         with pytest.raises(RuntimeError, match="timed out") as caught:
-            feed.next()
+            take(runner)
         message = str(caught.value)
-    feed.close()
-    staff().see_off(hurry=True)
-    assert not any(process.is_alive() for process in feed.processes)
+    runner.close()
+    reaper().stop(runner.group.processes.values())
+    assert not any(process.is_alive() for process in processes_of(runner))
 
 
 PARENT = f"""
 import sys, time
 sys.path.insert(0, {os.path.dirname(__file__)!r})
 from test_transport import *
-feed = begun(NumpyJob(ROWS, {{2: lambda: time.sleep(1000)}}))
-feed.next(), feed.next()
+runner = begun(NumpyJob(ROWS, {{2: lambda: time.sleep(1000)}}))
+take(runner), take(runner)
 assert "torch" not in sys.modules
 print("running", flush=True)
 sys.stdin.read()

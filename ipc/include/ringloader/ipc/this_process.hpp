@@ -18,14 +18,6 @@ void trim_heap();
 /// fault for each page.
 void prefault(std::span<std::byte> memory);
 
-/// Keeps Ctrl-C from this thread, and so from a child that it starts, or lets it through again.
-/// Returns whether it was held before.
-bool hold_interrupts(bool hold);
-
-/// Makes Ctrl-C do nothing in this process, while programs that it runs still answer it, and has a
-/// request to terminate end it, whatever handler it has inherited.
-void take_worker_signals();
-
 /// Starts a named thread that receives no signal, so that signals reach the user's threads.
 std::thread start_thread(const char* name, std::function<void()> body);
 

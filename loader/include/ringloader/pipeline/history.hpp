@@ -22,6 +22,8 @@ struct Stats {
   std::uint64_t computed = 0;  ///< The loop, between two batches.
   Timing workers;              ///< Summed over the workers.
   std::uint64_t restarts = 0;
+  std::uint64_t prefetch_hits = 0;  ///< Epochs whose first batches were loaded ahead.
+  std::uint64_t prefetch_misses = 0;
   std::vector<SlowBatch> slowest;  ///< The slowest first.
   PinRoute pin_route = PinRoute::kNone;
   SlotPool::Usage memory;
@@ -35,6 +37,7 @@ class LoaderHistory {
   void record(const Scheduler::Delivery& delivery, PinRoute route);
   void record_loop(ipc::Clock::duration computed, ipc::Clock::duration waited);
   void record_restart();
+  void record_guess(bool right);
   Stats stats() const;
 
  private:

@@ -9,75 +9,83 @@
 
 #include "ringloader/pinning/pinner.hpp"
 #include "ringloader/pipeline/history.hpp"
-#include "ringloader/pipeline/incident.hpp"
 #include "ringloader/pipeline/scheduler.hpp"
 
 namespace ringloader::engine {
 
-/// Runs epochs over a set of workers. The front end starts the workers, advances the sampler and
-/// decodes batches:
+/// Carries requests to a set of workers and their batches back, for the supervisor.
 ///
-///     while (pipeline.take_credit()) pipeline.submit(the sampler's next request);
-///     switch (pipeline.next(deadline).kind) { ... }
-///
-/// The caller drains the result rings itself, unless batches are pinned or go to whichever worker
-/// is free. Then the pin thread drains them ahead of the loop.
+/// The loop's thread drains the reply rings itself, unless batches are pinned or go to whichever
+/// worker is free. Then the pin thread drains them ahead of the loop. After close(), no call has
+/// any effect.
 class Pipeline : public std::enable_shared_from_this<Pipeline> {
  public:
+  using Workers = std::vector<std::shared_ptr<Worker>>;
+
   struct Options {
     Scheduler::Options scheduling;
-    std::size_t max_restarts = 0;  ///< For each epoch.
     std::optional<Pinner::Options> pinning;
   };
 
-  struct Event {
-    enum class Kind { kBatch, kCredit, kEnd, kDeath, kTimeout, kInterrupt, kClosed };
-    Kind kind;
-    Scheduler::Delivery delivery;
+  struct Progress {
+    std::size_t in_flight;
+    bool all_assigned;
+    bool has_credit;
   };
 
   /// The owner must call close(), since the pin thread holds the pipeline too.
-  static std::shared_ptr<Pipeline> start(std::vector<std::shared_ptr<Worker>> workers,
-                                         Options options, std::shared_ptr<LoaderHistory> history);
-  Pipeline(std::vector<std::shared_ptr<Worker>> workers, Options options,
-           std::shared_ptr<LoaderHistory> history);
+  static std::shared_ptr<Pipeline> start(Workers workers, Options options,
+                                         std::shared_ptr<LoaderHistory> history);
+  Pipeline(Workers workers, Options options, std::shared_ptr<LoaderHistory> history);
 
-  /// Any earlier epoch must have been drained: abandon_epoch(), then next() until kEnd.
-  void begin_epoch(std::uint64_t first_number = 0, std::size_t first_worker = 0);
-  /// Asks for no more batches, and leaves those in flight out of the statistics.
-  void abandon_epoch();
-
+  /// Nothing of the last epoch may be in flight.
+  void begin_epoch(std::uint64_t first_number, std::size_t first_worker);
   bool take_credit();
   void submit(Request request);
-  /// kBatch carries a batch, the user's exception or a failure. After any kind, call again.
-  Event next(ipc::Deadline deadline, ipc::Interruptible interruptible = ipc::Interruptible::kNo);
-  /// As next(), with kTimeout where that would wait.
-  Event poll();
-  /// Nothing is in flight, and the sampler is not due.
-  bool finished() const;
 
-  /// After kDeath or kTimeout, the worker concerned.
-  Incident incident() const;
-  /// Whether the worker of a kDeath may be replaced. If so, that counts against the limit.
-  bool spend_restart();
+  /// Loads a batch of the next epoch, while this one ends.
+  void submit_ahead(Request request);
+  /// In place of begin_epoch(): the next epoch begins with those batches.
+  void adopt_ahead();
+  void drop_ahead();
+
+  /// Takes in what workers have sent. The three calls below then report it.
+  void collect();
+  /// Only a `wanted` batch is made ready for the loop, and counts in the statistics.
+  std::optional<Scheduler::Delivery> deliver(bool wanted);
+  /// A worker's answer to that control message, once, if it has answered none since.
+  std::optional<Result> take_answer(std::size_t worker, std::uint64_t task);
+  /// A worker that has died, once.
+  std::optional<std::size_t> take_death();
+  /// Sleeps until collect() would find a death or the next batch, or with `any`, anything at all.
+  ipc::Woken::Cause wait(bool any, ipc::Deadline deadline, ipc::Interruptible interruptible);
+
+  Progress progress() const;
+  /// The worker for which the loop waits.
+  std::size_t awaited() const;
+  /// The request that a worker is loading, or was when it died. Null if there is none.
+  Request loading(std::size_t index) const;
   /// Gives a dead worker's unfinished batches to `worker`, which takes its place.
   void replace(std::size_t index, std::shared_ptr<Worker> worker);
 
   Pinner* pinner() { return pinner_ ? &*pinner_ : nullptr; }
-  /// Stops the pin thread, cancels what is in flight and lets go of the workers. Any thread may
-  /// call it, any number of times.
+  /// Stops the pin thread, and drops what has not been delivered. Any thread may call it.
   void close();
 
  private:
-  using Workers = std::vector<std::shared_ptr<Worker>>;
+  struct Epoch {
+    std::uint64_t id;
+    Scheduler scheduler;
+  };
 
+  Epoch new_epoch(std::uint64_t first_number, std::size_t first_worker);
   void run_pin_thread();
   void gather();
-  void dispatch();
+  void accept(std::size_t index, Result& result);
+  void dispatch(Epoch& epoch);
+  void notify_loop();
   ipc::Woken::Cause await_workers(std::optional<std::size_t> awaited, const ipc::Doorbell& bell,
                                   ipc::Deadline deadline, ipc::Interruptible interruptible);
-  Workers workers() const;
-  std::optional<std::size_t> first_dead() const;
 
   const Options options_;
   const std::shared_ptr<LoaderHistory> history_;
@@ -85,16 +93,17 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   ipc::Doorbell loop_bell_;
   std::optional<ipc::Doorbell> pin_bell_;  // Set if there is a pin thread.
   ipc::WaitFlag loop_waits_;
+  std::atomic<bool> has_news_{false};  // Since the last collect().
+  std::atomic<bool> closed_{false};
 
   mutable std::mutex mutex_;
   std::thread pin_thread_;
   Workers workers_;
   std::vector<bool> dead_;
-  Scheduler scheduler_;
-  std::map<std::uint64_t, std::size_t> deaths_;  // Deaths for each batch.
-  std::size_t restarts_ = 0;
-  bool abandoned_ = false;
-  std::atomic<bool> closed_{false};
+  std::vector<std::size_t> new_deaths_;
+  std::vector<std::optional<Result>> answers_;
+  Epoch current_;
+  std::optional<Epoch> ahead_;
 };
 
 }  // namespace ringloader::engine

@@ -44,8 +44,12 @@ class Scheduler {
   /// The next batch that can go to a worker now.
   std::optional<Assignment> assign();
   void complete(std::size_t worker, Result result);
+  /// The end of a worker's stream comes out in its place too, with the status kExhausted.
   std::optional<Delivery> deliver();
 
+  /// Batches that have been asked for and not yet delivered.
+  std::size_t in_flight() const { return batches_.size(); }
+  bool all_assigned() const { return next_to_assign_ == next_number_; }
   bool finished() const { return batches_.empty(); }
   /// The worker for which delivery waits. Empty if any will do.
   std::optional<std::size_t> awaited() const;

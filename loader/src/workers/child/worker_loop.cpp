@@ -3,16 +3,18 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "ringloader/ipc/open_files.hpp"
+#include "ringloader/ipc/signals.hpp"
 #include "ringloader/ipc/this_process.hpp"
 #include "ringloader/memory/idle_time.hpp"
 
 namespace ringloader::engine {
 
 WorkerLoop& WorkerLoop::join(ipc::ProcessId parent, ipc::Handle channel, StackReader read_stack) {
-  ipc::take_worker_signals();  // The parent answers Ctrl-C, and then dismisses its workers.
   ipc::reuse_heap();
   // Never destroyed: its thread runs until the process ends.
   auto* loop = new WorkerLoop(parent, std::move(channel), std::move(read_stack));
+  ipc::take_worker_signals(parent, loop->control_.terminating);
   ipc::start_thread("ringloader-mail", [loop] { loop->receive_messages(); }).detach();
   loop->control_.joined.store(1);
   return *loop;
@@ -109,15 +111,15 @@ std::optional<WorkerLoop::Job> WorkerLoop::next() {
       reply({.status = Status::kSkipped});
       continue;
     }
-    if (task_.kind == TaskKind::kFetch) {
+    if (is_fetch(task_.message)) {
       epochs_ended_ = control_.epochs_ended.load();
       trim_at_ = ipc::kNever;
     }
     try {
-      return Job{task_.kind, task_.number, slot_.open(task_)};
+      return Job{task_.message, slot_.open(task_)};
     } catch (const std::system_error& error) {
       // Batches would be wrong without the message, so the worker cannot go on.
-      if (task_.kind == TaskKind::kControl) throw;
+      if (!is_fetch(task_.message)) throw;
       slot_.close();
       reply({.status = Status::kNoRoom,
              .os_error = error.code().value(),
@@ -127,7 +129,7 @@ std::optional<WorkerLoop::Job> WorkerLoop::next() {
 }
 
 bool WorkerLoop::cancelled() const {
-  return task_.kind == TaskKind::kFetch && task_.id <= control_.cancelled_through.load();
+  return is_fetch(task_.message) && task_.id <= control_.cancelled_through.load();
 }
 
 void WorkerLoop::lap(std::uint64_t Timing::* phase) {
@@ -147,7 +149,7 @@ Extent WorkerLoop::ask_for_room(std::uint64_t size) {
 void WorkerLoop::publish(Status status) {
   Reply answer{.status = status};
   try {
-    if (status != Status::kDone && status != Status::kFailed) slot_.pack({});
+    if (status == Status::kSkipped || status == Status::kLeaving) slot_.pack({});
     answer.manifest = slot_.seal();
   } catch (const std::system_error& error) {
     answer = {.status = Status::kNoRoom,
@@ -158,14 +160,26 @@ void WorkerLoop::publish(Status status) {
   reply(answer);
 }
 
+void WorkerLoop::await_stop() {
+  sleep_until([&] { return control_.stop.load() != 0; });
+}
+
+void WorkerLoop::close_files() {
+  if (!ipc::close_open_files()) return;
+  control_.files_closed.store(1);
+  parent_bell_.ring();
+}
+
 void WorkerLoop::reply(Reply reply) {
   lap(&Timing::send);
   reply.task = task_.id;
   reply.timing = timing_;
   control_.replies.push(reply);
   control_.parent.notify(parent_bell_);
-  // Nobody else would come for a cancelled task's slot, or send what is held back.
-  if (task_.id <= control_.cancelled_through.load() || control_.backlog.load() != 0) {
+  // Nobody else would come for a cancelled task's slot, send what is held back, or
+  // see to a worker whose job has ended.
+  if (reply.status == Status::kLeaving || std::holds_alternative<Release>(task_.message) ||
+      task_.id <= control_.cancelled_through.load() || control_.backlog.load() != 0) {
     monitor_bell_.ring();
   }
 }

@@ -23,25 +23,29 @@ void Worker::started(ipc::ProcessId id) {
   monitor.adopt(shared_from_this());
 }
 
-void Worker::fetch(std::uint64_t number, Request request, std::shared_ptr<SlotSizer> sizer) {
-  post(TaskKind::kFetch, number, std::move(request), std::move(sizer));
+void Worker::fetch(Fetch batch, Request request, std::shared_ptr<SlotSizer> sizer) {
+  post(batch, std::move(request), std::move(sizer));
 }
 
-void Worker::control(Request message) {
-  post(TaskKind::kControl, 0, std::move(message), std::make_shared<SlotSizer>());
+std::uint64_t Worker::control(const Message& message, Request request) {
+  if (!request) request = std::make_shared<const Bytes>(flatten({}));
+  return post(message, std::move(request), std::make_shared<SlotSizer>());
 }
 
-void Worker::post(TaskKind kind, std::uint64_t number, Request request,
-                  std::shared_ptr<SlotSizer> sizer) {
+std::uint64_t Worker::post(const Message& message, Request request,
+                           std::shared_ptr<SlotSizer> sizer) {
   const std::scoped_lock lock(mutex_);
-  if (dead_) return;
-  PendingTask pending{++last_id_, number, kind, std::move(request), std::move(sizer), {}, {}};
-  if (kind == TaskKind::kControl && backlog_.empty() && lent_.size() < kMaxLent) {
-    return send(pending);  // The caller has to hear of a failure: no batch stands in its place.
+  lifecycle_.sent(message);
+  PendingTask pending{++last_id_, lifecycle_.job(), message, std::move(request), std::move(sizer)};
+  if (dead_) return last_id_;
+  if (!is_fetch(message) && backlog_.empty() && lent_.size() < kMaxLent) {
+    send(pending);  // The caller has to hear of a failure: no batch stands in its place.
+  } else {
+    backlog_.push_back(std::move(pending));
+    send_backlog();
+    if (!backlog_.empty()) pump();  // Answers that came before the flag rang no bell.
   }
-  backlog_.push_back(std::move(pending));
-  send_backlog();
-  if (!backlog_.empty()) pump();  // Answers that came before the flag rang no bell.
+  return last_id_;
 }
 
 std::uint64_t Worker::share(const ipc::Segment& segment) {
@@ -55,7 +59,7 @@ void Worker::send_backlog() {
     try {
       send(pending);
     } catch (const std::system_error&) {
-      if (pending.kind == TaskKind::kControl) link_.process().kill();
+      if (!is_fetch(pending.message)) link_.process().kill();
       store(pending, {.failure = std::current_exception()});
       link_.parent_bell().ring();
     }
@@ -67,7 +71,7 @@ void Worker::send_backlog() {
 void Worker::send(PendingTask& pending) {
   const Bytes& request = *pending.request;
   pending.leases = pending.sizer->lend(request.size());
-  Task task{pending.id, pending.number, pending.kind, request.size(), {}};
+  Task task{pending.id, pending.message, request.size(), {}};
   for (std::size_t index = 0; index < pending.leases.size(); ++index) {
     link_.share_chunk(pending.leases[index].chunk());
     task.slot.at(index) = pending.leases[index].extent();
@@ -139,22 +143,23 @@ Result Worker::read_reply(PendingTask& pending, const Reply& reply) {
 }
 
 void Worker::store(const PendingTask& pending, Result result) {
-  result.number = pending.number;
-  if (pending.kind == TaskKind::kControl) {
-    answer_ = std::move(result);
-  } else if (pending.id > abandoned_through_) {
-    arrived_.push_back(std::move(result));
+  result.task = pending.id;
+  if (const auto* batch = std::get_if<Fetch>(&pending.message)) {
+    result.batch = *batch;
+  } else {
+    lifecycle_.answered(pending.message, pending.job, result.status);
+    follow_lifecycle();
   }
+  if (!result.batch || pending.id > abandoned_through_) arrived_.push_back(std::move(result));
 }
 
 void Worker::abandon() {
   const std::scoped_lock lock(mutex_);
   abandoned_through_ = last_id_;
   link_.control_block().cancelled_through.store(last_id_);
-  std::erase_if(backlog_,
-                [](const PendingTask& pending) { return pending.kind == TaskKind::kFetch; });
+  std::erase_if(backlog_, [](const PendingTask& pending) { return is_fetch(pending.message); });
   pump();
-  arrived_.clear();
+  std::erase_if(arrived_, [](const Result& result) { return result.batch.has_value(); });
 }
 
 bool Worker::collect(std::vector<Result>& results) {
@@ -172,33 +177,75 @@ bool Worker::prepare_wait() {
   return arrived_.empty() && !dead_;
 }
 
-Cause Worker::await_idle(ipc::Deadline deadline, ipc::Interruptible interruptible) {
+void Worker::release(bool stay) {
+  if (!lifecycle().release_was_sent()) control(Release{stay});
+}
+
+Cause Worker::await_release(std::uint64_t job, ipc::Deadline deadline,
+                            ipc::Interruptible interruptible) {
   for (;;) {
     link_.control_block().parent.prepare_wait();
     {
       const std::scoped_lock lock(mutex_);
       pump();
-      if (lent_.empty()) return Cause::kReady;
+      if (dead_ || lifecycle_.has_released(job) || link_.control_block().files_closed.load() != 0) {
+        return Cause::kReady;
+      }
     }
     const Cause cause = ipc::wait_one(bell(), deadline, interruptible).cause;
     if (cause != Cause::kReady) return cause;
   }
 }
 
-std::optional<Result> Worker::take_answer() {
+void Worker::park() {
+  abandon();
+  try {
+    release(/*stay=*/true);
+  } catch (const std::system_error&) {
+    forbid_reuse();
+  }
   const std::scoped_lock lock(mutex_);
-  return std::exchange(answer_, std::nullopt);
+  // One that is still importing the program may need any time for that.
+  lifecycle_.park(joined() ? ipc::Clock::now() + kGracePeriod : ipc::kNever);
+  follow_lifecycle();
+}
+
+bool Worker::claim() {
+  const std::scoped_lock lock(mutex_);
+  return !dead_ && lifecycle_.claim();
+}
+
+void Worker::forbid_reuse() {
+  const std::scoped_lock lock(mutex_);
+  lifecycle_.forbid_reuse();
+  follow_lifecycle();
 }
 
 void Worker::stop(ipc::Deadline deadline) {
   abandon();
   const std::scoped_lock lock(mutex_);
-  if (dead_ || deadline >= kill_at_) return;
-  kill_at_ = deadline;
-  terminate_at_ = deadline - kTerminateLead;
-  link_.control_block().stop.store(1);
-  link_.notify_worker();
-  WorkerMonitor::instance().bell().ring();
+  lifecycle_.stop(deadline);
+  follow_lifecycle();
+}
+
+Lifecycle Worker::lifecycle() const {
+  const std::scoped_lock lock(mutex_);
+  return lifecycle_;
+}
+
+void Worker::follow_lifecycle() {
+  if (lifecycle_.state() == Lifecycle::State::kStopping) {
+    link_.control_block().stop.store(1);
+    link_.notify_worker();
+  }
+  if (std::exchange(monitored_deadline_, lifecycle_.deadline()) != lifecycle_.deadline()) {
+    WorkerMonitor::instance().bell().ring();
+  }
+}
+
+void Worker::terminate() const {
+  link_.control_block().terminating.store(1);
+  link_.process().terminate();
 }
 
 Cause Worker::await_exit(ipc::Deadline deadline, ipc::Interruptible interruptible) {
@@ -216,11 +263,11 @@ ipc::Deadline Worker::service() {
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the next round tries again.
   }
   const auto now = ipc::Clock::now();
-  if (now >= terminate_at_) {
-    link_.process().terminate();
-    terminate_at_ = ipc::kNever;
-  }
-  if (now < kill_at_) return std::min(terminate_at_, kill_at_);
+  const ipc::Deadline kill_at = lifecycle_.deadline();
+  if (kill_at == ipc::kNever) return kill_at;
+  if (now < kill_at - kTerminateLead) return kill_at - kTerminateLead;
+  if (!std::exchange(terminated_, true)) terminate();
+  if (now < kill_at) return kill_at;
   link_.process().kill();
   return ipc::kNever;
 }
@@ -244,16 +291,16 @@ bool Worker::dead() const {
   return dead_;
 }
 
-std::optional<std::uint64_t> Worker::batch_under_way() const {
+std::optional<Fetch> Worker::batch_under_way() const {
   if (lent_.empty()) return std::nullopt;
   const PendingTask& oldest = lent_.front();
-  if (oldest.kind != TaskKind::kFetch || oldest.id != link_.control_block().started.load()) {
+  if (!is_fetch(oldest.message) || oldest.id != link_.control_block().started.load()) {
     return std::nullopt;
   }
-  return oldest.number;
+  return std::get<Fetch>(oldest.message);
 }
 
-std::optional<std::uint64_t> Worker::loading() const {
+std::optional<Fetch> Worker::loading() const {
   const std::scoped_lock lock(mutex_);
   return dead_ ? died_loading_ : batch_under_way();
 }

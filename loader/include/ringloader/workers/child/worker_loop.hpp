@@ -14,8 +14,7 @@ namespace ringloader::engine {
 class WorkerLoop {
  public:
   struct Job {
-    TaskKind kind;
-    std::uint64_t number;
+    Message message;
     Payload request;
   };
 
@@ -33,8 +32,13 @@ class WorkerLoop {
   bool cancelled() const;
   /// Books the time since the last lap.
   void lap(std::uint64_t Timing::* phase);
-  /// Answers the current task. kDone and kFailed send what the slot has packed.
+  /// Answers the current task. Unless it is skipped, that sends what the slot has packed.
   void publish(Status status);
+  /// After kLeaving: sleeps until the parent has no more use for this process.
+  void await_stop();
+  /// The last step before an exit that runs no more code. It closes the process's files and says
+  /// so, as the OS would close them only after the slow work of freeing its memory.
+  void close_files();
 
   Slot& slot() { return slot_; }
   ipc::Segment take_segment(std::uint64_t id) { return mailbox_.take(id); }

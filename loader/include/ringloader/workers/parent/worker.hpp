@@ -7,19 +7,18 @@
 #include <optional>
 #include <vector>
 
+#include "ringloader/workers/parent/lifecycle.hpp"
 #include "ringloader/workers/parent/link.hpp"
 #include "ringloader/workers/parent/unpack.hpp"
 
 namespace ringloader::engine {
 
-/// How long a dismissed worker may take over its exit, when somebody waits for it.
-inline constexpr std::chrono::milliseconds kStopTimeout{800};
-
 /// A flattened draft that says what to load.
 using Request = std::shared_ptr<const Bytes>;
 
 struct Result {
-  std::uint64_t number = 0;
+  std::uint64_t task = 0;
+  std::optional<Fetch> batch;  ///< Empty for the answer to any other message.
   Status status = Status::kDone;
   Payload payload;
   Timing timing;
@@ -36,14 +35,14 @@ class Worker : public std::enable_shared_from_this<Worker> {
   void started(ipc::ProcessId id);
   ipc::ProcessId id() const { return link_.process().id(); }
 
-  void fetch(std::uint64_t number, Request request, std::shared_ptr<SlotSizer> sizer);
-  /// Sends a front end's message. It is handled after the tasks sent before it.
-  void control(Request message);
+  void fetch(Fetch batch, Request request, std::shared_ptr<SlotSizer> sizer);
+  /// Sends any other message, which is handled after the tasks before it. Returns the task's id.
+  std::uint64_t control(const Message& message, Request request = {});
   std::uint64_t share(const ipc::Segment& segment);
   /// Cancels the batches sent so far, and drops their results.
   void abandon();
 
-  /// Appends the batches that have arrived. False once the worker is dead and no more will come.
+  /// Appends the results that have arrived. False once the worker is dead and no more will come.
   bool collect(std::vector<Result>& results);
   /// Has bell() ring for the next arrival. False if there is something to collect already.
   bool prepare_wait();
@@ -51,21 +50,31 @@ class Worker : public std::enable_shared_from_this<Worker> {
   /// Also rings when the worker dies.
   ipc::Waitable bell() const { return link_.parent_bell().waitable(); }
 
-  /// Waits until every task is answered, or the worker is dead.
-  ipc::Woken::Cause await_idle(ipc::Deadline deadline, ipc::Interruptible interruptible);
-  /// The answer to the last control message, once.
-  std::optional<Result> take_answer();
+  /// Sends Release, unless this job has had it.
+  void release(bool stay);
+  /// Waits until the worker has closed the files of that job.
+  ipc::Woken::Cause await_release(std::uint64_t job, ipc::Deadline deadline,
+                                  ipc::Interruptible interruptible);
 
-  /// Asks the worker to exit, and returns at once. It gets SIGTERM shortly before `deadline`, and
-  /// SIGKILL at it. A later call can only bring the deadline forward.
+  // The steps of Lifecycle. None of them waits. A worker gets SIGTERM shortly before its deadline,
+  // and SIGKILL at it.
+  void park();
+  bool claim();
+  void forbid_reuse();
   void stop(ipc::Deadline deadline);
+  Lifecycle lifecycle() const;
+
+  /// Sends a SIGTERM that ends the worker even where the program handles that signal.
+  void terminate() const;
   ipc::Woken::Cause await_exit(ipc::Deadline deadline, ipc::Interruptible interruptible);
 
+  /// Whether this is a forked child's copy, on which nothing else may be called.
+  bool inherited() const { return origin_.inherited(); }
   bool dead() const;
   /// Whether it got as far as WorkerLoop::join().
   bool joined() const { return link_.control_block().joined.load() != 0; }
-  /// The number of the batch that it is loading, or was when it died.
-  std::optional<std::uint64_t> loading() const;
+  /// The batch that it is loading, or was when it died.
+  std::optional<Fetch> loading() const;
   std::string read_stack() const;
 
  private:
@@ -73,8 +82,8 @@ class Worker : public std::enable_shared_from_this<Worker> {
 
   struct PendingTask {
     std::uint64_t id;
-    std::uint64_t number;
-    TaskKind kind;
+    std::uint64_t job;
+    Message message;
     Request request;
     std::shared_ptr<SlotSizer> sizer;
     SlotLeases leases;
@@ -85,15 +94,17 @@ class Worker : public std::enable_shared_from_this<Worker> {
   ipc::Deadline service();
   void mark_dead();
 
-  void post(TaskKind kind, std::uint64_t number, Request request, std::shared_ptr<SlotSizer> sizer);
+  std::uint64_t post(const Message& message, Request request, std::shared_ptr<SlotSizer> sizer);
+  void follow_lifecycle();
   void pump();
   void send_backlog();
   void send(PendingTask& pending);
   void grant(PendingTask& pending, std::uint64_t size);
   Result read_reply(PendingTask& pending, const Reply& reply);
   void store(const PendingTask& pending, Result result);
-  std::optional<std::uint64_t> batch_under_way() const;
+  std::optional<Fetch> batch_under_way() const;
 
+  ipc::Origin origin_;
   Link link_;
   mutable std::mutex mutex_;
   std::uint64_t last_id_ = 0;
@@ -101,12 +112,12 @@ class Worker : public std::enable_shared_from_this<Worker> {
   std::deque<PendingTask> backlog_;
   std::deque<PendingTask> lent_;
   std::vector<Result> arrived_;
-  std::optional<Result> answer_;
   Kept kept_;
-  ipc::Deadline terminate_at_ = ipc::kNever;
-  ipc::Deadline kill_at_ = ipc::kNever;
+  Lifecycle lifecycle_;
+  ipc::Deadline monitored_deadline_ = ipc::kNever;
+  bool terminated_ = false;
   bool dead_ = false;
-  std::optional<std::uint64_t> died_loading_;
+  std::optional<Fetch> died_loading_;
 };
 
 }  // namespace ringloader::engine

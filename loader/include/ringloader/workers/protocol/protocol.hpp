@@ -19,18 +19,13 @@
 #include "ringloader/ipc/doorbell.hpp"
 #include "ringloader/ipc/ring.hpp"
 #include "ringloader/memory/range_set.hpp"
+#include "ringloader/workers/protocol/messages.hpp"
 
 namespace ringloader::engine {
 
-enum class TaskKind : std::uint32_t {
-  kFetch,    ///< Load a batch.
-  kControl,  ///< A front end's own message. It is never cancelled, and never taken for a batch.
-};
-
 struct Task {
-  std::uint64_t id;      ///< Counts this worker's tasks, from 1.
-  std::uint64_t number;  ///< The batch's place in the epoch.
-  TaskKind kind;
+  std::uint64_t id;  ///< Counts this worker's tasks, from 1.
+  Message message;
   std::uint64_t request_size;
   std::array<Extent, 2> slot;  ///< The second piece may be empty.
 };
@@ -40,6 +35,7 @@ enum class Status : std::uint32_t {
   kFailed,     ///< The payload is the exception that the user's code threw.
   kExhausted,  ///< This worker's stream of samples has ended.
   kSkipped,    ///< The task was cancelled.
+  kLeaving,    ///< The worker takes no more tasks, and exits.
   kNoRoom,     ///< The OS refused the memory for any answer.
   kNeedsRoom,  ///< Not an answer yet: the worker waits for a grant.
 };
@@ -88,11 +84,13 @@ struct ControlBlock {
   alignas(ipc::kCacheLine) std::atomic<std::uint64_t> cancelled_through{0};
   std::atomic<std::uint32_t> stop{0};
   std::atomic<std::uint64_t> epochs_ended{0};
-  std::atomic<std::uint32_t> backlog{0};  ///< Tasks are held back: call the monitor after each.
+  std::atomic<std::uint32_t> terminating{0};  ///< The next SIGTERM is the parent's own.
+  std::atomic<std::uint32_t> backlog{0};      ///< Tasks are held back: call the monitor after each.
 
   // Written by the worker.
   alignas(ipc::kCacheLine) std::atomic<std::uint32_t> joined{0};
-  std::atomic<std::uint64_t> started{0};  ///< The id of the last task that it began.
+  std::atomic<std::uint64_t> started{0};       ///< The id of the last task that it began.
+  std::atomic<std::uint32_t> files_closed{0};  ///< Nothing is left of its exit but freeing memory.
   std::atomic<std::uint64_t> stacks_written{0};
   std::array<std::atomic<char>, 4096> stack{};  ///< Ends at the first null.
 };

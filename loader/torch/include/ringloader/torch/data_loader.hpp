@@ -66,7 +66,7 @@ class DataLoader {
       });
     } else {
       if constexpr (Dataset::is_stateful) dataset_->reset();
-      epoch_seed_ = engine::derive_seed(settings_.seed, epochs_++);
+      batch_seeds_ = seeds_.begin_epoch(settings_.seed, engine::has_several_ranks());
       batches_ = 0;
     }
     return Iterator(
@@ -116,7 +116,11 @@ class DataLoader {
     auto request = next_request();
     if (!request) return std::nullopt;
     std::optional<detail::SeedScope> seeded;
-    if (settings_.seed_per_batch) seeded.emplace(engine::derive_seed(epoch_seed_, batches_++));
+    if (settings_.seed_per_batch) {
+      Writer keys;
+      keys.write(*request);
+      seeded.emplace(batch_seeds_.of(batches_++, keys.encoder().finish().body));
+    }
     return dataset_->get_batch(std::move(*request));
   }
 
@@ -128,8 +132,8 @@ class DataLoader {
   std::optional<Loader> workers_;
   bool joined_ = false;
   // Where there are no workers, what they would have derived their seeds from.
-  std::uint64_t epochs_ = 0;
-  std::uint64_t epoch_seed_ = 0;
+  engine::SeedPlan seeds_;
+  engine::BatchSeeds batch_seeds_;
   std::uint64_t batches_ = 0;
 };
 

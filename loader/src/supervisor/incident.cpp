@@ -1,4 +1,6 @@
-#include "ringloader/pipeline/incident.hpp"
+#include "ringloader/supervisor/incident.hpp"
+
+#include <sstream>
 
 namespace ringloader::engine {
 namespace {
@@ -27,9 +29,10 @@ std::string describe_death(const Incident& incident, int exit_code, const std::s
   return text;
 }
 
-std::string describe_timeout(const Incident& incident, const std::string& seconds,
-                             const std::string& samples) {
-  return "DataLoader timed out after " + seconds + " seconds, waiting for " + name_of(incident) +
+std::string describe_timeout(const Incident& incident, double seconds, const std::string& samples) {
+  std::ostringstream text;
+  text << seconds;
+  return "DataLoader timed out after " + text.str() + " seconds, waiting for " + name_of(incident) +
          ", which is " + activity(incident, samples) + ".";
 }
 

@@ -19,7 +19,6 @@ inline constexpr std::size_t kMaxDeathsPerBatch = 3;
 
 /// `samples` is the front end's wording of `incident.loading`; it may be empty.
 std::string describe_death(const Incident& incident, int exit_code, const std::string& samples);
-std::string describe_timeout(const Incident& incident, const std::string& seconds,
-                             const std::string& samples);
+std::string describe_timeout(const Incident& incident, double seconds, const std::string& samples);
 
 }  // namespace ringloader::engine

@@ -1,0 +1,199 @@
+"""Where an iterator's batches come from: workers on the ring, or the loop's own process."""
+
+import multiprocessing
+import warnings
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data.graph_settings import apply_sharding
+
+from .. import _core, _seeds
+from .._job.job import DATAPIPES, TorchJob
+from .._job.stream import StreamReader
+from .._workers.group import WorkerGroup
+from .._workers.idle import keeping_is_on
+from .._workers.reaper import reaper
+from .._workers.runner import CLOSED_MESSAGE, Delivery, EpochPlan, EpochRunner, PipelineOptions
+from . import guess, pinning, staleness
+from .state import LoaderState
+
+
+def _context_of(loader: Any) -> Any:
+    return loader.multiprocessing_context or multiprocessing.get_context()
+
+
+def starts_processes(loader: Any) -> bool:
+    """False for a context that only looks like multiprocessing's, such as MONAI's threads."""
+    process = _context_of(loader).Process
+    return isinstance(process, type) and issubclass(process, BaseProcess)
+
+
+class Transport(NamedTuple):
+    """The settings of one epoch that shape the pipeline."""
+
+    workers: int
+    window: int
+    in_order: bool
+    any_worker: bool
+    pins: bool
+    cuda_device: torch.device | None
+
+    def pipeline_options(self) -> PipelineOptions:
+        pinner = pinning.Pinning(self.cuda_device) if self.pins else None
+        return PipelineOptions(self.workers, self.window, self.in_order, self.any_worker, pinner)
+
+
+class RingSource:
+    """The workers of one iterator. Persistent ones serve each of its epochs."""
+
+    def __init__(self, loader: Any, workers: int, base_seed: int) -> None:
+        self._state = state = LoaderState.of(loader)
+        self._context = _context_of(loader)
+        self._forks = self._context.get_start_method() == "fork"
+        self._persistent = bool(loader.persistent_workers)
+        self._misses = 0
+        self.runner = EpochRunner(
+            workers,
+            base_seed,
+            state.seeds,
+            state.history,
+            persistent=self._persistent,
+            reusable=not self._forks and keeping_is_on(),
+        )
+        self.ready, self.fill, self.look_ahead = (
+            self.runner.ready,
+            self.runner.fill,
+            self.runner.look_ahead,
+        )
+
+    def prepare(
+        self, make_job: Callable[[], TorchJob], shared_seed: int | None, transport: Transport
+    ) -> None:
+        """Brings the workers to the start of an epoch, or new ones in their place."""
+        runner = self.runner
+        if runner.supervisor.running:
+            if not self._state.wants_refresh:
+                runner.drain()
+            if self._state.wants_refresh or not runner.catch_up():
+                runner.hand_over()
+        if not runner.supervisor.running:
+            self._start(make_job(), shared_seed, transport)
+            return
+        if transport != self._transport:
+            runner.reconfigure(transport.pipeline_options)
+            self._transport = transport
+        if changed := staleness.first_change(self._sent, self._fingerprint()):
+            self._state.warned_stale = True
+            warnings.warn(
+                f"{changed} has changed, but the persistent workers still hold the old value. "
+                "Call loader.refresh() before the epoch to send them the current dataset.",
+                stacklevel=5,
+            )
+
+    def _start(self, job: TorchJob, shared_seed: int | None, transport: Transport) -> None:
+        _core.load_torch()  # Once here, and not in every forked worker.
+        self._dataset, self._transport = job.dataset, transport
+        self._sent = self._fingerprint()
+        arguments = (job, shared_seed, self._context, self._state.history)
+        if self._forks:
+            group = WorkerGroup(*arguments)
+        else:
+            from .._workers.spawned import SpawnedGroup  # Its imports take some milliseconds.
+
+            key = self._state.reuse_key(job.dataset, job.collate_fn, job.worker_init_fn)
+            group = SpawnedGroup(*arguments, key, self._persistent)
+        self.runner.start(group, transport.pipeline_options)
+        self._state.wants_refresh = False
+
+    def _fingerprint(self) -> dict[str, object]:
+        is_datapipe = isinstance(self._dataset, DATAPIPES)  # It is reseeded for each epoch.
+        if not self._persistent or self._state.warned_stale or is_datapipe:
+            return {}
+        return staleness.fingerprint(self._dataset, self._forks)
+
+    def begin_epoch(self, plan: EpochPlan) -> None:
+        guessed_right = self.runner.begin_epoch(plan)
+        if guessed_right is not None:
+            self._misses = 0 if guessed_right else self._misses + 1
+        if self._misses >= guess.MOST_MISSES and self._state.guesses_next_epoch:
+            self.runner.supervisor.drop_guess()
+            guess.give_up(
+                self._state, f"a copy of its sampler gave other indices {self._misses} times"
+            )
+
+    @property
+    def pinner(self) -> _core.Pinner | None:
+        return self.runner.supervisor.pinner
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def join(self) -> None:
+        """Ends the epoch, and waits for the workers to exit."""
+        if not self.runner.supervisor.inherited:
+            self.runner.close(as_end=True)
+            processes = self.runner.group.processes.values()
+            reaper().stop(one for one in processes if one.worker.stopping or one.worker.claim())
+
+
+class LocalSource:
+    """Loads in the calling process."""
+
+    pinner = None
+
+    def __init__(self) -> None:
+        self.ready: list[Delivery] = []
+        self._closed = False
+
+    def prepare(self, job: TorchJob) -> None:
+        self._job = job
+        if isinstance(job.dataset, DATAPIPES):
+            apply_sharding(job.dataset, job.world_size, job.rank)
+
+    def begin_epoch(self, plan: EpochPlan, stream: Any) -> None:
+        job = self._job
+        self.ready.clear()
+        self._plan, self._number = plan, plan.first_number
+        self._reader = StreamReader(stream, job.batched, job.drop_last) if job.is_stream else None
+
+    def fill(self) -> None:
+        if self.ready:
+            return
+        request = next(self._plan.requests)
+        if self._closed:
+            raise RuntimeError(CLOSED_MESSAGE)
+        number = self._number
+        self._number += 1
+        try:
+            delivery = Delivery(number, self._load(number, request))
+        except Exception as error:
+            if self._reader is not None and isinstance(error, StopIteration):
+                raise
+            self.ready.append(Delivery(number, error=error))
+        else:
+            self.ready.append(delivery)
+
+    def _load(self, number: int, request: Any) -> Any:
+        if self._plan.seeds is None:
+            return self._job.collate_fn(self._fetch(request))
+        with _seeds.preserved():
+            _seeds.seed_batch(_seeds.batch_seed(self._plan.seeds, number, request))
+            return self._job.collate_fn(self._fetch(request))
+
+    def _fetch(self, request: Any) -> Any:
+        dataset = self._job.dataset
+        if self._reader is not None:
+            return self._reader.read(request)
+        if not self._job.batched:
+            return dataset[request]
+        if getattr(dataset, "__getitems__", None):
+            return dataset.__getitems__(request)
+        return [dataset[key] for key in request]
+
+    def look_ahead(self) -> None:
+        """Loading ahead would change the order of the loop's draws and the dataset's."""
+
+    def close(self) -> None:
+        self._closed = True

@@ -1,0 +1,115 @@
+"""Spawned workers take seconds to start, and so are kept from one iterator to the next."""
+
+import functools
+import os
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _core
+from .process import WorkerProcess
+from .reaper import reaper
+
+
+def keeping_is_on() -> bool:
+    return os.environ.get("RINGLOADER_RESTART_WORKERS", "") in ("", "0")
+
+
+def spare_images() -> weakref.WeakKeyDictionary[object, Any]:
+    """For each loader, the memory of its last snapshot. A forked child has its own."""
+    return _spare_images_of(os.getpid())
+
+
+@functools.cache
+def _spare_images_of(pid: int) -> weakref.WeakKeyDictionary[object, Any]:
+    return weakref.WeakKeyDictionary()
+
+
+class ReuseKey:
+    """The objects whose code has run in a worker. A worker serves only the same ones again, since
+    a file that one dataset has cached in a global could be read by the next."""
+
+    def __init__(self, dataset: object, collate_fn: object, worker_init_fn: object) -> None:
+        self.parts = (dataset, collate_fn, worker_init_fn)
+
+    def reference(self, place: int, callback: Callable[[Any], None]) -> Callable[[], object]:
+        """A weak reference to a part. For one that allows none, such as a list, the key's own life
+        stands in."""
+        part = self.parts[place]
+        if part is None:
+            return lambda: None
+        try:
+            return weakref.ref(part, callback)
+        except TypeError:
+            key = weakref.ref(self, callback)
+            return lambda: (alive := key()) and alive.parts[place]
+
+    def matches(self, parts: Sequence[object]) -> bool:
+        return all(map(_is_same, self.parts, parts))
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """Each look at `module.collate` makes a new bound method."""
+    return one is other or (type(one) is type(other) is types.MethodType and one == other)
+
+
+class KeptProcess(WorkerProcess):
+    """A spawned worker. It is stopped once anything that it was started for has died here."""
+
+    def __init__(self, context: Any, owner: object, inherited: Sequence[Any]) -> None:
+        self.kind = context.Process
+        self.image_readers: Any = None  # It is among these until it has unmapped its job.
+        self._key: list[Callable[[], object]] = []
+        self._places = {id(item): place for place, item in enumerate(inherited)}
+        super().__init__(context, owner, None, inherited)
+        self._watches = [weakref.ref(item, self.worker.forbid_reuse) for item in inherited]
+
+    def assign(self, owner: object, key: ReuseKey) -> None:
+        self.owner = weakref.ref(owner)
+        self._key = [key.reference(place, self.worker.forbid_reuse) for place in range(3)]
+
+    def places_of(self, inherited: Sequence[Any]) -> list[int]:
+        """Where in its arguments the worker has these."""
+        return [self._places[id(item)] for item in inherited]
+
+    def suits(self, key: ReuseKey, kind: type, inherited: Sequence[Any]) -> bool:
+        return (
+            self.kind is kind
+            and key.matches([part() for part in self._key])
+            and all(id(item) in self._places for item in inherited)
+        )
+
+    def settle(self, seconds: float) -> None:
+        """Waits until the worker has dropped its last job, and frees that job's memory."""
+        if self.image_readers is not None and self.worker.await_release(seconds):
+            self.image_readers.discard(self)
+            self.image_readers = None
+
+
+class IdlePool:
+    """The workers that wait for a job, oldest first."""
+
+    _largest = 0  # The most workers that any iterator has had.
+
+    @staticmethod
+    def members() -> list[KeptProcess]:
+        everyone = reaper().processes[:]
+        return [one for one in everyone if isinstance(one, KeptProcess) and one.worker.idle]
+
+    @classmethod
+    def claim(cls, owner: object, suits: Callable[[KeptProcess], bool]) -> KeptProcess | None:
+        """A loader gets its own workers back first, in their old order."""
+        for process in sorted(cls.members(), key=lambda one: one.owner() is not owner):
+            if suits(process) and process.worker.claim():
+                return process
+        return None
+
+    @classmethod
+    def make_room(cls, count: int) -> None:
+        """Stops the oldest, so that `count` more can join. The pool holds enough for a training
+        loader and a validation loader that cannot share workers."""
+        cls._largest = max(cls._largest, count)
+        for process in cls.members()[: count - 2 * cls._largest]:
+            if process.worker.claim():
+                process.worker.stop(_core.GRACE_SECONDS if process.worker.joined else 0)

@@ -1,0 +1,49 @@
+"""Tells whether a kept worker, having dropped a job, is as good as a new one."""
+
+import contextlib
+import gc
+import threading
+import time
+import weakref
+from collections.abc import Iterable
+
+from .. import _core
+
+# A pool's threads end by themselves, soon after the pool has been dropped.
+_THREAD_SECONDS = 0.2
+
+
+class Leftovers:
+    """Make this once the first job's modules have been imported: what they hold open stays."""
+
+    def __init__(self) -> None:
+        self._files = _core.open_files()
+        self._threads = set(threading.enumerate())
+        self._thread_count: int | None = None
+        self._objects: list[weakref.ref[object]] = []
+
+    def watch(self, objects: Iterable[object]) -> None:
+        """These have to die with their job. An `lru_cache` on a method keeps its object alive."""
+        self._objects = []
+        for item in objects:
+            with contextlib.suppress(TypeError):
+                self._objects.append(weakref.ref(item))
+
+    def exist(self) -> bool:
+        gc.collect()
+        return (
+            any(item() is not None for item in self._objects)
+            or self._has_new_threads()
+            or not _core.open_files() <= self._files
+        )
+
+    def _has_new_threads(self) -> bool:
+        """A library may start a daemon thread once, but not one for each job."""
+        deadline = time.monotonic() + _THREAD_SECONDS
+        for thread in set(threading.enumerate()) - self._threads:
+            if not thread.daemon:
+                thread.join(max(0, deadline - time.monotonic()))
+                if thread.is_alive():
+                    return True
+        before, self._thread_count = self._thread_count, threading.active_count()
+        return before is not None and self._thread_count > before
