@@ -320,6 +320,14 @@ def test_a_global_draw_raises_on_any_miss_even_if_it_changes_nothing(name, compa
     assert list(CachedDataset(source, check=False)) == list(range(100))
 
 
+def test_taking_numpys_spare_normal_draw_raises():
+    cached = CachedDataset(Calls(lambda index: index == 20 and 0 * np.random.randn(), 21))
+    np.random.seed(0)
+    np.random.randn()
+    with pytest.raises(RuntimeError, match="NumPy's"):
+        list(cached)
+
+
 def test_seeding_a_global_generator_for_each_sample_raises(company):
     with pytest.raises(RuntimeError, match="NumPy's"):
         list(CachedDataset(Calls(np.random.seed, 10)))

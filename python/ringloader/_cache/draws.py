@@ -4,25 +4,40 @@ import random
 import sys
 import threading
 import time
-from typing import Any
 
 import numpy.random
+
+from .. import _core
 
 LOADING_THREAD = "ringloader-load"
 # These threads draw on nobody's behalf but the caller's.
 _HARMLESS_THREADS = (LOADING_THREAD, "QueueFeederThread")
+_MT19937_BYTES = 4 * (624 + 1)  # Its words, and its position among them.
 
 
-def _states() -> dict[str, Any]:
-    of_numpy: Any = numpy.random.get_state(legacy=False)
-    words = of_numpy["state"]
-    states = {
-        "Python's": random.getstate(),
-        "NumPy's": (
-            [word.tobytes() if hasattr(word, "tobytes") else word for word in words.values()],
-            of_numpy["has_gauss"],
-        ),
-    }
+class _NumpyState:
+    """get_state() takes longer than the rest of a miss. As long as the generator's own words are
+    the same, only a spare normal draw can have gone, so without one the last answer still holds."""
+
+    def __init__(self) -> None:
+        self._last: tuple[bytes, int] = b"", 1
+
+    def __call__(self) -> object:
+        bits = numpy.random.mtrand._rand._bit_generator
+        if type(bits) is not numpy.random.MT19937:
+            return repr(numpy.random.get_state(legacy=False))
+        words = bytes(_core.memory_at(bits.ctypes.state_address, _MT19937_BYTES))
+        last = self._last
+        if words != last[0] or last[1]:
+            last = self._last = words, numpy.random.get_state(legacy=False)["has_gauss"]
+        return last
+
+
+_numpy_state = _NumpyState()
+
+
+def _states() -> dict[str, object]:
+    states = {"Python's": random.getstate(), "NumPy's": _numpy_state()}
     if torch := sys.modules.get("torch"):
         states["torch's"] = torch.get_rng_state().numpy().tobytes()
     return states
