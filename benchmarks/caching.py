@@ -72,7 +72,7 @@ def cases() -> list[tuple[str, str]]:
     *cached, threaded = CONTENDERS
     found = [(job, name) for job in JOBS if job != "remote" for name in cached]
     found += [("remote", name) for name in (*cached[:4], threaded)]
-    found += [(f"speech{TENFOLD}", name) for name in (cached[2], cached[4], *cached[6:])]
+    found += [(f"speech{TENFOLD}", name) for name in (cached[4], *cached[6:])]
     needs = {"MONAI": "monai", "text": "tokenizers"}
     absent = [word for word, package in needs.items() if not importlib.util.find_spec(package)]
     return [case for case in found if not any(word in " ".join(case) for word in absent)]

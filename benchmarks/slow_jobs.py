@@ -59,7 +59,7 @@ def photos(folder: Path, scale: int) -> SlowJob:
     """Decodes a JPEG of 1000x750 and resizes it to 256. Then crops, flips and normalises."""
     from torchvision.transforms import Resize
 
-    paths, resize = repeated(write_jpegs(folder, (1000, 750)), 192 * scale), Resize(256)
+    paths, resize = repeated(write_jpegs(folder, (1000, 750)), 128 * scale), Resize(256)
     source = Mapped(lambda path: resize(Image.open(path).convert("RGB")), paths)
     return SlowJob(source, image_augmentation(224), 16)
 
@@ -79,7 +79,7 @@ def scans(folder: Path, scale: int) -> SlowJob:
     """Inflates and normalises a made-up volume of 160 cubed. Then cuts a patch of 64 cubed."""
     voxels = np.random.default_rng(0).normal(50, 80, (160,) * 3).astype(np.int16)
     np.savez_compressed(folder / "scan.npz", voxels=voxels)
-    return SlowJob(Mapped(read_scan, [folder / "scan.npz"] * 24 * scale), cut_patch, 2)
+    return SlowJob(Mapped(read_scan, [folder / "scan.npz"] * 20 * scale), cut_patch, 2)
 
 
 def read_spectrogram(resample: Any, filters: torch.Tensor, path: Path) -> torch.Tensor:
@@ -104,7 +104,7 @@ def speech(folder: Path, scale: int) -> SlowJob:
         file.setparams((1, 2, 44_100, 0, "NONE", ""))
         file.writeframes(np.random.default_rng(0).normal(0, 2000, 220_500).astype("<i2").tobytes())
     read = functools.partial(read_spectrogram, resample_poly, torch.rand(80, 201))
-    return SlowJob(Mapped(read, [folder / "clip.wav"] * 256 * scale), mask_bands, 32)
+    return SlowJob(Mapped(read, [folder / "clip.wav"] * 192 * scale), mask_bands, 32)
 
 
 def mask_tokens(tokens: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -126,7 +126,7 @@ def text(folder: Path, scale: int) -> SlowJob:
     tokenizer.train_from_iterator([manual], trainer)
     tokenizer.enable_truncation(512)
     tokenizer.enable_padding(length=512)
-    starts = np.random.default_rng(0).integers(len(manual) - 2000, size=1536 * scale)
+    starts = np.random.default_rng(0).integers(len(manual) - 2000, size=1024 * scale)
     passages = [manual[start : start + 2000] for start in starts]
     source = Mapped(lambda passage: torch.tensor(tokenizer.encode(passage).ids), passages)
     return SlowJob(source, mask_tokens, 32)

@@ -51,8 +51,6 @@ ringloader_add_test(loader_test
   loader/batch_test.cpp loader/cache_test.cpp
   loader/fault_test.cpp loader/loader_test.cpp loader/memory_test.cpp
   loader/pinning_test.cpp loader/scheduler_test.cpp)
-# Some of its names are also those of patterns.hpp.
-set_source_files_properties(loader/cache_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(loader_test PRIVATE
   STAND_IN_DRIVER="$<TARGET_FILE_NAME:stand_in_driver>"
   STAND_IN_DRIVER_PATH="$<TARGET_FILE:stand_in_driver>")

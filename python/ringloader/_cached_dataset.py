@@ -89,7 +89,7 @@ class CachedDataset(Dataset[T_co]):
 
     def __getitem__(self, index: SupportsIndex) -> T_co:
         sample = self._sample(self._place(index))
-        return sample if self.transform is None else self.transform(sample)  # type: ignore[no-any-return]
+        return sample if self.transform is None else self.transform(sample)
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[T_co]:
         """Loads the misses together, if the dataset has a `__getitems__`."""

@@ -50,7 +50,7 @@ class ThreadedDataset(Dataset[T_co]):
             self._warn_of_draws(watch)
         return [self._transformed(load.result()) for load in loads]
 
-    def _transformed(self, sample: Any) -> Any:
+    def _transformed(self, sample: Any) -> T_co:
         return sample if self.transform is None else self.transform(sample)
 
     def _warn_of_draws(self, watch: draws.Watch) -> None:

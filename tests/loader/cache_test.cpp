@@ -24,24 +24,24 @@ Bytes content(std::uint64_t index, Generation generation) {
   return bytes;
 }
 
-enum class Step { kCounted, kReserved, kWritten, kPublished, kMapped, kDone };
+enum class WriteStep { kCounted, kReserved, kWritten, kPublished, kMapped, kDone };
 
-void put(Store& store, std::uint64_t index, Step last = Step::kDone) {
-  const auto reach = [&](Step step) {
+void put(Store& store, std::uint64_t index, WriteStep last = WriteStep::kDone) {
+  const auto reach = [&](WriteStep step) {
     if (step == last) kill_process(ipc::this_process());
   };
   const Generation generation = store.count_miss();
   const Bytes bytes = content(index, generation);
-  reach(Step::kCounted);
+  reach(WriteStep::kCounted);
   const auto record = store.reserve(index, generation, {sizeof generation, bytes.size()});
   if (!record) return;
-  reach(Step::kReserved);
+  reach(WriteStep::kReserved);
   record->write(std::array<ByteSpan, 2>{std::as_bytes(std::span(&generation, 1)), bytes});
-  reach(Step::kWritten);
+  reach(WriteStep::kWritten);
   record->publish();
-  reach(Step::kPublished);
+  reach(WriteStep::kPublished);
   const Storage mapped = record->take(1);
-  reach(Step::kMapped);
+  reach(WriteStep::kMapped);
 }
 
 struct Sample {
@@ -106,7 +106,7 @@ ipc::Child start(const Role& role, const Store& store, std::uint64_t argument) {
 }
 
 const Role kDiesWriting("dies writing", [](ipc::InheritedHandle inherited) {
-  put(*attach(std::move(inherited)), 0, static_cast<Step>(variable("CACHE_TEST_ARGUMENT")));
+  put(*attach(std::move(inherited)), 0, static_cast<WriteStep>(variable("CACHE_TEST_ARGUMENT")));
   return 0;
 });
 
@@ -119,14 +119,14 @@ const Role kChurns("churns", [](ipc::InheritedHandle inherited) {
 }  // namespace
 
 TEST_CASE("a writer that is killed at any step costs only room", "[cache]") {
-  const Step step =
-      GENERATE(Step::kCounted, Step::kReserved, Step::kWritten, Step::kPublished, Step::kMapped);
+  const WriteStep step = GENERATE(WriteStep::kCounted, WriteStep::kReserved, WriteStep::kWritten,
+                                  WriteStep::kPublished, WriteStep::kMapped);
   const auto store = Store::create({kLength, kAmple});
   REQUIRE(start(kDiesWriting, *store, static_cast<std::uint64_t>(step)).reap() != 0);
 
   CHECK(store->info().misses == 1);
-  CHECK((store->info().bytes > kLarge) == (step >= Step::kReserved));
-  CHECK(get(*store, 0).has_value() == (step >= Step::kPublished));
+  CHECK((store->info().bytes > kLarge) == (step >= WriteStep::kReserved));
+  CHECK(get(*store, 0).has_value() == (step >= WriteStep::kPublished));
   CHECK(can_be_completed(*store));
   store->clear();
   CHECK(store->info().bytes == 0);
@@ -226,4 +226,10 @@ TEST_CASE("stores with no limit of their own share half of the available memory"
   put(*first, 0);
   first.reset();
   CHECK(second->reserve(0, second->generation(), {half - 4096}));
+}
+
+TEST_CASE("a budget stops early if the machine has run short of memory since", "[cache]") {
+  const Budget budget(8 * ipc::available_memory());
+  CHECK(budget.take(kLarge));
+  CHECK(!budget.take(kAmple));
 }

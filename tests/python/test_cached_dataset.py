@@ -212,6 +212,30 @@ def test_an_image_that_was_only_opened_no_longer_needs_its_file(kind, tmp_path):
     assert_same_image(cached[0], Image.open(io.BytesIO(file)))
 
 
+@pytest.mark.parametrize("check", [True, False])
+def test_the_error_of_an_image_that_was_only_opened_passes_through(check):
+    file = io.BytesIO()
+    picture("RGB").save(file, "PNG")
+    start = file.getvalue().index(b"IDAT") + 4
+    broken = file.getvalue()[:start] + bytes(8) + file.getvalue()[start + 8 :]
+    cached = CachedDataset(Calls(lambda _: Image.open(io.BytesIO(broken)), 1), check=check)
+    with pytest.raises(OSError, match="broken data stream"):
+        cached[0]
+
+
+@pytest.mark.frameworks
+def test_monais_tensors_and_tokenizers_results_are_kept():
+    monai, tokenizers = pytest.importorskip("monai"), pytest.importorskip("tokenizers")
+    scan = monai.data.MetaTensor(torch.ones(1, 4, 5), meta={"name": "a"})
+    scan = monai.transforms.Flip(0)(scan)
+    for got in each_way(scan):
+        assert_same([got, got.affine], [scan, scan.affine])
+        assert (got.meta["name"], len(got.applied_operations)) == ("a", 1)
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1}, "a"))
+    pairs = CachedDataset(Calls(lambda _: tokenizer.encode("a", "b"), 20))
+    assert [pair.ids for pair in [*pairs, *pairs]] == [[0, 1]] * 40
+
+
 def test_samples_that_cannot_be_stored_are_loaded_each_time_with_one_warning():
     weight, frames = torch.ones(1, requires_grad=True), io.BytesIO()
     picture("L").save(frames, "TIFF", save_all=True, append_images=[picture("L")])

@@ -38,10 +38,15 @@ std::uint64_t Budget::limit() const {
   return shared().limit;
 }
 
+// Other programs, and ranks that are not known as such, may have taken the memory meanwhile. Asking
+// the OS is slow, so that is done once for each step, and the step is not passed while it is short.
 bool Budget::take(std::uint64_t size) const {
+  constexpr std::uint64_t kStep = std::uint64_t{64} << 20;
   std::uint64_t used = shared().used.load();
   do {
     if (size > limit() - used) return false;
+    const bool passes_step = used / kStep != (used + size) / kStep;
+    if (passes_step && ipc::available_memory() < size + (limit() / 4)) return false;
   } while (!shared().used.compare_exchange_weak(used, used + size));
   return true;
 }

@@ -22,8 +22,7 @@ struct KeptPins {
   struct Entry {
     std::weak_ptr<Store> store;
     Blocks::Run run;
-    std::uint64_t first_fork;
-    std::uint64_t end_fork;
+    ipc::ForkRange forks;
   };
   std::mutex mutex;
   std::vector<Entry> entries;
@@ -54,11 +53,12 @@ class Record::MappedPart {
 
 Record::~Record() {
   if (origin_.inherited()) return;
-  const std::uint64_t end_fork = first_fork_ ? ipc::end_exposure() : 0;
-  if (first_fork_ && end_fork != *first_fork_) {
+  const auto forks =
+      first_fork_ ? ipc::ForkRange{*first_fork_, ipc::end_exposure()} : ipc::ForkRange{};
+  if (!forks.empty()) {
     auto& kept = ipc::per_process<KeptPins>();
     const std::scoped_lock lock(kept.mutex);
-    kept.entries.push_back({store_, pinned_, *first_fork_, end_fork});
+    kept.entries.push_back({store_, pinned_, forks});
     return;
   }
   if (unpublished_) {
@@ -73,8 +73,7 @@ void Record::unpin_after_forks() {
   const std::scoped_lock lock(kept.mutex);
   const std::vector<std::uint64_t> living = ipc::living_forks();
   std::erase_if(kept.entries, [&](const KeptPins::Entry& entry) {
-    const auto child = std::ranges::lower_bound(living, entry.first_fork);
-    if (child != living.end() && *child < entry.end_fork) return false;
+    if (entry.forks.any_of(living)) return false;
     if (const auto store = entry.store.lock()) store->blocks_.unpin(entry.run);
     return true;
   });

@@ -11,15 +11,27 @@ _PIXEL_ATTRIBUTES = ("im", "_im", "pyaccess")
 _FILE_ATTRIBUTES = ("fp", "_fp", "map", "_decoder")
 
 
+class UnreadableImage(Exception):
+    """Carries the error of decoding an image, which is the dataset's and must pass through. Pillow
+    may raise it only once, and then hand out what it has decoded so far."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 def reduce_image(image: Any) -> tuple[Any, ...]:
     if getattr(image, "is_animated", False) and getattr(image, "_fp", None) is not None:
         raise ValueError("it holds an image file of several frames; return the frames themselves")
-    pixels = np.frombuffer(image.tobytes(), np.uint8)  # This decodes an image that is only opened.
+    try:
+        image.load()
+    except Exception as error:
+        raise UnreadableImage(error) from error
+    pixels = np.frombuffer(image.tobytes(), np.uint8)
     palette = None
     if image.palette is not None and image.getpalette() is not None:
         mode = image.im.getpalettemode()
         palette = bytes(image.getpalette(mode)), mode
-    attributes = {
+    attributes: dict[str, Any] = {
         name: None if name in _FILE_ATTRIBUTES else value
         for name, value in vars(image).items()
         if name not in _PIXEL_ATTRIBUTES

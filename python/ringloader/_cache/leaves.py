@@ -155,7 +155,7 @@ def _regions(group: list[Leaf]) -> Iterator[_Region]:
         yield _Region(_ELEMENTS, high - low, views, [first.elements().tobytes()])
     else:
         for one, other in itertools.combinations([leaf.elements() for leaf in group], 2):
-            if np.shares_memory(one, other, max_work=100_000):  # type: ignore[arg-type]
+            if np.shares_memory(one, other, max_work=100_000):
                 raise ValueError(
                     "it holds overlapping views that are spread over a far larger array; "
                     "return copies of them"

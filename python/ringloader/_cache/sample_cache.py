@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._transport.handles import InheritedHandle, SharedAtStart
 from .._transport.ranks import share_on_machine
+from .images import UnreadableImage
 from .randomness import RandomnessCheck
 from .samples import Encoded, decode
 
@@ -56,7 +57,7 @@ class SampleCache(SharedAtStart):
 
     def find(self, index: int) -> Any:
         """A private copy of the sample, or MISSING."""
-        record = self._store and self._store.find(index)
+        record = self._store.find(index) if self._store else None
         if record is None:
             return MISSING
         try:
@@ -87,6 +88,8 @@ class SampleCache(SharedAtStart):
             copy = decode(record or encoded)
             if record is not None:
                 record.publish()
+        except UnreadableImage as unreadable:
+            raise unreadable.error from None
         except Exception as error:
             self._warn_once(f"cannot store sample {index}, and will load it each time", error)
             return sample
@@ -94,7 +97,7 @@ class SampleCache(SharedAtStart):
 
     def _write(self, index: int, generation: int, encoded: Encoded) -> _core.Record | None:
         try:
-            return self._store and self._store.write(index, generation, encoded.parts)
+            return self._store.write(index, generation, encoded.parts) if self._store else None
         except OSError as error:
             self._warn_once(f"cannot store sample {index}, and will load it each time", error)
             return None

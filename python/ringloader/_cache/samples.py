@@ -12,7 +12,7 @@ import numpy as np
 from .. import _core
 from .._transport.pickling import reduce_class
 from . import leaves
-from .images import reduce_image
+from .images import UnreadableImage, reduce_image
 
 _PROTOCOL = 5
 
@@ -142,6 +142,8 @@ def fingerprint(sample: object) -> list[bytes] | None:
     pickler.fast = True
     try:
         pickler.dump(sample)
+    except UnreadableImage as unreadable:
+        raise unreadable.error from None
     except Exception:
         return None
     layouts = repr([(leaf.dtype, leaf.shape) for leaf in pickler.leaves]).encode()

@@ -39,7 +39,7 @@ class ThreadPool:
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._started = 0
         self._starting = threading.Lock()
-        weakref.finalize(self, self._tasks.put, None).atexit = False
+        weakref.finalize(self, self._tasks.put, None).atexit = False  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ThreadPool, ()

@@ -21,7 +21,7 @@ class Budget {
   const ipc::Segment& segment() const { return segment_; }
   std::uint64_t limit() const;
 
-  /// False, and nothing is taken, if there is too little left.
+  /// False, and nothing is taken, if too little is left here or on the machine.
   bool take(std::uint64_t size) const;
   void give(std::uint64_t size) const;
 
