@@ -1,26 +1,37 @@
 """A DataLoader that resumes in mid-epoch."""
 
 import contextlib
-import copy
 import traceback
 from collections.abc import Sized
 from typing import Any
 
+import torch
 from torch.utils.data import IterableDataset
 
-from . import _seeds
+from . import _seeds, _torch
 from ._iteration.facade import LocalIterator, RingIterator
 from ._iteration.options import Options
+from ._iteration.restore import Resumption
 from ._iteration.sources import starts_processes
 from ._iteration.state import LoaderState
-from ._iteration.track import Progress, Tracker
+from ._iteration.track import Progress, Tracker, generators_of
 from ._loader import DataLoader, T_co, inherit_signature
-
-FORMAT_VERSION = 1
+from ._resume import state as formats
+from ._resume.generators import own_generators
+from ._resume.migrate import migrate
+from ._resume.ranks import rank_of
+from ._resume.replay import Replay
+from ._resume.requests import Requests, keys_per_batch
+from ._resume.source import forget_loaded_state, load_states, offers_state, states_of, unpickled
+from ._resume.state import FORMAT, Position, ResumeState, SamplerPosition
 
 
 def _in_lightnings_fit_loop() -> bool:
-    """That loop ends an epoch by counting batches, and takes whatever it resumes for the next."""
+    """The one place where the loader looks at its caller; docs/resume.md gives the rule.
+
+    That loop never asks past an epoch's last batch, and takes whatever it resumes for the next
+    epoch. It calls `load_state_dict()` and `iter()` just as a script does that expects the empty
+    rest of the old epoch, so only the caller tells the two apart."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     return any(name.endswith(".loops.fit_loop") and "lightning" in name for name in modules)
 
@@ -29,31 +40,51 @@ class StatefulDataLoader(DataLoader[T_co]):
     """A `DataLoader` with `state_dict()` and `load_state_dict()`, as torchdata's has.
 
     Args:
-        snapshot_every_n_steps: Each worker asks an iterable dataset for its state after this many
-            of its batches. A resume reads again what came after the last one.
+        snapshot_every_n_steps: A sampler or an iterable dataset that has a state is asked for it
+            after this many of its batches, or with None only as a pass begins and ends. A resume
+            reads again what came after the last snapshot.
     """
 
     snapshot_every_n_steps: int | None = 1
-    _progress: Progress | None = None
-    _loaded: dict[str, Any] | None = None
-    _begun: Any = None  # An iterator that state_dict() had to make, and that the next iter() gives.
+    _tracker: Tracker | None = None  # That of the latest iterator.
+    _before_first: Progress | None = None  # Stands in for it until the first iter() has returned.
+    _loaded: dict[str, Any] | None = None  # As it is stored, since pickled loaders hold it.
+    _seed_at_load: int | None = None
+    _advances_sampler = False  # Lightning calls set_epoch() too late for the epoch after a resume.
+    _has_resumed = False
 
     def __init__(self, *args: Any, snapshot_every_n_steps: int | None = 1, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if snapshot_every_n_steps is not None and snapshot_every_n_steps < 0:
-            raise ValueError("snapshot_every_n_steps should be non-negative")
+        every = snapshot_every_n_steps
+        if every is not None and (not isinstance(every, int) or every < 0):
+            raise ValueError(
+                f"snapshot_every_n_steps should be non-negative: an int or None, not {every!r}"
+            )
         if not getattr(self, "in_order", True):
             raise ValueError("StatefulDataLoader needs in_order=True: a position is a batch count")
-        self.snapshot_every_n_steps = snapshot_every_n_steps
+        self.snapshot_every_n_steps = every
 
     def __iter__(self) -> Any:
-        iterator, self._begun = self._begun, None
+        iterator = None if self._loaded is None else self._resume(self._parse(self._loaded))
         if iterator is None:
-            iterator = self._resumed() if self._loaded is not None else super().__iter__()
-        self._progress = iterator.tracker.progress
+            iterator = self._begin_epoch()
+        self._tracker = iterator.tracker
+        self._loaded = self._before_first = None
         return iterator
 
-    def _get_iterator(self, resume: dict[str, Any] | None = None) -> Any:
+    def _begin_epoch(self) -> Any:
+        if self._tracker is not None:
+            self._tracker.hold()
+        elif self._before_first is None:
+            self._before_first = self._unstarted()
+        if self._has_resumed and self._worker_count() == 0:
+            forget_loaded_state(self.dataset)
+        self._has_resumed = False
+        generators = generators_of(self)
+        generators.follow_new_seed()
+        return generators.run(super().__iter__)
+
+    def _get_iterator(self, resume: Resumption | None = None) -> Any:
         is_local = self._worker_count() == 0
         tracker = Tracker(self, isinstance(self.dataset, IterableDataset), is_local, resume)
         if is_local:
@@ -64,87 +95,143 @@ class StatefulDataLoader(DataLoader[T_co]):
     def _worker_count(self) -> int:
         return self.num_workers if self.num_workers > 0 and starts_processes(self) else 0
 
-    def _resumed(self) -> Any:
-        assert self._loaded is not None
-        kept, position = LoaderState.of(self), self._loaded["position"]
-        kept.seeds.run_seed, kept.seeds.epochs = self._loaded["run_seed"], self._loaded["epoch"]
-        with _seeds.preserved():  # The run has already paid for this epoch's seeds.
-            iterator = self._get_iterator(position)
-            self._loaded = None
-            self._iterator = iterator if self.persistent_workers else None
-            if not position["finished"]:
-                return iterator
-            for _ in iterator:  # Nothing is left, but samplers and datasets see their pass end.
-                pass
-        return super().__iter__()
+    def _resume(self, state: ResumeState) -> Any:
+        """Returns the iterator of the state's epoch, or None if a new epoch comes next."""
+        seeds, position = LoaderState.of(self).seeds, state.position
+        seeds.run_seed, seeds.epochs = state.run_seed, state.epoch
+        seeds.generation = state.generation
+        self._generators = self._iterator = None
+        seed = torch.initial_seed() if self._seed_at_load is None else self._seed_at_load
+        resume = Resumption(state, generators_of(self), self._rank(), seed)
+        try:
+            if not position.started:
+                self._restore_unstarted(resume)
+                return None
+            iterator = self._get_iterator(resume)
+        finally:
+            resume.leave_global_generators()
+        self._iterator = iterator if self.persistent_workers else None
+        self._has_resumed = True
+        if not position.finished:
+            return iterator
+        for _ in iterator:  # Nothing is left, but samplers and datasets see their pass end.
+            pass
+        if self._advances_sampler:
+            epochal = Requests(_torch.index_sampler(self), generators_of(self), 0).cursor.epochal
+            for sampler, epoch in zip(epochal, position.sampler.cursor.epochs, strict=False):
+                sampler.set_epoch(epoch + 1)
+        return None
+
+    def _unstarted(self) -> Progress:
+        """The position before the first epoch. Some objects have no state to give until then."""
+        generators = generators_of(self)
+        cursor = Requests(_torch.index_sampler(self), generators, 0).cursor
+        position = Position(sampler=SamplerPosition(cursor.unbegun()))
+        if self._worker_count() == 0 and offers_state(self.dataset):
+            with contextlib.suppress(Exception):
+                position = position._replace(datasets=(states_of(self.dataset),))
+        epoch = LoaderState.of(self).seeds.epochs
+        return Progress(epoch, generators.worth_saving(generators.current()), position)
+
+    def _restore_unstarted(self, resume: Resumption) -> None:
+        position = resume.state.position
+        cursor = Requests(_torch.index_sampler(self), generators_of(self), 0).cursor
+        with resume.watching_source():
+            Replay(cursor, position.sampler.cursor._replace(epochs=())).run()
+            for states in position.datasets:
+                load_states([self.dataset], unpickled(states))
+        resume.finish()
+
+    def _rank(self) -> int | None:
+        return rank_of(_torch.index_sampler(self), self.dataset)
 
     def _shape(self) -> dict[str, Any]:
         """What a state and a loader must agree on."""
-        shape = {"batch_size": self.batch_size, "drop_last": self.drop_last}
+        shape = {"batch_size": _plain(self.batch_size), "drop_last": self.drop_last}
         if isinstance(self.dataset, IterableDataset):
             return {"dataset": "iterable", "num_workers": self._worker_count(), **shape}
-        sampler = self.sampler if self.batch_size is not None else self._index_sampler
+        outer = _torch.index_sampler(self)
+        replicas = (getattr(one, "num_replicas", None) for one in _seeds.samplers_in(outer))
         return {
             "dataset": "map-style",
             "len(dataset)": len(self.dataset) if isinstance(self.dataset, Sized) else None,
-            "sampler": type(sampler).__name__,
-            "num_replicas": getattr(sampler, "num_replicas", None),
+            "sampler": type(outer if self.batch_size is None else self.sampler).__name__,
+            "num_replicas": _plain(next((one for one in replicas if one is not None), None)),
             "seed_per_batch": self.seed_per_batch,
             **shape,
+            "batch_sampler.batch_size": _plain(getattr(self.batch_sampler, "batch_size", None)),
+            "num_workers": self._worker_count() if offers_state(self.dataset) else None,
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """The position of the latest iterator: just after the last batch that it has yielded."""
-        if self._loaded is not None:
-            return copy.deepcopy(self._loaded)
-        if self._progress is None:
-            self._begun = iter(self)
-        assert self._progress is not None
-        kept = LoaderState.of(self)
-        state = {
-            "ringloader_format": FORMAT_VERSION,
-            "shape": self._shape(),
-            "run_seed": kept.seeds.run_seed,
-            "epoch": kept.seeds.epochs - 1,
-            "position": self._progress.state(),
-        }
-        return copy.deepcopy(state)
+        """The position of the latest iterator: just after the last batch that it has yielded.
+
+        It may be taken at any moment, and taking it changes nothing."""
+        if (loaded := self._loaded) is not None:
+            return formats.store(self._parse(loaded))
+        if self._tracker is not None:
+            progress = self._tracker.progress()
+        else:
+            progress = self._before_first or self._unstarted()
+        seeds = LoaderState.of(self).seeds
+        run_seed = seeds.run_seed if progress.epoch or progress.position.started else None
+        epoch, generators, position = progress
+        return formats.store(
+            ResumeState(
+                self._shape(), self._rank(), run_seed, epoch, seeds.generation, generators, position
+            )
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Has the next `iter()` go on from that position. An empty dict starts afresh."""
-        if state_dict != {}:
-            self._check(state_dict)
-        self._loaded = copy.deepcopy(state_dict) or None
-        self._iterator = self._begun = self._progress = None
-        if self._loaded is not None and _in_lightnings_fit_loop():
-            position = self._loaded["position"]
-            with contextlib.suppress(TypeError):  # Without a length it does ask past the end.
-                position["finished"] |= position["batches"] == len(self)
+        """Has the next `iter()` go on from that position. An empty dict starts afresh.
 
-    def _check(self, state: dict[str, Any]) -> None:
-        if not isinstance(state, dict) or "ringloader_format" not in state:
-            raise ValueError("this is not a state_dict() of ringloader's StatefulDataLoader")
-        if state["ringloader_format"] != FORMAT_VERSION:
+        Raises:
+            ValueError: The state is damaged, or is that of another kind of loader.
+        """
+        loaded = None
+        if not isinstance(state_dict, dict) or state_dict:
+            state = self._parse(state_dict)
+            self._advances_sampler = _in_lightnings_fit_loop()
+            if self._advances_sampler and state.position.started:
+                with contextlib.suppress(TypeError):  # Without a length it does ask past the end.
+                    is_over = state.position.finished or state.position.batches == len(self)
+                    state = state._replace(position=state.position._replace(finished=is_over))
+            loaded = formats.store(state)
+        self._loaded, self._seed_at_load = loaded, torch.initial_seed()
+        self._iterator = self._tracker = self._before_first = None
+
+    def _parse(self, stored: Any) -> ResumeState:
+        if not isinstance(stored, dict) or "ringloader_format" not in stored:
             raise ValueError(
-                f"this state is in format {state['ringloader_format']}, and this release of "
-                f"ringloader reads format {FORMAT_VERSION}: upgrade ringloader"
+                "this is not a state_dict() of ringloader's StatefulDataLoader: it lacks "
+                "ringloader_format"
             )
-        if missing := {"shape", "run_seed", "epoch", "position"} - state.keys():
-            raise ValueError(f"this state is incomplete: it lacks {', '.join(sorted(missing))}")
-        for name, value in self._shape().items():
-            if (saved := state["shape"].get(name)) != value:
-                raise ValueError(
-                    f"this state does not fit the loader: it was saved with {name}={saved!r}, "
-                    f"and the loader has {name}={value!r}"
-                )
-
-    def close(self) -> None:
-        super().close()
-        if self._begun is not None:
-            self._begun = self._progress = None
+        version, shape = stored["ringloader_format"], self._shape()
+        sampler = _torch.index_sampler(self)
+        if type(version) is not int or version < 1:
+            raise formats.damaged("ringloader_format", f"should be 1 or 2, not {version!r:.60}")
+        if version > FORMAT:
+            raise ValueError(
+                f"this state has ringloader_format {version}, and this release of ringloader "
+                f"reads formats up to {FORMAT}: upgrade ringloader"
+            )
+        if version == 1:
+            own_names = list(own_generators(self.generator, sampler))
+            stored = formats.store(migrate(stored, shape, sampler, own_names))
+        state = formats.parse(stored)
+        formats.check_fit(state.shape, shape)
+        is_stream, processes = shape["dataset"] == "iterable", max(self._worker_count(), 1)
+        formats.check_position(state.position, is_stream, processes, keys_per_batch(sampler))
+        return state
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_progress": None, "_begun": None}
+        transient = dict.fromkeys(["_tracker", "_before_first", "_generators"])
+        return super().__getstate__() | transient
+
+
+def _plain(number: Any) -> int | None:
+    """NumPy's integers would keep a state from being JSON."""
+    return int(number) if hasattr(number, "__index__") else None
 
 
 inherit_signature(StatefulDataLoader)

@@ -381,7 +381,7 @@ def test_other_formats_and_other_numbers_of_streams_are_refused():
     loader = stateful(ShuffledStream(), num_workers=1)
     for wrong, reason in [
         (state, "num_workers=2"),
-        ({**state, "ringloader_format": 2}, "upgrade"),
+        ({**state, "ringloader_format": 3}, "upgrade"),
         ({"_snapshot": 1}, "not a state_dict"),
     ]:
         with pytest.raises(ValueError, match=reason):

@@ -117,7 +117,7 @@ class _Iterator(_torch.BaseIterator):
         if placer is not None:
             placer.fence()
         try:
-            source.fill()
+            source.fill() if self.tracker is None else self.tracker.fill(source)
         except StopIteration:
             if self.tracker is not None:
                 self.tracker.end_epoch()

@@ -1,176 +1,328 @@
 """Knows how far an iterator's epoch has come, and starts it from there."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from .. import _core
-from .._job.job import EpochArgument, TorchJob, seed_datapipe
-from .._job.stream import StreamReader
+import torch
+
+from .. import _torch
+from .._job.job import TorchJob, seed_datapipe
+from .._job.tracked import (
+    Answer,
+    StatefulDatasetJob,
+    StreamJob,
+    author_of,
+    collate_of,
+    read_note,
+    write_note,
+)
 from .._resume.cursor import Cursor
-from .._resume.requests import Requests
+from .._resume.generators import Generators, States, own_generators
+from .._resume.requests import Link, Requests
+from .._resume.source import load_states, offers_state, states_of, unpickled
+from .._resume.state import Mark, Pickled, Position, SamplerPosition
 from .._workers.runner import Delivery, EpochPlan
+from .restore import Resumption
+from .sources import LocalSource, RingSource
 from .state import LoaderState
 
 
-@dataclass
-class Progress:
-    """One epoch's position. It holds no workers, so a loader can keep it after a `break`."""
+class _Epoch(NamedTuple):
+    """What stays the same through an epoch. It holds no workers."""
 
-    base_seed: int = 0
-    shared_seed: int | None = None  # What a DataPipe shuffles by.
-    batches: int = 0
-    finished: bool = False
-    next_worker: int = 0
+    number: int
+    start: Position
     requests: Requests | None = None  # Of a map-style dataset.
-    streams: list[Any] = field(default_factory=list)  # Of an iterable one: a state for each worker.
-    local_stream: Cursor | None = None  # In their place, where there are no workers.
-
-    def state(self) -> dict[str, Any]:
-        streams = self.streams
-        if self.local_stream is not None:
-            streams = [self.local_stream.state()]
-        return {
-            "base_seed": self.base_seed,
-            "shared_seed": self.shared_seed,
-            "batches": self.batches,
-            "finished": self.finished,
-            "next_worker": self.next_worker,
-            "sampler": self.requests.state() if self.requests is not None else None,
-            "streams": streams,
-        }
+    stream: Cursor | None = None  # Of an iterable one, where there are no workers.
 
 
-def _at_its_end(stream: dict[str, Any] | None, finished: bool) -> dict[str, Any] | None:
-    """A stream of a finished epoch need not be read again to find that out."""
-    return {**stream, "ended": True} if stream and finished and stream["saved"] is None else stream
+class _Place(NamedTuple):
+    """Where the loop stands. It is replaced as a whole, and so moves in one step."""
+
+    epoch: _Epoch
+    batches: int
+    link: Link | None
+    # For each process that loads: a worker's last note, or else a Mark or the dataset's state.
+    reports: tuple[Any, ...]
+    next_worker: int
+    finished: bool = False
 
 
-@dataclass(eq=False)
-class _StreamJob(TorchJob):
-    """Sends the position in an iterable dataset: alone at the start, and then with each batch."""
+class _Held(NamedTuple):
+    """What `place` went with, before a step that may never end began to change it."""
 
-    snapshot_every: int = 1
-    batch_size: int | None = None
+    place: _Place
+    generators: States
+    link: Link | None
+    ahead: int
 
-    def _open_stream(self, argument: EpochArgument) -> StreamReader:
-        self._cursor = Cursor(self.dataset, own_process=True)
-        self._cursor.resume = argument["resume"]
-        collate = self.collate_fn
-        self._cursor.replay = (
-            (self.batch_size, collate) if self.batch_size else (1, lambda group: collate(*group))
-        )
-        self._loaded = -1
-        return StreamReader(self._cursor, self.batched, self.drop_last)
 
-    def begin_epoch(self, argument: EpochArgument) -> Any:
-        super().begin_epoch(argument)
-        return self.note()
+class Progress(NamedTuple):
+    epoch: int
+    generators: States
+    position: Position
 
-    def note(self) -> bytes | None:
-        if self._reader is None:
-            return None
-        self._loaded += 1
-        # The first batch too: before it, a generator's state may still be that of the last pass.
-        ask = self.snapshot_every > 0 and (
-            self._loaded == 1 or self._loaded % self.snapshot_every == 0
-        )
-        state = self._cursor.state(ask)
-        if self._loaded > 1:
-            del state["starts"]  # It is large, and does not change.
-        return _core.flatten((self._index, state))
 
-    def stop(self) -> None:
-        vars(self).pop("_cursor", None)
-        super().stop()
+def generators_of(loader: Any) -> Generators:
+    """A loader's generators outlast its iterators."""
+    generators: Generators = vars(loader).get("_generators") or Generators()
+    vars(loader)["_generators"] = generators
+    generators.set_own(own_generators(loader.generator, _torch.index_sampler(loader)))
+    return generators
+
+
+class _IndexSampler:
+    """Stands in for a map-style loader's index sampler. Each `iter()` begins an epoch's requests."""
+
+    def __init__(self, sampler: Any, begin: Callable[[Any], Iterator[Any]]) -> None:
+        self._sampler, self._begin = sampler, begin
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._begin(self._sampler)
 
 
 class Tracker:
-    """Follows one iterator. `resume` is a `Progress.state()`."""
+    """Follows one iterator. The iterator stores `after(delivery)` in `position` as it hands the
+    delivery to the loop."""
 
-    position: Any = None
+    position: _Place
 
     def __init__(
-        self, loader: Any, is_stream: bool, is_local: bool, resume: dict[str, Any] | None
+        self, loader: Any, is_stream: bool, is_local: bool, resume: Resumption | None
     ) -> None:
-        self._is_stream, self._is_local = is_stream, is_local
-        self._resume = resume
-        self._generator = loader.generator
-        self._seeds = LoaderState.of(loader).seeds
-        self._batch_size = loader.batch_size
+        self._is_stream, self._is_local, self._resume = is_stream, is_local, resume
+        self._dataset, self._generator = loader.dataset, loader.generator
+        self._index_sampler = _torch.index_sampler(loader)
+        self._batch_size = loader.batch_size or 1
         self._snapshot_every = loader.snapshot_every_n_steps or 0
+        self._generators = generators_of(loader)
+        self._seeds = LoaderState.of(loader).seeds
+        self._dataset_has_state = not is_stream and offers_state(loader.dataset)
+        if self._dataset_has_state:  # What it has loaded ahead could not be put back.
+            LoaderState.of(loader).guesses_next_epoch = False
         self._requests: Requests | None = None
-        self._abandoned = False
+        self._held: _Held | None = None
+        self._local_reports: tuple[Any, ...] = ()
+        self._new_workers, self._abandoned = True, False
 
     def watch(self, index_sampler: Any) -> Any:
-        if self._is_stream:
-            return index_sampler
-        self._requests = Requests(index_sampler, self._generator)
-        if self._resume is not None:
-            self._requests.resume_from(self._resume["sampler"], self._resume["batches"])
-        return self._requests
+        return index_sampler if self._is_stream else _IndexSampler(index_sampler, self._sample)
+
+    def _sample(self, sampler: Any) -> Iterator[Any]:
+        self._generators.set_own(own_generators(self._generator, sampler))
+        self._requests = Requests(sampler, self._generators, self._snapshot_every)
+        if self._resume is None:
+            self._first_link = self._requests.begin()
+        return self._requests.iterate()
 
     def seeds(self, base_seed: int, shared_seed: int | None) -> tuple[int, Any]:
         """A stream is replayed, and needs its old seeds. Other workers would only repeat draws."""
-        if (resume := self._resume) is None:
+        if self._resume is None:
             return base_seed, shared_seed
-        if self._is_stream or self._is_local or not resume["batches"]:
-            return resume["base_seed"], resume["shared_seed"]
-        return self._seeds.resume(resume["base_seed"], resume["batches"]), resume["shared_seed"]
+        saved = self._resume.state.position
+        if self._is_stream or self._is_local or (saved.new_workers and not saved.batches):
+            return saved.base_seed, saved.shared_seed
+        return self._seeds.resume(saved.base_seed, saved.batches), saved.shared_seed
 
     def adapt(self, job: TorchJob) -> TorchJob:
-        if self._is_local or not self._is_stream:
+        if self._is_local:
+            self._collate = collate_of(job)
             return job
-        adapted = _StreamJob(**vars(job))
-        adapted.snapshot_every, adapted.batch_size = self._snapshot_every, self._batch_size
-        return adapted
+        if not self._is_stream:
+            return StatefulDatasetJob(**vars(job)) if self._dataset_has_state else job
+        return StreamJob(
+            **vars(job), batch_size=self._batch_size, snapshot_every=self._snapshot_every
+        )
 
     def begin_epoch(self, plan: EpochPlan, base_seed: int, shared_seed: int | None) -> None:
-        resume, self._resume, self._abandoned = self._resume, None, False
-        self._is_resumed = resume is not None
-        self.progress = progress = Progress(base_seed, shared_seed, requests=self._requests)
-        if self._is_stream:
-            progress.streams = [None] * len(plan.arguments)
-        if resume is not None:
-            progress.batches = plan.first_number = resume["batches"]
-            progress.next_worker = resume["next_worker"]
-            progress.streams = [_at_its_end(item, resume["finished"]) for item in resume["streams"]]
-        plan.first_worker = progress.next_worker if self._is_stream else progress.batches
-        if self._is_stream:
-            plan.arguments = [{**plan.arguments[0], "resume": item} for item in progress.streams]
+        by_keys = plan.seeds is not None and plan.seeds.by_keys
+        start = Position(True, False, 0, base_seed, shared_seed, self._new_workers, by_keys)
+        self._new_workers = self._abandoned = False
+        stream = None
+        if self._is_local and self._is_stream:
+            size, every = self._batch_size, self._snapshot_every
+            stream = Cursor(self._dataset, self._generators, size, every, collate=self._collate)
+        reports: tuple[Any, ...] = ()
+        if self._resume is not None:
+            start, reports = self._take_up(self._resume, plan, start, stream)
+        if self._is_local:
+            if stream is not None and not stream.mark.begun:
+                self._generators.run(stream.start)
+            with contextlib.suppress(Exception):  # The loader's state_dict() asks again.
+                self._local_reports = (None,) if self._dataset_has_state else ()
+                self._local_reports = self._report_locally(stream)
+            reports = self._local_reports
+        epoch = _Epoch(self._seeds.epochs - 1, start, self._requests, stream)
+        link = None if self._is_stream else self._first_link
+        self._opening = _Place(epoch, start.batches, link, reports, start.next_worker)
+        if not self._awaits_workers:
+            self.position, self._resume = self._opening, None
 
-    def started(self, answers: Callable[[], list[Any]]) -> None:
-        turn = self.progress.next_worker
-        for note in answers() if self._is_stream else ():
-            self._note(note)
-        self.progress.next_worker = turn
+    @property
+    def _awaits_workers(self) -> bool:
+        return not self._is_local and (self._is_stream or self._dataset_has_state)
+
+    def _take_up(
+        self, resume: Resumption, plan: EpochPlan, start: Position, stream: Cursor | None
+    ) -> tuple[Position, tuple[Any, ...]]:
+        """Returns where the epoch starts, and the notes that its workers start from."""
+        saved = resume.state.position
+        reports: list[Any] = [None] * len(plan.arguments)
+        if self._is_local:
+            seed_datapipe(self._dataset, saved.shared_seed)
+        if self._requests is not None:
+            self._shuffle_as_saved(resume.state.generators)
+            self._first_link = resume.sampler(self._requests, self._index_sampler)
+        if stream is not None:
+            resume.local_stream(stream)
+        elif self._is_local and saved.datasets:
+            with resume.watching_source():
+                load_states([self._dataset], unpickled(saved.datasets[0]))
+        else:
+            marks = [resume.stream_mark(mark, in_worker=True) for mark in saved.streams]
+            for index, report in enumerate(marks or saved.datasets):
+                reports[index] = write_note(index, report)
+        resume.finish()
+        plan.arguments = [{**plan.arguments[0], "resume": report} for report in reports]
+        plan.first_number = saved.batches
+        plan.first_worker = saved.next_worker if self._is_stream else saved.batches
+        if plan.seeds is not None:
+            self._seeds.epochs -= 1  # The epoch begins again, with the seeds that it had.
+            plan.seeds = self._seeds.begin_epoch(start.base_seed, saved.seeds_by_keys)
+        start = start._replace(
+            batches=saved.batches,
+            next_worker=saved.next_worker,
+            seeds_by_keys=saved.seeds_by_keys,
+            new_workers=saved.new_workers or not self._is_stream,
+        )
+        return start, tuple(reports) if self._awaits_workers else ()
+
+    def _shuffle_as_saved(self, saved: States) -> None:
+        """`prefetch_next_epoch` gives `shuffle=True` a generator, and may have been on in only one
+        of the two runs."""
+        sampler = getattr(self._index_sampler, "sampler", self._index_sampler)
+        if self._generator is None and getattr(sampler, "_made_by_shuffle", False):
+            had_one = any(name.startswith("sampler") for name in saved)
+            sampler.generator = torch.Generator() if had_one else None
+            self._generators.set_own(own_generators(None, self._index_sampler))
+
+    def started(self, answers: Callable[[], list[Answer | None]]) -> None:
+        """A worker that gives no answer has failed, and each of its batches raises the error."""
+        if not self._awaits_workers:
+            return
+        given, resume = answers(), self._resume
+        known = self._opening.reports or (None,) * len(given)
+        reports = tuple(new.note if new else old for new, old in zip(given, known, strict=True))
+        self.position, self._resume = self._opening._replace(reports=reports), None
+        if resume is not None and self._is_stream:
+            for answer, note in zip(given, known, strict=True):
+                resume.report_stream(answer is not None and answer.differs, read_note(note))
 
     def local_stream(self, dataset: Any) -> Any:
-        if self._is_resumed:
-            seed_datapipe(dataset, self.progress.shared_seed)
-        if not self._is_stream:
-            return dataset
-        cursor = self.progress.local_stream = Cursor(dataset)
-        cursor.resume = self.progress.streams[0]
-        return cursor
+        return self.position.epoch.stream or dataset
 
-    def _note(self, note: bytes | None) -> None:
-        if note is not None:
-            index, state = _core.unflatten(note)
-            self.progress.streams[index] = {**(self.progress.streams[index] or {}), **state}
-            self.progress.next_worker = index + 1
+    def fill(self, source: RingSource | LocalSource) -> None:
+        if self._is_local:
+            self._generators.run(self._load_locally, source)
+        else:
+            source.fill()
 
-    def after(self, delivery: Delivery) -> Any:
-        self._note(delivery.note)
-        if self._requests is not None:
-            self.progress.batches = delivery.number + 1
-            self._requests.advance(self.progress.batches)
-        elif not delivery.exhausted:
-            self.progress.batches += 1
+    def _load_locally(self, source: LocalSource) -> None:
+        stream = self.position.epoch.stream
+        if not source.ready:
+            before = self.hold()
+            if stream is not None and not stream.ended:
+                stream.begin_step()
+            try:
+                source.fill()
+            except StopIteration:
+                self._end_local_step(stream)
+                raise
+            self._generators.note_use(before)
+        self._end_local_step(stream)
+
+    def _end_local_step(self, stream: Cursor | None) -> None:
+        if stream is not None:
+            stream.end_step()
+        if stream is not None or self._dataset_has_state:
+            with contextlib.suppress(Exception):  # The loader's state_dict() asks again.
+                self._local_reports = self._report_locally(stream)
+
+    def _report_locally(self, stream: Cursor | None) -> tuple[Mark | Pickled | None, ...]:
+        if stream is not None:
+            return (stream.mark,)
+        return (states_of(self._dataset),) if self._dataset_has_state else ()
+
+    def hold(self) -> States:
+        """Until the position moves, a state shows the generators and the sampler as they are now.
+        Returns the generators."""
+        place, generators = self.position, self._generators.current()
+        if self._held is None or self._held.place is not place:
+            link, requests = place.link, place.epoch.requests
+            ahead = requests.ahead_of(link) if requests and link else 0
+            copy = link and Link(link.batches, link.mark, link.pending)
+            self._held = _Held(place, generators, copy, ahead)
+        return generators
+
+    def after(self, delivery: Delivery) -> _Place:
+        epoch, batches, link, reports, next_worker, _ = self.position
+        if link is None:
+            batches += not delivery.exhausted
+        else:
+            batches = delivery.number + 1
+            link = link.after(batches)
+        if self._is_local:
+            reports = self._local_reports
+        elif delivery.note is not None:
+            index = author_of(delivery.note)
+            reports = (*reports[:index], delivery.note, *reports[index + 1 :])
+            next_worker = index + 1
+        return _Place(epoch, batches, link, reports, next_worker)
 
     def abandon_epoch(self) -> None:
         """The end that the iterator reports from now on is not the end of its epoch."""
         self._abandoned = True
 
     def end_epoch(self) -> None:
-        self.progress.finished |= not self._abandoned
+        place = self.position
+        requests = place.epoch.requests
+        cursor = requests.cursor if requests else place.epoch.stream
+        if self._abandoned or place.finished or (cursor is not None and cursor.is_cut_short):
+            return
+        self.position = place._replace(
+            finished=True,
+            link=requests.last if requests else None,
+            reports=self._local_reports if self._is_local else place.reports,
+        )
+
+    def progress(self) -> Progress:
+        """This changes nothing, and may be called at any moment."""
+        place, held = self.position, self._held
+        epoch, reports = place.epoch, place.reports
+        held = held if held is not None and held.place is place else None
+        sampler = SamplerPosition()
+        if epoch.requests is not None and (link := held.link if held else place.link):
+            ahead = held.ahead if held else epoch.requests.ahead_of(link)
+            mark = epoch.requests.cursor.described(link.mark, ask=held is None)
+            sampler = SamplerPosition(mark, ahead, link.pending)
+        if epoch.stream is not None:
+            reports = (epoch.stream.described(reports[0], ask=held is None),)
+        elif not self._is_local:
+            unknown = Mark() if self._is_stream else None
+            reports = tuple(unknown if note is None else read_note(note) for note in reports)
+        elif held is None:
+            reports = self._report_locally(None)
+        position = epoch.start._replace(
+            finished=place.finished,
+            batches=place.batches,
+            next_worker=place.next_worker if self._is_stream else 0,
+            sampler=sampler,
+            datasets=() if self._is_stream else reports,
+            streams=reports if self._is_stream else (),
+        )
+        generators = held.generators if held else self._generators.current()
+        return Progress(epoch.number, self._generators.worth_saving(generators), position)

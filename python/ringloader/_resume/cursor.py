@@ -1,188 +1,261 @@
-"""A position in a sampler or an iterable dataset, which can be saved and found again."""
+"""One pass over a sampler or a stream, which knows its position after each batch."""
 
 import contextlib
-import copy
-import random
-from collections.abc import Callable, Iterable, Iterator
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
+from .digest import digest
+from .generators import GLOBALS, Generators, States, changed, only
+from .source import offers_state, states_of
+from .state import Mark, Snapshot
 
-from .. import _seeds
-
-
-def _offers_state(obj: object) -> bool:
-    return hasattr(obj, "state_dict") and hasattr(obj, "load_state_dict")
+# In the loop's process, snapshots are spaced so that they copy about this much for each batch.
+_BYTES_PER_BATCH = 1 << 16
 
 
 class Cursor:
-    """Iterates `source`, and counts its items and exceptions.
+    """Iterates `source` in steps of one batch, from `begin_step` to `end_step`.
 
-    Where the source or its iterator offers `state_dict()`, the position is that state. Otherwise it
-    is found by replay: the generators are set as they were when the pass began, and items are
-    dropped up to the count.
+    `mark` changes only as a step ends, so it is right whatever interrupts one. It holds what a
+    replay needs: the generators that the pass has drawn from, a checksum of the items, and the
+    latest snapshot of a source that has a state.
+
+    Args:
+        size: The number of items in a batch.
+        collate: What a stream's batches go through. None for a sampler.
+        samplers: The source and the samplers that it wraps, if it is one.
+        in_worker: Whether the process has no loop, and so draws only for this source.
     """
 
     def __init__(
-        self, source: Any, samplers: Iterable[Any] = (), own_process: bool = False
+        self,
+        source: Any,
+        generators: Generators,
+        size: int,
+        snapshot_every: int,
+        *,
+        collate: Callable[[list[Any]], object] | None = None,
+        samplers: Sequence[Any] = (),
+        in_worker: bool = False,
     ) -> None:
-        """The `generator` and `epoch` of each of `samplers` decide the source's order too. Unless
-        the source has its `own_process`, a replay leaves the global generators as it found them."""
-        self.resume: dict[str, Any] | None = None
-        # A replay calls this with each group of that many items, so that it draws what it drew.
-        self.replay: tuple[int, Callable[[list[Any]], object]] = (1, len)
-        self._source = source
-        generators = (getattr(sampler, "generator", None) for sampler in samplers)
-        self._generators = [item for item in generators if isinstance(item, torch.Generator)]
-        self._epochal = [
-            sampler
-            for sampler in samplers
-            if hasattr(sampler, "set_epoch") and type(getattr(sampler, "epoch", None)) is int
+        self.source, self.generators, self.size = source, generators, size
+        self.collate, self.in_worker = collate, in_worker
+        self.inner = [one for one in samplers[1:] if offers_state(one)]
+        self.epochal = [
+            one
+            for one in samplers
+            if hasattr(one, "set_epoch") and type(getattr(one, "epoch", None)) is int
         ]
-        self._own_process = own_process
-        self._iterator: Any = iter(())
-        self._starts: list[dict[str, Any]] = []  # Before iter(), and before the first next().
-        self.rewind()
+        self.iterator: Any = None
+        self.peeked: list[tuple[Any, Exception | None]] = []
+        self.may_be_stale = False  # A state loaded at the start may be that of the last pass's end.
+        self.mark = Mark()
+        self.count = self.errors = self.digest = self._count_before = 0
+        self.ended = False
+        self.drawn: set[str] = set()  # The generators that the items have drawn from.
+        self.draws_as_it_goes = False
+        self.is_cut_short = False  # An interrupt has ended the source's generator.
+        self._every = snapshot_every
+        self._has_rank = any(hasattr(one, "rank") for one in samplers)
+        # Torch's own samplers draw from global generators only as they begin.
+        self._is_quiet = bool(samplers) and all(
+            type(one).__module__.startswith(("torch.utils.data.", "builtins")) for one in samplers
+        )
+        self._at_first: States = {}
+        self._latest = Snapshot()
+        self._before: States | None = None
+        self._keys: list[Any] = []
+        self._in_step = self._was_interrupted = False
+        self._takes_snapshot, self._digests = False, True
 
-    def rewind(self) -> None:
-        self.count, self.ended = 0, False
-        self.latest: Any = None
-        self.last_skipped: Any = None
-        self._saved: dict[str, Any] | None = None
-        self._peeked: list[tuple[Any, Exception | None]] = []
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether the state is only that of wrapped samplers, from which the source may have
+        taken more than it has given."""
+        return bool(self.inner) and not (offers_state(self.source) or offers_state(self.iterator))
 
-    def __len__(self) -> int:
-        return len(self._source)
+    @property
+    def may_draw(self) -> bool:
+        return not (self._is_quiet and self.mark.count)
 
-    def __iter__(self) -> Iterator[Any]:
-        self.rewind()
-        if self.resume is None:
-            self._starts = [self._surroundings()]
-            self._iterator = iter(self._source)
-        return _Pass(self)
+    def _epochs(self) -> tuple[int, ...]:
+        return tuple(max(sampler.epoch, 0) for sampler in self.epochal)
 
-    def advance(self) -> Any:
-        if self.resume is not None:
-            self._replay()
-        elif len(self._starts) == 1:
-            self._starts.append(self._surroundings())
+    def _snapshot(self, generators: States) -> Snapshot:
+        source = None if self.iterator is self.source else self.source
+        states = states_of(source, self.iterator, *(self.inner if self.is_wrapper else ()))
+        return Snapshot(self.count, self.errors, self.digest, states, generators)
+
+    def unbegun(self) -> Mark:
+        """The position before `start`. Some sources have no state to give until then."""
+        snapshot = Snapshot()
+        with contextlib.suppress(Exception):
+            snapshot = self._snapshot({})
+        return Mark(epochs=self._epochs(), snapshots=(snapshot,) if snapshot.states else ())
+
+    def start(self) -> None:
+        earlier = self.unbegun().snapshots if self.inner else ()
+        epochs, before = self._epochs(), self.generators.capture()
+        self.iterator = iter(self.source)
+        self._at_first = self.generators.capture()
+        at_iter = only(before, changed(before, self._at_first))
+        self.generators.used |= at_iter.keys() & set(GLOBALS)
+        snapshots = earlier if self.is_wrapper else self.unbegun().snapshots
+        self.go_on_from(Mark(True, epochs=epochs, at_iter=at_iter, snapshots=snapshots))
+
+    def go_on_from(self, mark: Mark) -> None:
+        """The iterator stands at `mark`."""
+        self._at_first = (self._at_first or self.generators.capture()) | mark.at_first
+        self.drawn |= mark.at_first.keys()
+        self._latest = mark.snapshots[0] if mark.snapshots else Snapshot()
+        self.draws_as_it_goes = bool(self._latest.generators)
+        self.mark = mark._replace(at_first=only(self._at_first, self.drawn))
+
+    def begin_step(self) -> None:
+        self._was_interrupted, self._in_step = self._in_step, True
+        self._count_before = self.count + len(self._keys)
+        self._before = self.generators.capture() if self.may_draw else None
+        if self._before is not None and self.count == 0 and not self._was_interrupted:
+            self._at_first = self._before
+            if self.epochal and inspect.isgenerator(self.iterator):  # Only now does it begin.
+                self.mark = self.mark._replace(epochs=self._epochs())
+        latest, every = self._latest, self._every
+        if every and not self.in_worker:
+            every = max(every, len(latest.states or b"") // _BYTES_PER_BATCH)
+        behind = self.count - latest.count
+        is_due = self.count == 0 or behind + self.size >= every * self.size
+        has_state = latest.states is not None or self.count == 0
+        self._takes_snapshot = bool(every) and is_due and has_state
+        # No replay reads a batch that lies between two snapshots, unless it tries the earlier one.
+        is_covered = self.in_worker and self._takes_snapshot and behind == 0 < self.count
+        self._digests = self.draws_as_it_goes or not is_covered
+
+    def end_step(self) -> None:
+        if not self._in_step or self.is_cut_short:
+            return
+        mark, after, drew = self.mark, {}, False
+        if self._before is not None:
+            after = self.generators.capture()
+            names = changed(self._before, after)
+            self.drawn |= names
+            self.generators.used |= names & set(GLOBALS)
+            drew = bool(names)
+            self.draws_as_it_goes |= drew and mark.count > 0
+        snapshots = self._snapshots(after, drew or self.draws_as_it_goes)
+        at_first = only(self._at_first, self.drawn) if drew else mark.at_first
+        self.mark = Mark(
+            True,
+            self.count,
+            self.errors,
+            self.digest,
+            None,
+            self.ended,
+            mark.epochs,
+            mark.at_iter,
+            at_first,
+            snapshots,
+        )
+        self._in_step = False
+
+    def _snapshots(self, after: States, draws: bool) -> tuple[Snapshot, ...]:
+        """A source that draws as it goes may or may not need the generators of the pass's start to
+        take up its state. So the snapshot before the last batch stays, for a replay to try both."""
+        if not (self._takes_snapshot or self.ended):
+            return self.mark.snapshots if self.is_wrapper else self.mark.snapshots[:1]
+        earlier = self._latest
+        if earlier.count == self.mark.count and earlier.generators and self._before is not None:
+            earlier = earlier._replace(generators=only(self._before, self.drawn))
+        keeps_generators = self.in_worker if self.ended else draws
+        try:
+            latest = self._snapshot(only(after, self.drawn) if keeps_generators else {})
+        except Exception:
+            if self.in_worker:
+                raise
+            return self.mark.snapshots[:1]  # It is asked again by the loader's state_dict().
+        if latest.states is None and not (self.ended and self.in_worker):
+            return ()
+        self._latest = latest
+        if self.is_wrapper:
+            return (*self.mark.snapshots[:1], earlier) if earlier.count else self.mark.snapshots[:1]
+        keeps_earlier = (draws or self._has_rank) and self._digests and not self.ended
+        return (latest, earlier) if keeps_earlier else (latest,)
+
+    def described(self, mark: Mark, ask: bool) -> Mark:
+        """`mark`, with what is known by now. With `ask`, a source that stands there is asked for
+        its state, which the loop may have changed since the step."""
+        ask = ask and mark is self.mark and not (self._in_step or self.peeked or self.may_be_stale)
+        if not mark.begun:
+            return self.unbegun() if ask else mark
+        mark = mark._replace(at_first=only(self._at_first, self.drawn))
+        saved = mark.snapshots[0] if mark.snapshots else Snapshot()
+        is_behind = saved.count < mark.count
+        if not ask or self.is_wrapper or mark.count == 0 or (is_behind and self.draws_as_it_goes):
+            return mark
+        fresh = self._snapshot({})
+        is_same = fresh.states is None or (fresh.states == saved.states and not is_behind)
+        return mark if is_same else mark._replace(snapshots=(fresh,))
+
+    def attempt(self) -> tuple[Any, Exception | None]:
+        """The source's next item or exception. It is not counted."""
+        if self.peeked:
+            return self.peeked.pop()
+        may_be_stale, self.may_be_stale = self.may_be_stale, False
+        try:
+            return next(self.iterator), None
+        except Exception as error:
+            if not (may_be_stale and isinstance(error, StopIteration)):
+                return None, error
+        self.iterator = iter(self.source)
+        return self.attempt()
+
+    def _end(self) -> None:
+        got_nothing = self._in_step and self.count + len(self._keys) == self._count_before
+        self.is_cut_short |= self._was_interrupted and got_nothing
+        self.ended = True
+
+    def __iter__(self) -> "Cursor":
+        return self
+
+    def __next__(self) -> Any:
+        """A stream's next sample. Unlike a generator, it goes on after an exception."""
         if self.ended:
             raise StopIteration
-        item, error = self._peeked.pop() if self._peeked else self._attempt()
-        self.ended = isinstance(error, StopIteration)
-        self.count += not self.ended
+        item, error = self.attempt()
+        if isinstance(error, StopIteration):
+            self._end()
+        else:
+            self.count += 1
+            self.errors += error is not None
+            if self._digests:
+                self.digest = digest(item, self.digest)
         if error is None:
-            self.latest = item
             return item
         try:
             raise error
         finally:
             del error  # Or its traceback would keep this frame, and the loader's workers.
 
-    def _attempt(self) -> tuple[Any, Exception | None]:
+    def take(self, count: int) -> list[Any]:
+        """A sampler's next items: `count` of them, or fewer at its end."""
+        keys = self._keys  # They outlast an interrupt.
         try:
-            return next(self._iterator), None
-        except Exception as error:
-            return None, error
-
-    def _replay(self) -> None:
-        state, self.resume = self.resume, None
-        assert state is not None
-        self.count, self.ended = state["count"], state["ended"]
-        self._starts, self._saved = state["starts"], state["saved"]
-        if self.ended and self._saved is None and not self._generators:
-            if self._own_process:  # A persistent worker must not draw its first epoch again.
-                _seeds.set_state(self._starts[0])
-                _seeds.seed_batch(random.getrandbits(64))
-            return
-        with contextlib.ExitStack() as undo:
-            if not self._own_process:
-                undo.enter_context(_seeds.preserved())
-            for sampler, epoch in zip(self._epochal, self._starts[0]["epochs"], strict=False):
-                undo.callback(sampler.set_epoch, sampler.epoch)
-                sampler.set_epoch(epoch)  # Lightning sets it only after iter().
-            self._restart()
-            skipped = self.count - (self._saved["count"] if self._saved else 0)
-            self._skip(skipped)
-            if self.ended or not skipped:
-                self._peek()
-
-    def _skip(self, count: int) -> None:
-        size, collate = self.replay
-        group: list[Any] = []
-        for _ in range(count):
-            self.last_skipped, error = self._attempt()
-            group.append(self.last_skipped)
-            if error is None and len(group) == size:
-                with contextlib.suppress(Exception):  # The loop has had that one.
-                    collate(group)
-            if error is not None or len(group) == size:
-                group = []
-
-    def _peek(self) -> None:
-        """A generator does nothing until it is asked, and has to begin as it did before."""
-        self._peeked = [self._attempt()]
-        is_over = isinstance(self._peeked[0][1], StopIteration)
-        if self.ended and not is_over:
-            self._load_source_state()  # It had already turned to the next pass.
-        elif self.count == 0 and is_over and not self.ended:
-            self._iterator = iter(self._source)  # Its state was still that of the last pass.
-            self._peeked = [self._attempt()]
-
-    def _restart(self) -> None:
-        self._set_generators(self._starts[0])
-        self._load_source_state()
-        self._iterator = iter(self._source)
-        if self._saved and self._saved["iterator"] is not None:
-            self._iterator.load_state_dict(copy.deepcopy(self._saved["iterator"]))
-        if len(self._starts) == 1:
-            self._starts.append(self._surroundings())
-        self._set_generators(self._starts[1])
-
-    def _load_source_state(self) -> None:
-        if self._saved and self._saved["source"] is not None:
-            self._source.load_state_dict(copy.deepcopy(self._saved["source"]))
-
-    def _surroundings(self) -> dict[str, Any]:
-        return {
-            **_seeds.get_state(),
-            "own": [generator.get_state() for generator in self._generators],
-            "epochs": [sampler.epoch for sampler in self._epochal],
-        }
-
-    def _set_generators(self, state: dict[str, Any]) -> None:
-        _seeds.set_state(state)
-        for generator, saved in zip(self._generators, state["own"], strict=False):
-            generator.set_state(saved.cpu())
-
-    def state(self, ask_source: bool = True) -> dict[str, Any]:
-        """Without `ask_source` it holds the source's last known state, and replays from there."""
-        if self.resume is not None:
-            return dict(self.resume)
-        iterator = None if self._iterator is self._source else self._iterator
-        parts = {"source": self._source, "iterator": iterator}
-        if (ask_source or self.ended) and any(map(_offers_state, parts.values())):
-            self._saved = {"count": self.count}
-            for name, part in parts.items():
-                self._saved[name] = (
-                    copy.deepcopy(part.state_dict()) if _offers_state(part) else None
-                )
-        return {
-            "count": self.count,
-            "ended": self.ended,
-            "starts": self._starts,
-            "saved": self._saved,
-        }
-
-
-class _Pass:
-    """Not a generator, which would end at the first exception where the source goes on."""
-
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
-
-    def __iter__(self) -> "_Pass":
-        return self
-
-    def __next__(self) -> Any:
-        return self._cursor.advance()
+            if not self.ended and (self.peeked or self.may_be_stale):
+                item, error = self.attempt()
+                if error is not None:
+                    raise error
+                keys.append(item)
+            if not self.ended:
+                keys.extend(itertools.islice(self.iterator, count - len(keys)))
+        except StopIteration:
+            pass
+        except Exception:
+            self.count, self.errors = self.count + 1, self.errors + 1
+            raise
+        if len(keys) < count:
+            self._end()
+        if keys:
+            self.digest, self.count = digest(keys, self.digest), self.count + len(keys)
+        self._keys = []
+        return keys

@@ -1,0 +1,180 @@
+"""Brings a new cursor to a saved mark, and checks that it is the same place."""
+
+import contextlib
+import enum
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _seeds
+from .cursor import Cursor
+from .generators import GLOBALS, States, changed, only
+from .source import load_own_iterator, load_states, unpickled
+from .state import Mark, Snapshot
+
+
+class Verdict(enum.Enum):
+    UNCHECKED = enum.auto()  # Nothing had to be read again, or there is nothing to compare with.
+    SAME = enum.auto()
+    DIFFERENT = enum.auto()
+
+
+class _Trial(NamedTuple):
+    base: Snapshot
+    generators: States
+    loads: bool = True
+
+
+class Replay:
+    """It sets the generators of this process, which the caller has to put back if they are not
+    the source's alone. `loaded` then names those that the source has restored by itself."""
+
+    def __init__(self, cursor: Cursor, mark: Mark) -> None:
+        self._cursor, self._mark = cursor, mark
+        self._saved = mark.snapshots[0] if mark.snapshots else Snapshot()
+        self._entry = cursor.generators.capture()
+        self._failure: RuntimeError | None = None
+        self._last_item: Any = None
+        self.loaded: set[str] = set()
+
+    def run(self) -> Verdict:
+        """Raises a RuntimeError if the source fails or ends before it comes to the mark."""
+        cursor, mark, verdict = self._cursor, self._mark, Verdict.UNCHECKED
+        if not mark.begun:
+            source, _, *inner = unpickled(self._saved.states) or (None, None)
+            load_states([cursor.source, *cursor.inner], [source, *inner])
+            for sampler, epoch in zip(cursor.epochal, mark.epochs, strict=False):
+                sampler.set_epoch(epoch)
+            cursor.may_be_stale = self._saved.states is not None
+            return verdict
+        if mark.ended and (cursor.collate is not None or self._saved.count == mark.count > 0):
+            self._restore_end()
+        else:
+            verdict = self._search()
+        cursor.ended = mark.ended
+        cursor.go_on_from(mark._replace(errors=cursor.errors, digest=cursor.digest, last_key=None))
+        return verdict
+
+    def _trials(self) -> list[_Trial]:
+        mark, trials = self._mark, []
+        for base in mark.snapshots or [self._saved]:
+            if base.count < mark.count and mark.digest is not None:
+                if base.generators and base.count:
+                    trials.append(_Trial(base, base.generators))
+                trials.append(_Trial(base, mark.at_first))
+                if base.count == 0 and base.states:  # It may be the state of the last pass's end.
+                    trials.append(_Trial(base, mark.at_first, loads=False))
+        return trials
+
+    def _search(self) -> Verdict:
+        cursor, mark, saved = self._cursor, self._mark, self._saved
+        trials, fallback = self._trials(), _Trial(saved, mark.at_first)
+        is_same = any(self._try(trial) for trial in trials)
+        if not is_same and trials[-1:] != [fallback]:
+            self._try(fallback)
+        if self._failure is not None and not mark.ended:
+            raise self._failure
+        if mark.ended and not cursor.ended:
+            cursor.attempt()  # The source sees its pass end.
+        cursor.count = mark.count
+        if is_same:
+            return Verdict.SAME
+        if saved.count == mark.count:
+            self._begin_generator()
+            return Verdict.UNCHECKED
+        if mark.digest is None and mark.last_key in (None, _last_index(self._last_item)):
+            return Verdict.UNCHECKED
+        return Verdict.DIFFERENT
+
+    def _try(self, trial: _Trial) -> bool:
+        cursor, mark = self._cursor, self._mark
+        self._restart(trial)
+        self._failure = None
+        while cursor.count < mark.count and self._failure is None:
+            try:
+                self._skip_batch(min(cursor.size, mark.count - cursor.count))
+            except StopIteration:
+                pass
+            except Exception as error:
+                if mark.digest is not None and cursor.errors > mark.errors:
+                    self._fail(f"raised {error!r} at item {cursor.count}", error)
+            if cursor.ended and cursor.count < mark.count:
+                self._fail(f"ended after {cursor.count} items", None)
+        return self._failure is None and cursor.digest == mark.digest
+
+    def _fail(self, what: str, cause: Exception | None) -> None:
+        name = "sampler" if self._cursor.collate is None else "dataset"
+        self._failure = RuntimeError(
+            f"cannot resume: the {name} had given {self._mark.count} items when the state was "
+            f"saved, but it {what} when it was read again"
+        )
+        self._failure.__cause__ = cause
+
+    def _skip_batch(self, size: int) -> None:
+        cursor = self._cursor
+        if cursor.collate is None:
+            self._last_item = cursor.take(size)
+            return
+        samples = [next(cursor) for _ in range(size)]
+        with contextlib.suppress(Exception):  # The loop has had that one.
+            cursor.collate(samples)  # It may draw from the generators that the stream draws from.
+
+    def _restart(self, trial: _Trial) -> None:
+        """The order is torchdata's: the source's state, `iter()`, and then the iterator's."""
+        cursor, base, generators = self._cursor, trial.base, self._cursor.generators
+        cursor.count, cursor.errors, cursor.digest = base.count, base.errors, base.digest
+        cursor.ended, cursor.may_be_stale = False, False
+        source, iterator, *inner = unpickled(base.states if trial.loads else None) or (None, None)
+        generators.restore(self._entry | self._mark.at_first | self._mark.at_iter)
+        for sampler, epoch in zip(cursor.epochal, self._mark.epochs, strict=False):
+            sampler.set_epoch(epoch)
+        before = generators.capture()
+        load_states([cursor.source, *cursor.inner], [source, *inner])
+        self.loaded = changed(before, generators.capture())
+        cursor.iterator = iter(cursor.source)
+        before = generators.capture()
+        own_state = source if iterator is None else iterator
+        if cursor.iterator is cursor.source and own_state is not None:
+            load_own_iterator(cursor.source, own_state, base.count > 0)
+        else:
+            load_states([cursor.iterator], [iterator])
+        self.loaded |= changed(before, generators.capture())
+        generators.restore(only(trial.generators, trial.generators.keys() - self.loaded))
+        cursor.may_be_stale = self._mark.count == 0 and base.states is not None
+
+    def _begin_generator(self) -> None:
+        """A generator does nothing until it is asked, and may then draw its order. So it gives its
+        first item with the generators of the pass's start, which it must not go on from."""
+        cursor, mark = self._cursor, self._mark
+        started_with = mark.at_first.keys() - self.loaded
+        if started_with and not mark.ended and (mark.count or mark.digest is None):
+            cursor.peeked = [cursor.attempt()]
+            cursor.generators.restore(only(self._saved.generators, started_with))
+
+    def _restore_end(self) -> None:
+        """Nothing is read again, but the source and the generators are left as its end left them."""
+        cursor, mark, saved = self._cursor, self._mark, self._saved
+        if saved.states is not None:
+            self._restart(_Trial(saved, mark.at_first))
+            cursor.may_be_stale = False
+            if not isinstance(cursor.attempt()[1], StopIteration):  # It had turned to a new pass.
+                source, iterator, *_ = unpickled(saved.states)
+                is_own = cursor.iterator is cursor.source and source is None
+                load_states([cursor.source], [iterator if is_own else source])
+        cursor.count, cursor.errors, cursor.digest = mark.count, mark.errors, mark.digest or 0
+        if mark.snapshots:
+            cursor.generators.restore(saved.generators)
+        elif cursor.in_worker and (mark.at_iter or mark.at_first):
+            # The end is not on record, and a persistent worker must not draw this epoch again.
+            cursor.generators.restore(mark.at_first | mark.at_iter)
+            _seeds.seed_batch(random.getrandbits(64) ^ cursor.digest)
+            cursor.drawn.update(GLOBALS)
+
+
+def _last_index(keys: Any) -> Any:
+    """What format 1 kept of the last key, or of the last batch of keys."""
+    for _ in range(2):
+        keys = keys.tolist() if isinstance(keys, (np.generic, np.ndarray)) else keys
+        keys = keys[-1] if type(keys) in (list, tuple) and keys else keys
+    return keys if isinstance(keys, (int, np.integer)) else None

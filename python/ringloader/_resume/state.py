@@ -1,0 +1,196 @@
+"""The state of a `StatefulDataLoader`, and the plain containers in which it is stored.
+
+Each class here is stored as a dict of its fields. Whatever varies in length is stored as a tuple,
+which `torch.distributed.checkpoint` takes for one value, so its keys never depend on the position.
+"""
+
+import copy
+import pickle
+import types
+import typing
+from typing import Any, NamedTuple, NewType
+
+from . import generators
+from .generators import States
+
+FORMAT = 2
+
+# What the user's `state_dict()` methods gave. It is held as a pickle, which no later step can
+# change, and is stored as the values themselves.
+Pickled = NewType("Pickled", bytes)
+
+
+def pickled(*values: object) -> Pickled:
+    return Pickled(pickle.dumps(values, pickle.HIGHEST_PROTOCOL))
+
+
+class Snapshot(NamedTuple):
+    """A point in a pass from which a replay can start."""
+
+    count: int = 0  # type: ignore[assignment]  # As in `Mark`, like the next two.
+    errors: int = 0
+    digest: int = 0
+    states: Pickled | None = None  # Of the source, its iterator, and the samplers that it wraps.
+    generators: States = {}  # The generators that the source draws from as it goes.
+
+
+class Mark(NamedTuple):
+    """A position in one pass over a sampler or a stream."""
+
+    begun: bool = False  # Whether `iter()` has been called on it.
+    count: int = 0  # type: ignore[assignment]  # The items that it has given, and its exceptions.
+    errors: int = 0  # Those exceptions.
+    digest: int | None = 0  # A checksum of the items. Format 1 had none.
+    last_key: int | None = None  # What format 1 had in its place.
+    ended: bool = False
+    epochs: tuple[int, ...] = ()  # The `epoch` of each sampler that has `set_epoch()`.
+    at_iter: States = {}  # The generators that `iter()` drew from, as they were before it.
+    at_first: States = {}  # Those that the items drew from, as they were before the first.
+    snapshots: tuple[Snapshot, ...] = ()  # The one to trust, and perhaps one more to try.
+
+
+class SamplerPosition(NamedTuple):
+    cursor: Mark = Mark()
+    ahead: int = 0  # How many batches of keys had been drawn beyond the cursor.
+    pending: tuple[Any, ...] = ()  # Batches of keys that come first. Only format 1 stored any.
+
+
+class Position(NamedTuple):
+    """How far the loop has come in one epoch."""
+
+    started: bool = False  # False before the loader's first `iter()`.
+    finished: bool = False  # The loop has seen the end of the epoch.
+    batches: int = 0  # Those handed to the loop, and the exceptions raised in their place.
+    base_seed: int = 0  # The workers' seeds follow from it.
+    shared_seed: int | None = None  # What a DataPipe shuffles by.
+    new_workers: bool = True  # False if persistent workers have served an earlier epoch.
+    seeds_by_keys: bool = False  # Whether `seed_per_batch` mixes a batch's keys into its seed.
+    next_worker: int = 0  # Whose stream gives the next batch.
+    sampler: SamplerPosition = SamplerPosition()  # For a map-style dataset.
+    datasets: tuple[Pickled | None, ...] = ()  # Its own state, if it has one, in each worker.
+    streams: tuple[Mark, ...] = ()  # For an iterable dataset: the position of each worker.
+
+
+class ResumeState(NamedTuple):
+    shape: dict[str, Any]  # The settings that a loader must share to take this state.
+    rank: int | None  # Of the process that saved it.
+    run_seed: int | None  # The first epoch's base seed, from which `seed_per_batch` derives.
+    epoch: int  # How many epochs came before this one.
+    generation: int  # How often workers have been given new seeds.
+    generators: States  # What the loader draws from in the loop's process, as they are now.
+    position: Position
+
+
+def damaged(field: str, problem: str) -> ValueError:
+    return ValueError(f"this state is damaged: {field} {problem}")
+
+
+def _fields_of(kind: Any) -> dict[str, Any]:
+    return kind.__annotations__ if hasattr(kind, "_fields") else {}
+
+
+def _without_none(kind: Any) -> Any:
+    is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
+    return typing.get_args(kind)[0] if is_union else kind
+
+
+def store(state: ResumeState) -> dict[str, Any]:
+    return {"ringloader_format": FORMAT, **_store(ResumeState, state)}
+
+
+def _store(kind: Any, value: Any) -> Any:
+    kind = _without_none(kind)
+    if value is None:
+        return None
+    if fields := _fields_of(kind):
+        return {name: _store(field, getattr(value, name)) for name, field in fields.items()}
+    if kind is Pickled:
+        return pickle.loads(value)
+    if kind == States:
+        return tuple((name, generators.to_text(state)) for name, state in sorted(value.items()))
+    if typing.get_origin(kind) is tuple:
+        return tuple(_store(typing.get_args(kind)[0], item) for item in value)
+    return copy.deepcopy(value)
+
+
+def parse(stored: dict[str, Any]) -> ResumeState:
+    """Raises a ValueError that names the first field that is missing, unknown or malformed."""
+    fields = {name: value for name, value in stored.items() if name != "ringloader_format"}
+    state: ResumeState = _parse(ResumeState, fields, "")
+    return state
+
+
+def _parse(kind: Any, value: Any, path: str) -> Any:
+    if kind is Any or (value is None and kind is not _without_none(kind)):
+        return copy.deepcopy(value)
+    kind = _without_none(kind)
+    if fields := _fields_of(kind):
+        return _parse_record(kind, fields, value, path)
+    if kind in (int, bool):
+        if type(value) is not kind or not 0 <= value < 2**64:
+            wanted = "True or False" if kind is bool else "a non-negative int"
+            raise damaged(path, f"should be {wanted}, not {value!r:.60}")
+        return value
+    if kind == dict[str, Any]:
+        return dict(_expect(dict, value, path))
+    items = _expect((tuple, list), value, path)  # JSON has turned tuples into lists.
+    if kind is Pickled:
+        return pickled(*items)
+    if kind == States:
+        try:
+            return {name: generators.from_text(name, text) for name, text in items}
+        except Exception as error:
+            raise damaged(path, "does not hold the states of generators") from error
+    item_kind = typing.get_args(kind)[0]
+    return tuple(_parse(item_kind, item, f"{path}[{index}]") for index, item in enumerate(items))
+
+
+def _parse_record(kind: Any, fields: dict[str, Any], value: Any, path: str) -> Any:
+    prefix = path and f"{path}."
+    if missing := fields.keys() - _expect(dict, value, path).keys():
+        names = ", ".join(prefix + name for name in sorted(missing))
+        raise ValueError(f"this state is incomplete: it lacks {names}")
+    for name in value.keys() - fields.keys():
+        raise damaged(f"{prefix}{name}", f"is not a field of format {FORMAT}")
+    return kind(*(_parse(field, value[name], prefix + name) for name, field in fields.items()))
+
+
+def _expect(kinds: type | tuple[type, ...], value: Any, path: str) -> Any:
+    if not isinstance(value, kinds):
+        raise damaged(
+            path, f"should be a {'dict' if kinds is dict else 'tuple'}, not {value!r:.60}"
+        )
+    return value
+
+
+def check_fit(saved: dict[str, Any], shape: dict[str, Any]) -> None:
+    for name, value in shape.items():
+        if name not in saved:
+            raise ValueError(f"this state is incomplete: it lacks shape.{name}")
+        if saved[name] != value:
+            raise ValueError(
+                f"this state does not fit the loader: it was saved with {name}={saved[name]!r}, "
+                f"and the loader has {name}={value!r}"
+            )
+
+
+def check_position(
+    position: Position, is_stream: bool, processes: int, keys_per_batch: int
+) -> None:
+    """Refuses fields that contradict each other."""
+    marks = {f"position.streams[{index}]": mark for index, mark in enumerate(position.streams)}
+    cursor, _, pending = position.sampler
+    for path, mark in {"position.sampler.cursor": cursor, **marks}.items():
+        if any(snapshot.count > mark.count for snapshot in mark.snapshots):
+            raise damaged(f"{path}.count", "is less than that of its snapshot")
+    # One batch more, since an interrupt can cost the loop a batch that had been drawn.
+    if cursor.count - cursor.errors > (position.batches + len(pending) + 1) * keys_per_batch:
+        raise damaged("position.sampler.cursor.count", "is more than position.batches accounts for")
+    if cursor.begun and not cursor.ended and position.batches > cursor.count:
+        raise damaged("position.batches", "is more than position.sampler.cursor.count allows")
+    if position.started and len(position.streams) != (processes if is_stream else 0):
+        raise damaged("position.streams", "should have one entry for each stream")
+    if position.started and len(position.datasets) not in (0, processes):
+        raise damaged("position.datasets", "should have one entry for each worker")
+    if is_stream and position.next_worker > processes:
+        raise damaged("position.next_worker", "names no worker")
