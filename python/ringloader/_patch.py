@@ -41,7 +41,32 @@ def _init(self: Any, loader: Any) -> None:
         stock_init(self, loader)
 
 
+@functools.cache
+def _stock_local() -> tuple[Any, Any]:
+    """The same for loaders with no workers."""
+    from ._torch import LocalIterator
+
+    return LocalIterator, LocalIterator.__init__
+
+
+def _init_local(self: Any, loader: Any) -> None:
+    """The engine has nothing to add to another collate function than torch's."""
+    from torch.utils.data import default_collate
+
+    from ._iteration.facade import LocalIterator
+    from ._iteration.options import Options
+
+    kind, stock_init = _stock_local()
+    if type(self) is kind and loader.collate_fn is default_collate and loader.num_workers == 0:
+        self.__class__ = LocalIterator
+        self.__init__(loader, lambda _: Options())
+    else:
+        stock_init(self, loader)
+
+
 def _switch(on: bool) -> None:
+    kind, stock_init = _stock_local()
+    kind.__init__ = _init_local if on else stock_init
     kind, stock_init = _stock()
     kind.__init__ = _init if on else stock_init
 
@@ -62,7 +87,8 @@ class Patch:
 
 
 def patch() -> Patch:
-    """Runs every DataLoader that has worker processes on the ring, whoever builds it."""
+    """Runs every DataLoader that has worker processes on the ring, whoever builds it. One
+    that has none gets the engine's collating."""
     applied = Patch()
     _active.add(applied)
     _switch(True)

@@ -114,11 +114,12 @@ TEST_CASE("a loader's memory has an expiry between epochs, and none during one")
   SlotPool pool;
   SlotSizer sizer;
   sizer.prepare(pool, 2);
+  sizer.begin_epoch();
   sizer.learn({{}, {{.size = 8 * kMiB}}});
   pool.take(16 * kMiB).expose();
   sizer.rest();
   CHECK(pool.next_expiry() != ipc::kNever);
-  sizer.prepare(pool, 2);
+  sizer.begin_epoch();
   CHECK(pool.next_expiry() == ipc::kNever);
   CHECK(pool.usage().idle == 16 * kMiB);
   sizer.release();

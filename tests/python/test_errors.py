@@ -85,7 +85,7 @@ def wrapped_collate(samples):
     return default_collate(samples)
 
 
-@pytest.mark.parametrize("workers", [1])
+@pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("collate_fn", [None, wrapped_collate])
 def test_unequal_shapes_are_named(workers, collate_fn):
     samples = [torch.zeros(3, 5), torch.zeros(3, 4), {"a": np.zeros(9000)}, {"a": np.zeros(2)}]

@@ -192,3 +192,18 @@ def test_a_spawned_worker_grows_its_buffers_and_sees_a_reset_that_changes_nothin
         dataset.scale.fill_(10)
         dataset.filled.zero_()
         assert list(loader) == [[10, 4, 4], [20, 4, 4]]
+
+
+def test_under_patch_a_loader_with_no_workers_gives_torchs_batches_by_the_engine():
+    def epochs():
+        torch.manual_seed(0)
+        loader = torch.utils.data.DataLoader(dataset, batch_size=3, shuffle=True)
+        return [list(loader), list(loader), torch.rand(1)], type(iter(loader)).__module__
+
+    dataset = TensorDataset(torch.rand(8, 2), torch.arange(8))
+    with ringloader.patch():
+        got, module = epochs()
+    expected, stock_module = epochs()
+    assert_same(got, expected)
+    assert module.startswith("ringloader")
+    assert stock_module.startswith("torch")

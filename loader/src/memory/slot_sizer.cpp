@@ -44,13 +44,19 @@ void SlotSizer::prepare(SlotPool& pool, std::size_t in_flight) {
   if (&pool != pool_) pool_->expect(id_, 0);
   pool_ = &pool;
   in_flight_ = in_flight;
+  keep_until(kept_until_);
+}
+
+void SlotSizer::begin_epoch() {
+  const std::scoped_lock lock(mutex_);
+  ++epochs_;
   keep_until(ipc::kNever);
 }
 
 void SlotSizer::rest() {
   if (origin_.inherited()) return;
   const std::scoped_lock lock(mutex_);
-  if (kept_until_ == ipc::kNever) keep_until(ipc::Clock::now() + kIdleTime);
+  if (--epochs_ == 0 && kept_until_ == ipc::kNever) keep_until(ipc::Clock::now() + kIdleTime);
 }
 
 void SlotSizer::release() {
@@ -69,8 +75,6 @@ void SlotSizer::keep_until(ipc::Deadline until) {
 SlotLeases SlotSizer::lend(std::size_t request_size) {
   std::unique_lock lock(mutex_);
   SlotPool& pool = *pool_;
-  // Another iterator of the same loader may go on after one has come to rest.
-  if (in_flight_ > 0 && kept_until_ != ipc::kNever) keep_until(ipc::Clock::now() + kIdleTime);
   const std::uint64_t needed = std::max<std::uint64_t>(slot_size_, request_size);
   const std::uint64_t size = with_slack(needed);
   const std::uint64_t least = std::max({largest_storage_, size / 2, std::uint64_t{request_size}});

@@ -1,6 +1,7 @@
 #include "ringloader/pipeline/pipeline.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "ringloader/ipc/this_process.hpp"
 
@@ -51,6 +52,7 @@ Pipeline::Pipeline(Workers workers, Options options, std::shared_ptr<LoaderHisto
     history_->sizer()->prepare(plain_pool(), options_.scheduling.window);
   }
   if (pinner_ || options_.scheduling.any_worker) pin_bell_.emplace();
+  for (const auto& worker : workers_) worker->report_death_to(loop_bell_);
 }
 
 Pipeline::Epoch Pipeline::new_epoch(std::uint64_t first_number, std::size_t first_worker) {
@@ -62,6 +64,18 @@ Pipeline::Epoch Pipeline::new_epoch(std::uint64_t first_number, std::size_t firs
 void Pipeline::begin_epoch(std::uint64_t first_number, std::size_t first_worker) {
   const std::scoped_lock lock(mutex_);
   if (!closed_) current_ = new_epoch(first_number, first_worker);
+  wake();
+}
+
+void Pipeline::wake() {
+  if (!closed_ && !in_epoch_.exchange(true)) history_->sizer()->begin_epoch();
+}
+
+void Pipeline::rest() {
+  if (!in_epoch_.exchange(false)) return;
+  history_->sizer()->rest();
+  const std::scoped_lock lock(mutex_);
+  for (const auto& worker : workers_) worker->rest();
 }
 
 bool Pipeline::take_credit() {
@@ -87,6 +101,7 @@ void Pipeline::submit_ahead(Request request) {
 void Pipeline::adopt_ahead() {
   const std::scoped_lock lock(mutex_);
   if (ahead_) current_ = *std::exchange(ahead_, std::nullopt);
+  wake();
 }
 
 void Pipeline::drop_ahead() {
@@ -107,17 +122,19 @@ void Pipeline::gather() {
   std::unique_lock lock(mutex_);
   const Workers workers = workers_;
   lock.unlock();
-  for (std::size_t index = 0; index < workers.size(); ++index) {
-    std::vector<Result> results;
-    const bool alive = workers[index]->collect(results);
-    for (Result& result : results) accept(index, result);
-    if (alive) continue;
-    const std::scoped_lock again(mutex_);
-    if (closed_ || workers_[index] != workers[index] || dead_[index]) continue;
-    dead_[index] = true;
-    new_deaths_.push_back(index);
-    notify_loop();
-  }
+  for (std::size_t index = 0; index < workers.size(); ++index) gather_from(index, workers[index]);
+}
+
+void Pipeline::gather_from(std::size_t index, const std::shared_ptr<Worker>& worker) {
+  std::vector<Result> results;
+  const bool alive = worker->collect(results);
+  for (Result& result : results) accept(index, result);
+  if (alive) return;
+  const std::scoped_lock lock(mutex_);
+  if (closed_ || workers_[index] != worker || dead_[index]) return;
+  dead_[index] = true;
+  new_deaths_.push_back(index);
+  notify_loop();
 }
 
 void Pipeline::accept(std::size_t index, Result& result) {
@@ -139,12 +156,11 @@ void Pipeline::accept(std::size_t index, Result& result) {
 
 void Pipeline::notify_loop() {
   has_news_ = true;
-  loop_waits_.notify(loop_bell_);
+  loop_waits_.notify(*loop_bell_);
 }
 
-// Only the awaited worker rings for a batch, but any rings for its death.
-Cause Pipeline::await_workers(std::optional<std::size_t> awaited, const ipc::Doorbell& bell,
-                              ipc::Deadline deadline, ipc::Interruptible interruptible) {
+Cause Pipeline::await_workers(const ipc::Doorbell& bell, ipc::Deadline deadline,
+                              ipc::Interruptible interruptible) {
   std::unique_lock lock(mutex_);
   const Workers current = workers_;
   const std::vector<bool> dead = dead_;
@@ -155,7 +171,7 @@ Cause Pipeline::await_workers(std::optional<std::size_t> awaited, const ipc::Doo
   for (std::size_t index = 0; index < current.size() && idle; ++index) {
     if (dead[index]) continue;
     set.push_back(current[index]->bell());
-    if (awaited.value_or(index) == index) idle = current[index]->prepare_wait();
+    idle = current[index]->prepare_wait();
   }
   const Cause cause = idle ? ipc::wait_any(set, deadline, interruptible).cause : Cause::kReady;
   for (const auto& worker : current) worker->cancel_wait();
@@ -166,12 +182,21 @@ void Pipeline::run_pin_thread() {
   if (pinner_) pinner_->enter_thread();
   while (!closed_) {
     gather();
-    await_workers(std::nullopt, pin_bell_.value(), ipc::kNever, ipc::Interruptible::kNo);
+    await_workers(pin_bell_.value(), ipc::kNever, ipc::Interruptible::kNo);
   }
 }
 
 void Pipeline::collect() {
-  if (!pin_bell_) gather();
+  if (!pin_bell_) {
+    const std::uint64_t deaths = Worker::deaths();
+    const bool any_died = deaths_seen_.exchange(deaths) != deaths;
+    std::unique_lock lock(mutex_);
+    const auto index = current_.scheduler.awaited();
+    const bool all = gather_all_.exchange(false) || any_died || !index;
+    const std::shared_ptr<Worker> worker = all ? nullptr : workers_[*index];
+    lock.unlock();
+    all ? gather() : gather_from(*index, worker);
+  }
   has_news_ = false;
 }
 
@@ -206,14 +231,23 @@ Cause Pipeline::wait(bool any, ipc::Deadline deadline, ipc::Interruptible interr
     loop_waits_.prepare_wait();
     const Cause cause = has_news_ || closed_
                             ? Cause::kReady
-                            : ipc::wait_one(loop_bell_.waitable(), deadline, interruptible).cause;
+                            : ipc::wait_one(loop_bell_->waitable(), deadline, interruptible).cause;
     loop_waits_.cancel_wait();
     return cause;
   }
   std::unique_lock lock(mutex_);
   const auto awaited = any ? std::nullopt : current_.scheduler.awaited();
+  const std::shared_ptr<Worker> worker = awaited && !dead_[*awaited] ? workers_[*awaited] : nullptr;
   lock.unlock();
-  return await_workers(awaited, loop_bell_, deadline, interruptible);
+  if (!worker) {
+    gather_all_ = true;
+    return await_workers(*loop_bell_, deadline, interruptible);
+  }
+  const std::array set{loop_bell_->waitable(), worker->bell()};
+  const Cause cause =
+      worker->prepare_wait() ? ipc::wait_any(set, deadline, interruptible).cause : Cause::kReady;
+  worker->cancel_wait();
+  return cause;
 }
 
 Pipeline::Progress Pipeline::progress() const {
@@ -246,6 +280,8 @@ void Pipeline::replace(std::size_t index, std::shared_ptr<Worker> worker) {
   for (Scheduler::Assignment& batch : current_.scheduler.unfinished(index)) {
     worker->fetch({current_.id, batch.number}, std::move(batch.request), history_->sizer());
   }
+  worker->report_death_to(loop_bell_);
+  gather_all_ = true;
   workers_[index] = std::move(worker);
   dead_[index] = false;
   answers_[index].reset();
@@ -253,6 +289,7 @@ void Pipeline::replace(std::size_t index, std::shared_ptr<Worker> worker) {
 }
 
 void Pipeline::close() {
+  rest();
   drop_ahead();
   std::unique_lock lock(mutex_);
   if (closed_.exchange(true)) return;
@@ -262,7 +299,7 @@ void Pipeline::close() {
   std::thread pin_thread = std::move(pin_thread_);
   lock.unlock();
 
-  loop_bell_.ring();
+  loop_bell_->ring();
   if (!pin_bell_) return;
   pin_bell_->ring();
   // Python's garbage collector may get here on the pin thread itself.

@@ -310,6 +310,7 @@ void Supervisor::advance(FrontEnd& front_end) {
   load_ahead(front_end);
   if (!running_ || finished_ || pipeline_->progress().in_flight > 0) return;
   finished_ = true;
+  pipeline_->rest();
   if (options_.persistent) return;
   for (const auto& worker : workers_) closing_[worker] = worker->lifecycle().job();
   end({Kind::kEnd}, /*keep=*/true);

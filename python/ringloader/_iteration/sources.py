@@ -10,13 +10,16 @@ import torch
 from torch.utils.data.graph_settings import apply_sharding
 
 from .. import _core, _seeds
+from .._job.collate import BatchLoader
+from .._job.fingerprint import Watcher
 from .._job.job import DATAPIPES, TorchJob
 from .._job.stream import StreamReader
 from .._workers.group import WorkerGroup
 from .._workers.idle import keeping_is_on
 from .._workers.reaper import reaper
 from .._workers.runner import CLOSED_MESSAGE, Delivery, EpochPlan, EpochRunner, PipelineOptions
-from . import guess, pinning, staleness
+from . import guess, pinning
+from .staleness import StalenessCheck
 from .state import LoaderState
 
 
@@ -84,7 +87,8 @@ class RingSource:
         if transport != self._transport:
             runner.reconfigure(transport.pipeline_options)
             self._transport = transport
-        if changed := staleness.first_change(self._sent, self._fingerprint()):
+        if self._staleness and (changed := self._staleness.stale_attribute(runner.inspect)):
+            self._staleness = None
             self._state.warned_stale = True
             warnings.warn(
                 f"{changed} has changed, but the persistent workers still hold the old value. "
@@ -94,8 +98,11 @@ class RingSource:
 
     def _start(self, job: TorchJob, shared_seed: int | None, transport: Transport) -> None:
         _core.load_torch()  # Once here, and not in every forked worker.
-        self._dataset, self._transport = job.dataset, transport
-        self._sent = self._fingerprint()
+        self._transport = transport
+        self._staleness: StalenessCheck | None = None
+        is_datapipe = isinstance(job.dataset, DATAPIPES)  # It is reseeded for each epoch.
+        if self._persistent and not (self._state.warned_stale or is_datapipe):
+            self._staleness, job.watcher = StalenessCheck(job.dataset, self._forks), Watcher()
         arguments = (job, shared_seed, self._context, self._state.history)
         if self._forks:
             group = WorkerGroup(*arguments)
@@ -106,12 +113,6 @@ class RingSource:
             group = SpawnedGroup(*arguments, key, self._persistent)
         self.runner.start(group, transport.pipeline_options)
         self._state.wants_refresh = False
-
-    def _fingerprint(self) -> dict[str, object]:
-        is_datapipe = isinstance(self._dataset, DATAPIPES)  # It is reseeded for each epoch.
-        if not self._persistent or self._state.warned_stale or is_datapipe:
-            return {}
-        return staleness.fingerprint(self._dataset, self._forks)
 
     def begin_epoch(self, plan: EpochPlan) -> None:
         guessed_right = self.runner.begin_epoch(plan)
@@ -149,6 +150,7 @@ class LocalSource:
 
     def prepare(self, job: TorchJob) -> None:
         self._job = job
+        self._batches = BatchLoader(None, job.collate_fn)
         if isinstance(job.dataset, DATAPIPES):
             apply_sharding(job.dataset, job.world_size, job.rank)
 
@@ -177,20 +179,15 @@ class LocalSource:
 
     def _load(self, number: int, request: Any) -> Any:
         if self._plan.seeds is None:
-            return self._job.collate_fn(self._fetch(request))
+            return self._fetch(request)
         with _seeds.preserved():
             _seeds.seed_batch(_seeds.batch_seed(self._plan.seeds, number, request))
-            return self._job.collate_fn(self._fetch(request))
+            return self._fetch(request)
 
     def _fetch(self, request: Any) -> Any:
-        dataset = self._job.dataset
         if self._reader is not None:
-            return self._reader.read(request)
-        if not self._job.batched:
-            return dataset[request]
-        if getattr(dataset, "__getitems__", None):
-            return dataset.__getitems__(request)
-        return [dataset[key] for key in request]
+            return self._batches.collate(self._reader.read(request))
+        return self._batches.load(self._job.dataset, request, self._job.batched)
 
     def look_ahead(self) -> None:
         """Loading ahead would change the order of the loop's draws and the dataset's."""

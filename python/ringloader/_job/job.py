@@ -12,6 +12,7 @@ from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 from .. import _core, _seeds, _torch
 from .._workers.main import Exhausted
 from .collate import BatchLoader
+from .fingerprint import Fingerprint, Watcher
 from .stream import StreamReader
 
 DATAPIPES = (IterDataPipe, MapDataPipe)
@@ -38,6 +39,7 @@ class TorchJob:
     worker_init_fn: Callable[[int], None] | None
     world_size: int
     rank: int
+    watcher: Watcher | None = None
 
     def start(self, loop: _core.WorkerLoop, start: _core.Start, setup: int | None) -> None:
         """`setup` is the first epoch's shared seed."""
@@ -55,6 +57,8 @@ class TorchJob:
         if isinstance(self.dataset, DATAPIPES):
             shard = index * self.world_size + self.rank
             apply_sharding(self.dataset, workers * self.world_size, shard)
+        if self.watcher is not None:
+            self.watcher.begin(self.dataset)
         if self.worker_init_fn is not None:
             self.worker_init_fn(index)
 
@@ -67,6 +71,8 @@ class TorchJob:
         return StreamReader(self.dataset, self.batched, self.drop_last)
 
     def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
+        if self.watcher is not None:
+            self.watcher.count_batch()
         if self.is_stream:
             return self._load_next(request)
         if seeds is not None:
@@ -84,9 +90,8 @@ class TorchJob:
     def note(self) -> bytes | None:
         return None
 
-    def inspect(self, question: Any) -> Any:
-        """`question` is a function of the dataset."""
-        return question(self.dataset)
+    def inspect(self, question: Fingerprint) -> dict[str, bool] | None:
+        return None if self.watcher is None else self.watcher.compare(question)
 
     def hand_over(self) -> dict[str, Any]:
         return _seeds.get_state()

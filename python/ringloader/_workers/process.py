@@ -1,10 +1,11 @@
 """One worker process."""
 
+import functools
 import multiprocessing
 import os
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -15,6 +16,20 @@ from .reaper import reaper
 
 # A worker that has not joined yet can send no message, so it says this by its exit code.
 _EXIT_UNGUARDED_MAIN = 87
+
+
+def _pipes_of(workers: list["WorkerProcess"]) -> list[int]:
+    """The descriptors by which multiprocessing watches these processes."""
+    popens = (getattr(one.process, "_popen", None) for one in workers)
+    finalizers = (getattr(popen, "finalizer", None) for popen in popens)
+    return [fd for one in finalizers for fd in getattr(one, "_args", None) or () if type(fd) is int]
+
+
+def _main_without(pipes: list[int], *arguments: Any) -> None:
+    """Or each forked worker would hold two descriptors for every one before it."""
+    for fd in pipes:
+        os.close(fd)
+    main.main(*arguments)
 
 
 class WorkerProcess:
@@ -28,7 +43,11 @@ class WorkerProcess:
         self.owner = weakref.ref(owner)  # It stands for the loader that is served, or was last.
         self.worker = _core.Worker()
         arguments = (os.getpid(), InheritedHandle(self.worker.child_end), job, inherited)
-        self.process: BaseProcess = context.Process(target=main.main, args=arguments, daemon=True)
+        siblings = reaper().processes[:]  # Held, so that their pipes stay open until the fork.
+        target: Callable[..., None] = main.main
+        if context.get_start_method() == "fork":
+            target = functools.partial(_main_without, _pipes_of(siblings))
+        self.process: BaseProcess = context.Process(target=target, args=arguments, daemon=True)
         try:
             # The child inherits the hold, so that a signal to the job cannot end it as it starts.
             # A fork server would pass that on to all its children, the user's too.

@@ -99,6 +99,11 @@ class EpochRunner:
             self.supervisor.broadcast(_core.CatchUp(), [changed] * len(self.group.processes))
         return changed is not None
 
+    def inspect(self, question: object) -> list[Any]:
+        """What each worker's `Job.inspect` answers."""
+        self.supervisor.broadcast(_core.Inspect(), [question] * len(self.group.processes))
+        return self.answers()
+
     def begin_epoch(self, plan: EpochPlan) -> bool | None:
         """Returns whether the batches that were loaded ahead were right, if there were any."""
         self.ready.clear()

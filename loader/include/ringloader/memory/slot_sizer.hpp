@@ -17,11 +17,12 @@ class SlotSizer {
  public:
   SlotSizer();
   SlotSizer(const SlotSizer&) = delete;
-  ~SlotSizer() { rest(); }
 
-  /// An epoch begins. Lends from `pool` from now on, and has it keep memory for `in_flight` slots.
+  /// Lends from `pool` from now on, and has it keep memory for `in_flight` slots during epochs.
   void prepare(SlotPool& pool, std::size_t in_flight);
-  /// An epoch has ended. The pool gives that memory back, unless another begins within kIdleTime.
+  void begin_epoch();
+  /// That epoch has ended. After the last, the pool gives the memory back, unless another begins
+  /// within kIdleTime.
   void rest();
   /// The pool gives it back at once.
   void release();
@@ -44,6 +45,7 @@ class SlotSizer {
   const ipc::Origin origin_;
   std::mutex mutex_;
   SlotPool* pool_ = &plain_pool();
+  std::size_t epochs_ = 0;  // Those under way: a loader may have several iterators.
   std::uint64_t in_flight_ = 0;
   std::uint64_t batch_size_ = 0;
   std::uint64_t slot_size_ = 0;  // This and the next leave the large storages out.

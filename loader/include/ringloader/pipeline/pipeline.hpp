@@ -49,7 +49,12 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   void adopt_ahead();
   void drop_ahead();
 
-  /// Takes in what workers have sent. The three calls below then report it.
+  /// The epoch has ended, so the loader and its workers give their memory back if none follows.
+  void rest();
+
+  /// Takes in what workers have sent. The three calls below then report it. So that a batch costs
+  /// the same with any number of workers, it may ask only the one whose batch is next, unless one
+  /// has died or wait() was for `any`.
   void collect();
   /// Only a `wanted` batch is made ready for the loop, and counts in the statistics.
   std::optional<Scheduler::Delivery> deliver(bool wanted);
@@ -80,21 +85,26 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
 
   Epoch new_epoch(std::uint64_t first_number, std::size_t first_worker);
   void run_pin_thread();
+  void wake();
   void gather();
+  void gather_from(std::size_t index, const std::shared_ptr<Worker>& worker);
   void accept(std::size_t index, Result& result);
   void dispatch(Epoch& epoch);
   void notify_loop();
-  ipc::Woken::Cause await_workers(std::optional<std::size_t> awaited, const ipc::Doorbell& bell,
-                                  ipc::Deadline deadline, ipc::Interruptible interruptible);
+  ipc::Woken::Cause await_workers(const ipc::Doorbell& bell, ipc::Deadline deadline,
+                                  ipc::Interruptible interruptible);
 
   const Options options_;
   const std::shared_ptr<LoaderHistory> history_;
   std::optional<Pinner> pinner_;
-  ipc::Doorbell loop_bell_;
+  const std::shared_ptr<ipc::Doorbell> loop_bell_ = std::make_shared<ipc::Doorbell>();
   std::optional<ipc::Doorbell> pin_bell_;  // Set if there is a pin thread.
   ipc::WaitFlag loop_waits_;
   std::atomic<bool> has_news_{false};  // Since the last collect().
   std::atomic<bool> closed_{false};
+  std::atomic<bool> in_epoch_{false};
+  std::atomic<bool> gather_all_{true};
+  std::atomic<std::uint64_t> deaths_seen_{0};
 
   mutable std::mutex mutex_;
   std::thread pin_thread_;

@@ -111,7 +111,7 @@ std::optional<WorkerLoop::Job> WorkerLoop::next() {
       reply({.status = Status::kSkipped});
       continue;
     }
-    if (is_fetch(task_.message)) {
+    if (std::holds_alternative<BeginEpoch>(task_.message)) {
       epochs_ended_ = control_.epochs_ended.load();
       trim_at_ = ipc::kNever;
     }

@@ -15,6 +15,8 @@ using Cause = ipc::Woken::Cause;
 constexpr auto kTerminateLead = 200ms;
 constexpr auto kStackTimeout = 200ms;
 
+constinit std::atomic<std::uint64_t> death_count{0};
+
 }  // namespace
 
 void Worker::started(ipc::ProcessId id) {
@@ -279,11 +281,22 @@ void Worker::mark_dead() {
   pump();  // What it published before it died is whole.
   died_loading_ = batch_under_way();
   dead_ = true;
+  ++death_count;
   lent_.clear();
   kept_.clear();
   plain_pool().tidy();  // A forked worker has also held the batches that were out at its fork.
   pinned_pool().tidy();
   link_.parent_bell().ring();
+  if (const auto bell = death_bell_.lock()) bell->ring();
+}
+
+void Worker::report_death_to(std::weak_ptr<const ipc::Doorbell> bell) {
+  const std::scoped_lock lock(mutex_);
+  death_bell_ = std::move(bell);
+}
+
+std::uint64_t Worker::deaths() {
+  return death_count.load();
 }
 
 bool Worker::dead() const {

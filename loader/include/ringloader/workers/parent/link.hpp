@@ -29,7 +29,7 @@ class Link {
   const ipc::Doorbell& parent_bell() const { return parent_bell_; }
   void notify_worker() const { control_.worker.notify(worker_bell_); }
   const ipc::HandleQueue& handle_queue() const { return handle_queue_; }
-  /// An epoch has ended: the worker trims its heap unless it is given a batch within kIdleTime.
+  /// An epoch has ended: the worker trims its heap unless another begins within kIdleTime.
   void rest() const;
 
   /// Sends the chunk, unless the worker has it.

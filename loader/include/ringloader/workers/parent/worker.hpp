@@ -50,6 +50,12 @@ class Worker : public std::enable_shared_from_this<Worker> {
   /// Also rings when the worker dies.
   ipc::Waitable bell() const { return link_.parent_bell().waitable(); }
 
+  /// Has this bell ring too when the worker dies.
+  void report_death_to(std::weak_ptr<const ipc::Doorbell> bell);
+  /// Rises whenever any worker of this process has died.
+  static std::uint64_t deaths();
+
+  void rest() const { link_.rest(); }
   /// Sends Release, unless this job has had it.
   void release(bool stay);
   /// Waits until the worker has closed the files of that job.
@@ -113,6 +119,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
   std::deque<PendingTask> lent_;
   std::vector<Result> arrived_;
   Kept kept_;
+  std::weak_ptr<const ipc::Doorbell> death_bell_;
   Lifecycle lifecycle_;
   ipc::Deadline monitored_deadline_ = ipc::kNever;
   bool terminated_ = false;
