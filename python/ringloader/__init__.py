@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._cached_dataset import CachedDataset
     from ._compare import Comparison, compare
-    from ._loader import DataLoader, stats
+    from ._loader import DataLoader, close, refresh, stats
     from ._patch import Patch, patch
+    from ._profile import Profile, profile
     from ._shared_list import SharedList
     from ._stateful import StatefulDataLoader
     from ._stats import Stats
@@ -19,12 +20,16 @@ __all__ = [
     "Comparison",
     "DataLoader",
     "Patch",
+    "Profile",
     "SharedList",
     "StatefulDataLoader",
     "Stats",
     "ThreadedDataset",
+    "close",
     "compare",
     "patch",
+    "profile",
+    "refresh",
     "stats",
 ]
 
@@ -34,12 +39,16 @@ _MODULES = {
     "Comparison": "_compare",
     "DataLoader": "_loader",
     "Patch": "_patch",
+    "Profile": "_profile",
     "SharedList": "_shared_list",
     "StatefulDataLoader": "_stateful",
     "Stats": "_stats",
     "ThreadedDataset": "_threaded_dataset",
+    "close": "_loader",
     "compare": "_compare",
     "patch": "_patch",
+    "profile": "_profile",
+    "refresh": "_loader",
     "stats": "_loader",
 }
 

@@ -1,34 +1,86 @@
 """The `ringloader` command."""
 
 import argparse
+import atexit
+import importlib.util
 import os
 import runpy
 import sys
 
-from . import __version__
-from ._patch import patch_when_torch_is_imported
+from . import __version__, _settings
+from ._patch import patch_for_run
 
 
-def run(script: str, arguments: list[str]) -> None:
-    patch_when_torch_is_imported()
+def _say_if_no_loader_ran(pid: int) -> None:
+    report = sys.modules.get(f"{__package__}._diagnosis.report")
+    if pid == os.getpid() and (report is None or report.is_empty()):
+        print("ringloader: this process has iterated no DataLoader.", file=sys.stderr)
+
+
+def _is_module(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError as error:  # Its package is missing, or what that imports.
+        if f"{name}.".startswith(f"{error.name}."):
+            return False
+        raise
+
+
+def run(target: str, arguments: list[str], is_module: bool) -> None:
+    patch_for_run()
     startup = os.path.join(os.path.dirname(__file__), "_startup")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, os.getenv("PYTHONPATH")]))
-    sys.argv = [script, *arguments]
-    sys.path[0] = os.path.dirname(os.path.realpath(script))
-    runpy.run_path(os.path.abspath(script), run_name="__main__")
+    sys.argv = [target, *arguments]
+    if is_module:
+        sys.path[0] = os.getcwd()
+        if not _is_module(target):
+            sys.exit(f"ringloader run: no module named {target}")
+        runpy.run_module(target, run_name="__main__", alter_sys=True)
+    else:
+        sys.path[0] = os.path.dirname(os.path.realpath(target))
+        runpy.run_path(os.path.abspath(target), run_name="__main__")
+
+
+def _add_arguments(runner: argparse.ArgumentParser) -> None:
+    for flag, text in [
+        ("--stats", "at exit, print each loader's batches and verdict to stderr"),
+        ("--seed-per-batch", "make each batch's random draws independent of the workers"),
+        ("--prefetch-next-epoch", "have persistent workers load the next epoch's first batches"),
+    ]:
+        runner.add_argument(flag, action="store_true", default=None, help=text)
+    for flag, text in [
+        ("--max-worker-restarts", "replace up to N dead workers in each epoch"),
+        ("--max-bad-samples", "leave up to N failing samples of each epoch out of their batches"),
+    ]:
+        runner.add_argument(flag, type=int, metavar="N", help=text)
+    runner.add_argument(
+        "-m", dest="is_module", action="store_true", help="run a module, as python -m does"
+    )
+    runner.add_argument("script", help="the script's file or, after -m, the module's name")
+    runner.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own arguments")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="ringloader")
+    parser = argparse.ArgumentParser(prog="ringloader", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    runner = commands.add_parser("run", help="run a script with its DataLoaders on the ring")
-    runner.add_argument("script")
-    runner.add_argument("arguments", nargs=argparse.REMAINDER)
+    runner = commands.add_parser(
+        "run", help="run a script with its DataLoaders on the ring", allow_abbrev=False
+    )
+    _add_arguments(runner)
     options = parser.parse_args()
-    if not os.path.exists(options.script):
+    if not options.is_module and not os.path.exists(options.script):
         runner.error(f"no such file: {options.script}")
-    run(options.script, options.arguments)
+    given = {name: getattr(options, name) for name in _settings.DEFAULTS}
+    settings = {name: value for name, value in given.items() if value is not None}
+    try:
+        _settings.check(settings)
+    except ValueError as error:
+        runner.error(str(error))
+    _settings.write_flags(settings, bool(options.stats))
+    if options.stats:
+        atexit.register(_say_if_no_loader_ran, os.getpid())
+    run(options.script, options.arguments, options.is_module)
 
 
 if __name__ == "__main__":

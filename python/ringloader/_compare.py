@@ -3,21 +3,33 @@
 import contextlib
 import functools
 import itertools
-import os
+import statistics
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import torch
 import torch.utils.data
 
-from . import _patch, _seeds, _torch
-from ._loader import DataLoader
+from . import _patch, _torch
+from ._diagnosis.copies import rebuild, undisturbed
+from ._diagnosis.measure import usable_cores
+from ._diagnosis.wrappers import unwrap
+from ._loader import DataLoader, options_of
+from ._stats.tables import html_table
+from ._stats.verdict import MOST_WORKERS
 
 # Settings within this factor of the fastest are as good, and then the cheapest is advised.
 _AS_GOOD = 1.05
+# Twice the workers are tried as long as the last step up has gained this factor.
+_WORTH_MORE = 1.15
+_ROUNDS = 3
+_HEADER = ("loader", "workers", "persistent", "batches/s", "spread", "first batch, ms")
+
+_Setting = tuple[str, int, bool]
+_Timing = tuple[list[float], float]  # The rate of each round, and the time to the first batch.
 
 
 class Trial(NamedTuple):
@@ -26,6 +38,7 @@ class Trial(NamedTuple):
     num_workers: int
     persistent_workers: bool
     batches_per_second: float
+    """The median of the rounds."""
     first_batch_seconds: float
 
 
@@ -34,67 +47,76 @@ class Comparison:
     """What `compare()` measured. `print()` shows a table and the advice."""
 
     trials: list[Trial]
+    spreads: tuple[tuple[float, float], ...] = ()
+    """For each trial, the batches a second of its slowest round and of its fastest."""
+
+    def _spread(self, trial: Trial) -> tuple[float, float]:
+        if not self.spreads:
+            return trial.batches_per_second, trial.batches_per_second
+        return self.spreads[self.trials.index(trial)]
+
+    def _as_fast_as(self, leader: Trial) -> list[Trial]:
+        """The trials that `leader` has not beaten in every round, and by a margin."""
+        enough = self._spread(leader)[0] / _AS_GOOD
+        return [trial for trial in self.trials if self._spread(trial)[1] >= enough]
 
     @property
     def best(self) -> Trial:
-        """The cheapest setting that is about as fast as the fastest."""
-        enough = max(trial.batches_per_second for trial in self.trials) / _AS_GOOD
-        good = [trial for trial in self.trials if trial.batches_per_second >= enough]
+        """The cheapest setting that cannot be told from the fastest."""
+        good = self._as_fast_as(max(self.trials, key=lambda trial: trial.batches_per_second))
         return min(good, key=lambda t: (t.num_workers, t.persistent_workers, -t.batches_per_second))
 
-    def __str__(self) -> str:
-        row = "{:11}{:>8}{:>12}{:>12}{:>17}".format
-        lines = [row("loader", "workers", "persistent", "batches/s", "first batch, ms")]
-        lines += [
-            row(name, workers, "yes" if persistent else "no", f"{rate:.1f}", f"{first * 1e3:.0f}")
-            for name, workers, persistent, rate, first in self.trials
-        ]
+    def _rows(self) -> Iterator[tuple[str, ...]]:
+        for trial in self.trials:
+            name, workers, persistent, rate, first = trial
+            slowest, fastest = self._spread(trial)
+            spread = f"+/-{(fastest - slowest) / 2 / rate:.0%}" if self.spreads else ""
+            kept = "yes" if persistent else "no"
+            yield name, str(workers), kept, f"{rate:.1f}", spread, f"{first * 1e3:.0f}"
+
+    def _advice(self) -> list[str]:
         best = self.best
         settings = f"num_workers={best.num_workers}"
         settings += ", persistent_workers=True" if best.persistent_workers else ""
+        if any(one != best and one[1:3] == best[1:3] for one in self._as_fast_as(best)):
+            return [
+                f"Recommended: {settings}",
+                "There is no clear winner: at that setting the two loaders are within the noise.",
+            ]
         module = "ringloader" if best.loader == "ringloader" else "torch.utils.data"
-        lines.append(f"Recommended: {module}.DataLoader(..., {settings})")
+        lines = [f"Recommended: {module}.DataLoader(..., {settings})"]
+        if any(trial.batches_per_second > best.batches_per_second for trial in self.trials):
+            lines.append("The settings that look faster are within the noise, and cost more.")
         if best.num_workers == 0:
             lines.append(
                 "No training step ran here. Workers load during the step, so may still pay."
             )
-        return "\n".join(lines)
+        return lines
+
+    def __str__(self) -> str:
+        row = "{:11}{:>8}{:>12}{:>12}{:>9}{:>17}".format
+        return "\n".join([*itertools.starmap(row, [_HEADER, *self._rows()]), *self._advice()])
+
+    def _repr_html_(self) -> str:
+        return html_table(_HEADER, self._rows(), self._advice())
 
 
-def _rebuild(loader: Any, name: str, workers: int, persistent: bool) -> Any:
-    batching: dict[str, Any] = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
-    if not isinstance(loader.dataset, torch.utils.data.IterableDataset):
-        unbatched = {"batch_size": None, "sampler": loader.sampler}
-        batching = (
-            {"batch_sampler": loader.batch_sampler} if _torch.is_batched(loader) else unbatched
-        )
-    kept = ["collate_fn", "pin_memory", "worker_init_fn", "generator", "in_order"]
-    kept += ["multiprocessing_context", "prefetch_factor", "timeout"] if workers else []
-    kind = DataLoader if name == "ringloader" else torch.utils.data.DataLoader
-    return kind(
-        loader.dataset,
-        num_workers=workers,
-        persistent_workers=persistent,
-        **batching,
-        **{option: getattr(loader, option) for option in kept},
-    )
-
-
-def _time(loader: Any, batches: int, seconds: float) -> tuple[float, float]:
-    """Batches a second in a second epoch, and the time to the first batch of the first."""
+def _time(loader: Any, batches: int, seconds: float) -> _Timing:
+    """The first epoch only warms up."""
     start = time.perf_counter()
-    first = None
-    for _ in range(2):
+    first, rates = None, []
+    for _ in range(1 + _ROUNDS):
         begun, count = time.perf_counter(), 0
         for _ in itertools.islice(loader, batches):
             count += 1
             now = time.perf_counter()
             first = first or now - start
-            if now - begun > seconds and count > 2 * loader.num_workers:
+            if now - begun > seconds / 2 and count > 2 * loader.num_workers:
                 break
-    if first is None:
-        raise ValueError("the loader yields no batch, so there is nothing to compare")
-    return count / (time.perf_counter() - begun), first
+        rates.append(count / (time.perf_counter() - begun))
+    if first is None or not all(rates):
+        raise ValueError("an epoch of the loader yields no batch, so there is nothing to compare")
+    return rates[1:], first
 
 
 def _time_as_main_process(loader: Any, batches: int, seconds: float, _: object) -> Any:
@@ -104,9 +126,13 @@ def _time_as_main_process(loader: Any, batches: int, seconds: float, _: object) 
 
 
 def _time_setting(
-    loader: Any, setting: tuple[str, int, bool], batches: int, seconds: float
-) -> tuple[float, float]:
-    trial = _rebuild(loader, *setting)
+    loader: Any, setting: _Setting, batches: int, seconds: float, bad: int
+) -> _Timing:
+    name, workers, persistent = setting
+    if name == "ringloader":
+        trial = rebuild(loader, DataLoader, workers, persistent, max_bad_samples=bad)
+    else:
+        trial = rebuild(loader, torch.utils.data.DataLoader, workers, persistent)
     if trial.num_workers == 0 and loader.num_workers > 0:
         # In a child: a file that the dataset opened here would be shared by all later workers.
         timer = functools.partial(_time_as_main_process, trial, batches, seconds)
@@ -114,7 +140,7 @@ def _time_setting(
         with DataLoader[int](
             [0], num_workers=1, collate_fn=timer, multiprocessing_context=context
         ) as host:
-            return cast(tuple[float, float], next(iter(host)))
+            return cast(_Timing, next(iter(host)))
     with trial if isinstance(trial, DataLoader) else contextlib.nullcontext():
         return _time(trial, batches, seconds)
 
@@ -125,13 +151,23 @@ def _show_progress(done: int, total: int, label: str) -> None:
     print(f"\r[{bar:20}] {done}/{total} {label:40}", end=end, file=sys.stderr, flush=True)
 
 
-def _default_worker_counts(loader: Any) -> list[int]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [0, loader.num_workers, *(count for count in (1, 2, 4, 8, 16) if count <= (cores or 1))]
+def _settings_with(workers: int) -> list[_Setting]:
+    if workers == 0:
+        return [("torch", 0, False)]
+    return [(name, workers, kept) for name in ("torch", "ringloader") for kept in (False, True)]
+
+
+def _more_workers(trials: list[Trial]) -> int | None:
+    """The next count to try, if the highest so far has helped. Workers that wait need no core."""
+    most = max((trial.num_workers for trial in trials), default=0)
+    rate = max((t.batches_per_second for t in trials if t.num_workers == most), default=0)
+    before = max((t.batches_per_second for t in trials if 0 < t.num_workers < most), default=0)
+    helps = 0 < most < MOST_WORKERS and rate >= _WORTH_MORE * before
+    return min(2 * most, MOST_WORKERS) if helps else None
 
 
 def compare(
-    loader: torch.utils.data.DataLoader[Any],
+    loader: Iterable[Any],
     num_workers: Iterable[int] | None = None,
     *,
     batches: int = 1000,
@@ -139,34 +175,33 @@ def compare(
 ) -> Comparison:
     """Times `loader`'s job under torch and under ringloader, prints the result and returns it.
 
-    Each setting runs two epochs, cut off after `batches` batches or about `seconds` seconds. The
-    global generators, and the loader's, are left as they were.
+    Each setting runs one epoch to warm up and three that count, each cut off after `batches`
+    batches or about half of `seconds`. Without `num_workers`, the count doubles up to the number of
+    cores, and beyond it while that helps. The loader and the random state are left as they were.
     """
-    counts = sorted(set(_default_worker_counts(loader) if num_workers is None else num_workers))
+    inner = unwrap(loader, "compare")
+    usual = [0, inner.num_workers, *(n for n in (1, 2, 4, 8, 16) if n <= usable_cores())]
+    counts = sorted(set(usual if num_workers is None else num_workers))
     if not counts or batches < 1:
         raise ValueError("compare() needs at least one worker count and one batch")
-    settings = [("torch", 0, False)] if 0 in counts else []
-    settings += [
-        (name, count, persistent)
-        for count in filter(None, counts)
-        for name in ("torch", "ringloader")
-        for persistent in (False, True)
-    ]
-    trials = []
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_seeds.preserved())
-        stack.enter_context(_patch.suspended())
-        if loader.generator is not None:
-            stack.callback(loader.generator.set_state, loader.generator.get_state())
-        for done, setting in enumerate(settings):
+    settings = [setting for count in counts for setting in _settings_with(count)]
+    bad = options_of(inner).max_bad_samples
+    trials, spreads = [], []
+    with undisturbed(inner), _patch.suspended():
+        for done, setting in enumerate(settings):  # It grows on the way.
             _show_progress(done, len(settings), "{}, {} workers".format(*setting))
             try:
-                trials.append(Trial(*setting, *_time_setting(loader, setting, batches, seconds)))
+                rates, first = _time_setting(inner, setting, batches, seconds, bad)
+                trials.append(Trial(*setting, statistics.median(rates), first))
+                spreads.append((min(rates), max(rates)))
             except Exception as error:  # Torch cannot spawn a lambda, for one.
                 if not trials and setting == settings[-1]:
                     raise
                 print(f"\nThat setting is left out. It fails with {error!r}", file=sys.stderr)
+            is_last = num_workers is None and setting == settings[-1]
+            if is_last and (more := _more_workers(trials) or 0) > setting[1]:
+                settings += _settings_with(more)
     _show_progress(len(settings), len(settings), "done")
-    comparison = Comparison(trials)
+    comparison = Comparison(trials, tuple(spreads))
     print(comparison)
     return comparison

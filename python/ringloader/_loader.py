@@ -7,6 +7,8 @@ import torch
 import torch.utils.data
 from torch.utils.data import RandomSampler
 
+from ._diagnosis import measure
+from ._diagnosis.wrappers import iterated_by
 from ._iteration.facade import LocalIterator, RingIterator, ThreadedIterator
 from ._iteration.options import Options, mark_as_own_shuffle
 from ._iteration.sources import starts_processes
@@ -40,12 +42,15 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             batches. For map-style datasets.
         prefetch_next_epoch: Load the next epoch's first batches while this one ends. For
             persistent workers and map-style datasets.
+        max_bad_samples: In each epoch, leave up to this many samples that raise out of their
+            batches, each with a warning. For map-style datasets.
     """
 
     device: torch.device | str | int | None = None
     seed_per_batch: bool = False
     max_worker_restarts: int = 0
     prefetch_next_epoch: bool = False
+    max_bad_samples: int = 0
 
     def __init__(
         self,
@@ -54,6 +59,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         seed_per_batch: bool = False,
         max_worker_restarts: int = 0,
         prefetch_next_epoch: bool = False,
+        max_bad_samples: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -62,6 +68,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self.seed_per_batch = seed_per_batch
         self.max_worker_restarts = max_worker_restarts
         self.prefetch_next_epoch = prefetch_next_epoch
+        self.max_bad_samples = max_bad_samples
         passed = [*args, *kwargs.values()]
         if type(self.sampler) is RandomSampler and not any(self.sampler is one for one in passed):
             mark_as_own_shuffle(self.sampler)
@@ -72,8 +79,9 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             self.check_worker_number_rationality()
             return RingIterator(self, Options.of)
         options = Options.of(self)
-        # Threads share the global generators, so they cannot seed their own batches.
-        if self.num_workers == 0 or options.seed_per_batch:
+        # Threads share the global generators, so they cannot seed their own batches. And torch's
+        # iterator, which runs them, leaves out no sample.
+        if self.num_workers == 0 or options.seed_per_batch or options.max_bad_samples:
             return LocalIterator(self, Options.of)
         return (
             super()._get_iterator() if options.device is None else ThreadedIterator(self, options)
@@ -85,15 +93,14 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def refresh(self) -> None:
         """Has persistent workers start the next epoch with the dataset as it is then."""
-        LoaderState.of(self).wants_refresh = True
+        refresh(self)
 
     def close(self) -> None:
         """Ends this loader's workers and waits for them, for a second at most.
 
         Batches stay valid, and the next `iter()` starts new workers.
         """
-        LoaderState.of(self).close()
-        self._iterator = None
+        _end_workers(self)
 
     def __enter__(self: Self) -> Self:
         return self
@@ -108,7 +115,40 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 inherit_signature(DataLoader)
 
 
+def options_of(loader: Any) -> Options:
+    return Options.of(loader) if isinstance(loader, DataLoader) else Options.of_stock(loader)
+
+
+def _end_workers(loader: Any) -> None:
+    LoaderState.of(loader).close()
+    loader._iterator = None
+
+
 def stats(loader: object) -> Stats:
-    """The statistics of any loader, also of a stock one that has run under `patch()`."""
-    state = getattr(loader, "_ringloader", None) or LoaderState()  # Wrappers forward the attribute.
-    return Stats(**state.history.stats())
+    """The statistics of a loader: one of ours, a stock one under `patch()`, or a wrapper of one."""
+    inner = iterated_by(loader, "stats")
+    state = LoaderState.of(inner)
+    left_alone = measure.why_left_alone(inner)
+    if not (left_alone or isinstance(inner, DataLoader) or state.seeds.epochs):
+        left_alone = (
+            "No batch of this loader has come through the ring. A stock loader has to be iterated "
+            "under ringloader.patch() or `ringloader run`, and with torch's own iterator."
+        )
+    return measure.stats_of(state, measure.traits_of(inner), left_alone)
+
+
+def refresh(loader: object) -> None:
+    """`DataLoader.refresh()`, also for a stock loader under `patch()` or a wrapper of one."""
+    inner = iterated_by(loader, "refresh")
+    LoaderState.of(inner).wants_refresh = True
+    if not isinstance(getattr(inner, "_iterator", None), RingIterator):
+        inner._iterator = None  # Torch's own workers can only be replaced.
+
+
+def close(loader: object) -> None:
+    """`DataLoader.close()`, also for a stock loader under `patch()` or a wrapper of one."""
+    inner = iterated_by(loader, "close")
+    if isinstance(inner, DataLoader):
+        inner.close()
+    else:
+        _end_workers(inner)

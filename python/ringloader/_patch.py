@@ -1,7 +1,7 @@
 """Puts stock DataLoaders on the ring.
 
-Every multi-process loader makes torch's iterator in the end: through `_get_iterator`, or directly,
-as fastai's does. So the one hook is that class's `__init__`. `torch.utils.data.DataLoader` keeps
+Every loader makes one of torch's two iterators in the end: through `_get_iterator`, or directly, as
+fastai's does. So the hooks are the `__init__` of those classes. `torch.utils.data.DataLoader` keeps
 its identity, by which Accelerate decides what to shard.
 
 This module imports torch late, because `ringloader run` loads it before the script has had the
@@ -10,74 +10,91 @@ chance to set OMP_NUM_THREADS and the like.
 
 import contextlib
 import functools
-import importlib.abc
-import importlib.util
-import sys
-from collections.abc import Iterator
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Iterator
 from typing import Any
 
-_active: set["Patch"] = set()
+from . import _settings
+from ._import_hook import after_import
+
+_active: list["Patch"] = []
+_suspensions = 0
 
 
 @functools.cache
-def _stock() -> tuple[Any, Any]:
-    """Torch's iterator class, and its own `__init__`."""
-    from ._torch import WorkersIterator
+def _stock_inits() -> dict[Any, Callable[[Any, Any], None]]:
+    from . import _torch
 
-    return WorkersIterator, WorkersIterator.__init__
+    kinds = (_torch.WorkersIterator, _torch.LocalIterator, _torch.BaseIterator)
+    return {kind: kind.__init__ for kind in kinds}
 
 
-def _init(self: Any, loader: Any) -> None:
+def _init_with_workers(self: Any, loader: Any) -> None:
+    from . import _torch
     from ._iteration.facade import RingIterator
     from ._iteration.options import Options
     from ._iteration.sources import starts_processes
 
-    kind, stock_init = _stock()
-    if type(self) is kind and starts_processes(loader):
+    if type(self) is _torch.WorkersIterator and starts_processes(loader):
         self.__class__ = RingIterator
-        self.__init__(loader, lambda _: Options())
+        self.__init__(loader, Options.of_stock)
     else:
-        stock_init(self, loader)
+        _stock_inits()[_torch.WorkersIterator](self, loader)
 
 
-@functools.cache
-def _stock_local() -> tuple[Any, Any]:
-    """The same for loaders with no workers."""
-    from ._torch import LocalIterator
-
-    return LocalIterator, LocalIterator.__init__
-
-
-def _init_local(self: Any, loader: Any) -> None:
-    """The engine has nothing to add to another collate function than torch's."""
-    from torch.utils.data import default_collate
-
+def _init_without_workers(self: Any, loader: Any) -> None:
+    from . import _torch
     from ._iteration.facade import LocalIterator
     from ._iteration.options import Options
 
-    kind, stock_init = _stock_local()
-    if type(self) is kind and loader.collate_fn is default_collate and loader.num_workers == 0:
+    if type(self) is _torch.LocalIterator and loader.num_workers == 0:
         self.__class__ = LocalIterator
-        self.__init__(loader, lambda _: Options())
+        self.__init__(loader, Options.of_stock)
     else:
-        stock_init(self, loader)
+        _stock_inits()[_torch.LocalIterator](self, loader)
 
 
-def _switch(on: bool) -> None:
-    kind, stock_init = _stock_local()
-    kind.__init__ = _init_local if on else stock_init
-    kind, stock_init = _stock()
-    kind.__init__ = _init if on else stock_init
+def _init_and_report(self: Any, loader: Any) -> None:
+    from . import _torch
+    from ._diagnosis import report
+
+    _stock_inits()[_torch.BaseIterator](self, loader)
+    report.note(self, loader)
+
+
+def _update() -> None:
+    """Brings torch's classes and the settings into line with the patches that hold."""
+    holding = [] if _suspensions else _active
+    _settings.of_patch = {name: value for one in holding for name, value in one._settings.items()}
+    hooks = (
+        holding and _init_with_workers,
+        holding and _init_without_workers,
+        any(one._reports for one in holding) and _init_and_report,
+    )
+    for (kind, stock_init), hook in zip(_stock_inits().items(), hooks, strict=True):
+        kind.__init__ = hook or stock_init
+
+
+@functools.cache
+def _hook_accelerate() -> None:
+    def install() -> None:
+        from ._accelerate import keep_keywords
+
+        keep_keywords(lambda: bool(_active))
+
+    after_import("accelerate.data_loader", install)
 
 
 class Patch:
     """What `patch()` returns. The patch holds until every one of these has been undone."""
 
+    _settings: dict[str, Any]
+    _reports = False
+
     def undo(self) -> None:
         """Iterators made from now on are torch's again. Those on the ring stay there."""
-        _active.discard(self)
-        _switch(bool(_active))
+        if self in _active:
+            _active.remove(self)
+        _update()
 
     def __enter__(self) -> "Patch":
         return self
@@ -86,48 +103,51 @@ class Patch:
         self.undo()
 
 
-def patch() -> Patch:
-    """Runs every DataLoader that has worker processes on the ring, whoever builds it. One
-    that has none gets the engine's collating."""
+def _apply(settings: dict[str, Any], reports: bool = False) -> Patch:
     applied = Patch()
-    _active.add(applied)
-    _switch(True)
+    applied._settings, applied._reports = settings, reports
+    _active.append(applied)
+    _update()
+    _hook_accelerate()
     return applied
+
+
+def patch(
+    *,
+    seed_per_batch: bool | None = None,
+    max_worker_restarts: int | None = None,
+    max_bad_samples: int | None = None,
+    prefetch_next_epoch: bool | None = None,
+) -> Patch:
+    """Runs every DataLoader that has worker processes on the ring, whoever builds it.
+
+    The keywords are those of `ringloader.DataLoader`. Each is set for every loader that it fits and
+    that has not set it itself. Where patches differ on a keyword, the latest holds.
+    """
+    given = {
+        "seed_per_batch": seed_per_batch,
+        "max_worker_restarts": max_worker_restarts,
+        "max_bad_samples": max_bad_samples,
+        "prefetch_next_epoch": prefetch_next_epoch,
+    }
+    settings = {name: value for name, value in given.items() if value is not None}
+    _settings.check(settings)
+    return _apply(settings)
 
 
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
-    _switch(False)
+    global _suspensions
+    _suspensions += 1
+    _update()
     try:
         yield
     finally:
-        _switch(bool(_active))
+        _suspensions -= 1
+        _update()
 
 
-class _AfterTorch(importlib.abc.MetaPathFinder):
-    _searching = False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "torch" or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is not None and spec.loader is not None:
-            run_torch = spec.loader.exec_module
-
-            def run_and_patch(module: Any) -> None:
-                run_torch(module)
-                patch()
-
-            spec.loader.exec_module = run_and_patch  # type: ignore[method-assign]
-        return spec
-
-
-def patch_when_torch_is_imported() -> None:
-    if "torch" in sys.modules:
-        patch()
-    else:
-        sys.meta_path.insert(0, _AfterTorch())
+@functools.cache
+def patch_for_run() -> None:
+    """Has the patch applied once torch is imported, with the flags of `ringloader run`."""
+    after_import("torch", lambda: _apply(*_settings.read_flags()))

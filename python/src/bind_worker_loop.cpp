@@ -61,7 +61,7 @@ void bind_worker_loop(py::module_& module) {
              without_gil([&] { job = self.next(); });
              return job;
            })
-      .def("fetched", [](WorkerLoop& self) { self.lap(&Timing::fetch); })
+      .def("fetched", [](WorkerLoop& self) { self.timer().lap(&Timing::fetch); })
       .def("claim_storage", &claim_storage)
       .def("attach",
            [](WorkerLoop& self, ipc::NativeHandle handle) -> std::optional<Attachment> {
@@ -70,7 +70,7 @@ void bind_worker_loop(py::module_& module) {
            })
       .def("pack",
            [](WorkerLoop& self, py::handle batch) {
-             self.lap(&Timing::collate);
+             self.timer().lap(&Timing::collate);
              Encoded encoded = encode(batch, Sharing::kKeep);
              const bool pickled = engine::Tag(encoded.draft.body.front()) == engine::Tag::kOpaque;
              self.slot().pack(std::move(encoded.draft));

@@ -143,16 +143,32 @@ std::vector<MovedField> large_fields(PyObject* sample, std::size_t rows) {
   return fields;
 }
 
+bool append_sample(py::list& samples, py::handle dataset, py::handle key, py::handle on_error) {
+  try {
+    samples.append(checked(PyObject_GetItem(dataset.ptr(), key.ptr())));
+    return true;
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
+    if (!on_error(key, error.value()).cast<bool>()) throw;
+    return false;
+  }
+}
+
 }  // namespace
 
-py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& keys,
-                 bool will_stack) {
+py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& keys, bool will_stack,
+                 py::handle on_error) {
   memory.forget_filled();
   py::list samples;
   std::vector<MovedField> fields;
+  engine::WorkerLoop* worker = memory.worker();
+  std::uint32_t place = 0;
   for (const py::handle key : keys) {
-    if (memory.worker() != nullptr && memory.worker()->cancelled()) return py::none();
-    samples.append(checked(PyObject_GetItem(dataset.ptr(), key.ptr())));
+    if (worker != nullptr && worker->cancelled()) return py::none();
+    const bool loaded = append_sample(samples, dataset, key, on_error);
+    if (worker != nullptr) worker->timer().end_sample(place++);
+    if (!loaded) continue;
     if (will_stack && samples.size() == 1) {
       fields = large_fields(PyList_GET_ITEM(samples.ptr(), 0), py::len_hint(keys));
     }

@@ -1,10 +1,13 @@
 import dataclasses
+import os
 import time
 
+import pytest
 import torch
 
 import ringloader
-from support import Calls, Stream, draws, large, ours, seed_everything
+from ringloader import _compare
+from support import Calls, Stream, draws, large, linux_only, ours, seed_everything, theirs
 
 
 def slow_at_five(index):
@@ -40,6 +43,135 @@ def test_the_verdict_follows_the_figures():
     assert "in the dataset" in verdict(wait_seconds=1, fetch_seconds=2, collate_seconds=1)
     assert "in collating" in verdict(wait_seconds=1, fetch_seconds=1, collate_seconds=2)
     assert "mostly idle" in verdict(wait_seconds=1, fetch_seconds=1, idle_seconds=2)
+
+
+# These build each problem so large that no load on the machine can pass for another cause.
+def verdict_after(loader, epochs=1, step=0):
+    for _ in range(epochs):
+        for _ in loader:
+            time.sleep(step)
+    return loader.stats().verdict
+
+
+def compute(index):
+    until = time.process_time() + 0.03
+    while time.process_time() < until:
+        pass
+    return index
+
+
+def wait(index):
+    time.sleep(0.02)
+    return index
+
+
+@linux_only
+def test_the_verdict_on_saturated_cores():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        verdict = verdict_after(ours(Calls(compute, 30), num_workers=3))
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert "more workers cannot help" in verdict and "CachedDataset" in verdict
+
+
+def test_the_verdict_on_cores_to_spare():
+    figures = {"wait_seconds": 2, "compute_seconds": 1, "fetch_seconds": 3, "cpu_seconds": 3}
+    stats = dataclasses.replace(ours([]).stats(), batches=9, worker_batches=(9,), **figures)
+    assert "cores to spare: try num_workers=4" in dataclasses.replace(stats, cores=8).verdict
+
+
+@linux_only  # Elsewhere, the start of the workers would outweigh the problem.
+def test_the_verdict_on_slow_storage():
+    verdict = verdict_after(ours(Calls(wait, 96), batch_size=4))
+    assert "storage" in verdict and "ThreadedDataset" in verdict and "num_workers=" in verdict
+
+
+class OneShard(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return map(wait, range(0 if torch.utils.data.get_worker_info().id else 8))
+
+
+def test_the_verdict_on_too_few_shards():
+    loader = ours(OneShard())
+    assert "too few shards: 1 of 2 workers" in verdict_after(loader)
+    assert loader.stats().worker_batches == (8, 0)
+
+
+class SlowToOpen(Calls):
+    opened = False
+
+    def __getitem__(self, index):
+        time.sleep(0 if self.opened else 0.4)
+        self.opened = True
+        return index
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_verdict_on_a_slow_start_blames_no_sample(workers):
+    loader = ours(SlowToOpen(None, 16), batch_size=2, num_workers=workers)
+    assert "persistent_workers=True" in verdict_after(loader, epochs=2)
+    assert min(loader.stats().first_fetch_seconds) >= 0.4
+
+
+@linux_only
+def test_the_verdict_on_persistent_workers_that_wait_for_each_first_batch():
+    loader = ours(Calls(wait, 40), batch_size=10, persistent_workers=True)
+    assert "Set prefetch_next_epoch=True" in verdict_after(loader, epochs=2, step=0.15)
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("wrap", "named"),
+    [
+        (lambda data: data, "index 5 "),
+        (lambda data: torch.utils.data.Subset(data, range(40)), "index 5 "),
+        (lambda data: ringloader.CachedDataset(data, check=False), "index 5 "),
+        (ringloader.ThreadedDataset, "indices [4, 5, 6, 7]"),
+    ],
+)
+def test_the_verdict_on_one_slow_sample(wrap, named):
+    assert named in verdict_after(ours(wrap(Calls(slow_at_five, 40)), batch_size=4))
+
+
+@linux_only
+def test_the_verdict_on_a_slow_collate_fn():
+    assert "collate_fn takes" in verdict_after(ours(range(60), collate_fn=wait))
+
+
+def test_the_verdict_says_why_nothing_was_measured():
+    assert "num_workers=0" in verdict_after(ours(range(2), num_workers=0))
+    assert "patch()" in ringloader.stats(theirs(range(2))).verdict
+    assert "No batch has come" in ours(range(2)).stats().verdict
+
+
+class Wrapper:
+    def __init__(self, *inner):
+        self.stages = [*inner, len]
+
+    def __iter__(self):
+        return iter(self.stages[0])
+
+
+def test_stats_look_through_wrappers():
+    wrapper = Wrapper(Wrapper(ours(range(3))))
+    list(wrapper)
+    assert ringloader.stats(wrapper).batches == 3
+
+
+@pytest.mark.parametrize("name", ["stats", "profile", "compare", "refresh", "close"])
+def test_anything_else_is_a_type_error(name):
+    for wrong in (None, [ours([])], Stream(1), Wrapper([]), Wrapper(ours([]), ours([]))):
+        with pytest.raises(TypeError, match=rf"{name}\(\) needs"):
+            getattr(ringloader, name)(wrong)
+
+
+def test_a_notebook_gets_tables_in_which_the_users_text_stays_text():
+    stats = dataclasses.replace(ours([]).stats(), bad_samples=(("<b>", "OSError: <script>"),))
+    assert "<table>" in stats._repr_html_() and "&lt;script&gt;" in stats._repr_html_()
+    assert "<b>" not in stats._repr_html_()
+    assert "<td" in comparison_of((90, 110), (300, 310))._repr_html_()
 
 
 def test_next_shows_in_the_profiler_under_torchs_name():
@@ -86,3 +218,44 @@ def test_compare_leaves_out_what_torch_cannot_run(capsys):
 
 def test_compare_takes_an_iterable():
     assert len(ringloader.compare(ours(Stream(4, 4), batch_size=2), [2], batches=3).trials) == 4
+
+
+def comparison_of(*spreads):
+    settings = [("torch", 1, False), ("ringloader", 1, False), ("ringloader", 2, False)]
+    pairs = zip(settings, spreads, strict=False)
+    trials = [_compare.Trial(*setting, sum(spread) / 2, 0.1) for setting, spread in pairs]
+    return ringloader.Comparison(trials, spreads)
+
+
+def test_compare_shows_the_spread_and_names_no_winner_from_noise():
+    noisy = comparison_of((80, 120), (100, 140), (110, 170))
+    assert "+/-20%" in str(noisy) and "no clear winner" in str(noisy)
+    assert noisy.best.num_workers == 1 and "DataLoader" not in str(noisy)
+    clear = comparison_of((99, 101), (119, 121), (139, 141))
+    assert "ringloader.DataLoader(..., num_workers=2)" in str(clear)
+
+
+@pytest.mark.parametrize(("helps_up_to", "tried"), [(1, 2), (16, 32), (999, 64)])
+def test_compare_goes_past_the_cores_while_that_helps(monkeypatch, helps_up_to, tried):
+    def made_up_timing(loader, setting, *limits):
+        return [min(max(setting[1], 0.5), helps_up_to)] * 3, 0.1
+
+    monkeypatch.setattr(_compare, "usable_cores", lambda: 1)
+    monkeypatch.setattr(_compare, "_time_setting", made_up_timing)
+    comparison = ringloader.compare(ours(range(4), num_workers=1))
+    assert comparison.trials[-1].num_workers == tried
+    assert comparison.best.num_workers == min(helps_up_to, 64)
+
+
+def test_compare_leaves_the_sampler_as_it_was():
+    class Counting(torch.utils.data.RandomSampler):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    sampler = Counting(range(8), generator=torch.Generator().manual_seed(0))
+    before = sampler.generator.get_state()
+    ringloader.compare(Wrapper(ours(range(8), sampler=sampler, num_workers=0)), [0], batches=2)
+    assert torch.equal(sampler.generator.get_state(), before) and sampler.passes == 0

@@ -314,7 +314,8 @@ def test_an_iterable_that_outruns_its_length_warns():
 def test_the_signature_has_all_of_torchs_arguments():
     own = list(inspect.signature(ringloader.DataLoader).parameters)
     stock = list(inspect.signature(torch.utils.data.DataLoader).parameters)
-    assert own == [*stock, "device", "seed_per_batch", "max_worker_restarts", "prefetch_next_epoch"]
+    added = ["seed_per_batch", "max_worker_restarts", "prefetch_next_epoch", "max_bad_samples"]
+    assert own == [*stock, "device", *added]
 
 
 def test_without_workers_the_iterator_is_of_torchs_class():

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import socket
 
 import psutil
@@ -19,6 +20,7 @@ from support import (
     seed_everything,
     side_by_side,
     theirs,
+    two_epochs,
 )
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
@@ -127,6 +129,8 @@ def test_fabric(delivered):
     fabric = pytest.importorskip("lightning").Fabric(accelerator="cpu")
     side_by_side(lambda kind: fabric.setup_dataloaders(kind(Calls(regression, 8), shuffle=True)))
     assert len(delivered) == 16
+    wrapper = fabric.setup_dataloaders(ours(range(3)))
+    assert len(list(wrapper)) == ringloader.stats(wrapper).batches
 
 
 @linux_only
@@ -157,6 +161,90 @@ def test_accelerate(check_patch):
         return list(prepared), list(prepared)
 
     check_patch(work)
+
+
+def prepare(loader):
+    return pytest.importorskip("accelerate").Accelerator(cpu=True).prepare(loader)
+
+
+def test_keywords_survive_accelerates_prepare():
+    def epochs(wrap, **options):
+        seed_everything()
+        loader = wrap(ours(Calls(regression, 8), shuffle=True, seed_per_batch=True, **options))
+        return two_epochs(loader), ringloader.stats(loader).batches
+
+    with ringloader.patch():
+        assert_same(epochs(prepare), epochs(identity, num_workers=1))
+        fragile = prepare(ours(Calls(lambda n: 1 // n, 4), batch_size=2, max_bad_samples=1))
+        assert [len(batch) for batch in fragile] == [1, 2]
+        assert ringloader.profile(fragile, batches=1).batches == 1
+
+
+@pytest.mark.parametrize("seedable", [False, True])
+@pytest.mark.parametrize("stop", [0, 2, 4, 5])  # An epoch has four batches.
+def test_a_prepared_stateful_loader_saves_and_resumes(tmp_path, stop, seedable):
+    accelerate = pytest.importorskip("accelerate")
+
+    def start():
+        seed_everything()
+        config = accelerate.DataLoaderConfiguration(use_seedable_sampler=seedable)
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+        options = {"batch_size": 2, "shuffle": True, "seed_per_batch": True}
+        loader = ours(Calls(regression, 8), kind=ringloader.StatefulDataLoader, **options)
+        prepared = accelerator.prepare(loader)
+        return accelerator, (batch for _ in range(3) for batch in prepared)
+
+    with ringloader.patch():
+        accelerator, batches = start()
+        list(itertools.islice(batches, stop))
+        accelerator.save_state(tmp_path)
+        expected = list(itertools.islice(batches, 6))
+        accelerator, batches = start()
+        accelerator.load_state(tmp_path)
+        assert_same(list(itertools.islice(batches, 6)), expected)
+
+
+def mask_some(rows):
+    labels = torch.tensor([row["input_ids"] for row in rows])
+    masked = torch.rand(labels.shape) < 0.5
+    return {"input_ids": labels.masked_fill(masked, 0), "labels": labels.masked_fill(~masked, -100)}
+
+
+def masked_model_weights(folder, checkpoint=None, **settings):
+    transformers = pytest.importorskip("transformers")
+    seed_everything()
+    rows = [{"input_ids": row} for row in torch.randint(1, 20, (16, 6)).tolist()]
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = transformers.BertForMaskedLM(
+        transformers.BertConfig(vocab_size=20, intermediate_size=8, **sizes)
+    )
+    quiet = {"use_cpu": True, "report_to": "none", "disable_tqdm": True}
+    arguments = transformers.TrainingArguments(
+        folder, per_device_train_batch_size=4, num_train_epochs=3, save_steps=2, **quiet, **settings
+    )
+    trainer = transformers.Trainer(model, arguments, mask_some, rows)
+    trainer.train(checkpoint and str(folder / f"checkpoint-{checkpoint}"))
+    return torch.cat([weight.detach().flatten() for weight in model.parameters()])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"dataloader_num_workers": 2},
+        {"dataloader_num_workers": 2, "dataloader_persistent_workers": True},
+    ],
+)
+def test_the_trainer_resumes_to_the_same_weights(tmp_path, settings):
+    with ringloader.patch(seed_per_batch=True):
+        whole = masked_model_weights(tmp_path, **settings)
+        for checkpoint in (6, 4):  # Inside the second epoch, and at the end of the first.
+            assert torch.equal(masked_model_weights(tmp_path, checkpoint, **settings), whole)
+
+
+def test_the_trainer_does_not_without_seed_per_batch(tmp_path):
+    whole = masked_model_weights(tmp_path, dataloader_num_workers=1)
+    assert not torch.equal(masked_model_weights(tmp_path, 6, dataloader_num_workers=1), whole)
 
 
 def trainer_in(folder):
@@ -269,3 +357,39 @@ def test_fastai(check_patch):
             load.DataLoader(samples, bs=3, num_workers=2, shuffle=True, after_item=identity)
         )
     )
+
+
+def check_diagnosis(wrapper, batches):
+    with ringloader.patch():
+        list(wrapper)
+    assert ringloader.stats(wrapper).batches == batches
+    assert len(ringloader.compare(wrapper, [0], batches=2).trials) == 1
+    return [step.name for step in ringloader.profile(wrapper).steps]
+
+
+def test_timm(check_patch):
+    data = pytest.importorskip("timm.data")
+    fake = pytest.importorskip("torchvision").datasets.FakeData
+
+    def make():
+        options = {"is_training": True, "num_workers": 2, "device": torch.device("cpu")}
+        return data.create_loader(fake(12, (3, 40, 40)), (3, 32, 32), 4, **options)
+
+    check_patch(lambda: list(make()))
+    assert "RandomResizedCropAndInterpolation" in check_diagnosis(make(), 3)
+
+
+def test_webdataset(check_patch, tmp_path):
+    webdataset = pytest.importorskip("webdataset")
+    shards = [str(tmp_path / f"{shard}.tar") for shard in range(2)]
+    for shard in shards:
+        with open(shard, "wb") as file, webdataset.TarWriter(file) as writer:
+            for number in range(4):
+                writer.write({"__key__": str(number), "cls": number})
+
+    def make():
+        samples = webdataset.WebDataset(shards, shardshuffle=False).decode().to_tuple("cls")
+        return webdataset.WebLoader(samples.batched(2), batch_size=None, num_workers=2).unbatched()
+
+    check_patch(lambda: list(make()))
+    assert "tar_file_iterator" in check_diagnosis(make(), 4)

@@ -78,7 +78,7 @@ class Server {
       Reader request(std::move(keys));
       Writer batch(&loop_.slot());
       exhausted_ = exhausted_ || !source_->load(request, batch);
-      loop_.lap(&engine::Timing::fetch);
+      loop_.timer().lap(&engine::Timing::fetch);
       loop_.slot().pack(batch.encoder().finish());
     });
     if (!failure) return exhausted_ ? Status::kExhausted : Status::kDone;

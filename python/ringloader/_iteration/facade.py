@@ -6,6 +6,7 @@ torch's own iterators do.
 """
 
 import functools
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,8 @@ import torch
 from .. import _seeds, _torch
 from .._job.job import EpochArgument, TorchJob
 from .._workers.runner import Delivery, EpochPlan
+from . import keyed_seeds
+from .bad_samples import BadSampleBudget
 from .guess import Guesser, make_shuffle_foreseeable
 from .options import Options, check_arguments
 from .place import Placer, mover_to
@@ -66,13 +69,19 @@ class _Iterator(_torch.BaseIterator):
         options = self._options
         ranks = options.seed_per_batch and _seeds.has_several_ranks(_torch.index_sampler(loader))
         seeds = self._state.seeds.begin_epoch(self._base_seed, ranks)
+        next_seeds = self._state.seeds.peek_epoch(ranks)
+        if options.seeds_by_keys and self.tracker is None:  # A tracker's state holds the counts.
+            seeds, next_seeds = keyed_seeds.begin_epoch(loader) or (seeds, next_seeds)
+        self._bad_samples = BadSampleBudget(options.max_bad_samples, self._state.bad_samples)
+        skips = options.max_bad_samples > 0
         plan = EpochPlan(
             self._sampler_iter,
-            [EpochArgument(shared_seed=shared_seed, resume=None)] * workers,
+            [EpochArgument(shared_seed=shared_seed, resume=None, skips_bad_samples=skips)]
+            * workers,
             seeds if options.seed_per_batch else None,
             options.max_worker_restarts,
             self._timeout if 0 < self._timeout < 1e9 else None,
-            next_seeds=self._state.seeds.peek_epoch(ranks) if options.seed_per_batch else None,
+            next_seeds=next_seeds if options.seed_per_batch else None,
         )
         if self.tracker is not None:
             self.tracker.begin_epoch(plan, self._base_seed, self._shared_seed)
@@ -127,6 +136,8 @@ class _Iterator(_torch.BaseIterator):
             return delivery, None, error if isinstance(error, Exception) else error.exception()
         if delivery.exhausted:
             return delivery, None, None
+        if delivery.bad_samples and (one_too_many := self._bad_samples.admit(delivery)) is not None:
+            return delivery, None, one_too_many
         if self._IterableDataset_len_called is not None:
             self._check_length(self._IterableDataset_len_called)
         if placer is None:
@@ -174,6 +185,7 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
         self._reset(loader, first_iter=True)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        begun = time.perf_counter_ns()
         options = self._options = self._read_options(loader)
         if self._source.runner.supervisor.inherited:
             self._state = LoaderState.of(loader)
@@ -184,7 +196,7 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
             functools.partial(self._make_job, loader), self._shared_seed, transport
         )
         if options.prefetch_next_epoch and options.shuffles_itself:
-            make_shuffle_foreseeable(loader.sampler)
+            make_shuffle_foreseeable(_torch.index_sampler(loader))
         if options.seed_per_batch and not first_iter:
             # The shuffle must not depend on the workers, so draw as a new iterator would.
             iter(self._index_sampler)
@@ -202,6 +214,7 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
         self._source.begin_epoch(plan)
         if self.tracker is not None:
             self.tracker.started(self._source.runner.answers)
+        self._state.history.record_epoch(time.perf_counter_ns() - begun, self._num_workers)
 
     def _transport(self) -> Transport:
         device = self._options.device

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, RandomSampler
 
 from .. import _seeds
 from .state import LoaderState
@@ -67,8 +67,9 @@ class Guesser:
         return list(itertools.islice(index_sampler, self._count))
 
 
-def make_shuffle_foreseeable(sampler: Any) -> None:
+def make_shuffle_foreseeable(index_sampler: Any) -> None:
     """`shuffle=True` draws from the global generator, after all the loop's own draws. So it gets a
     generator of its own, seeded once from that one."""
-    if sampler.generator is None:
-        sampler.generator = torch.Generator().manual_seed(_seeds.draw_base_seed(None))
+    for sampler in _seeds.samplers_in(index_sampler):
+        if type(sampler) is RandomSampler and sampler.generator is None:
+            sampler.generator = torch.Generator().manual_seed(_seeds.draw_base_seed(None))

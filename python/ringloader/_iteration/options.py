@@ -5,9 +5,19 @@ import operator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import IterableDataset
 
-_LARGEST_COUNT = 2**31 - 1
+from .. import _seeds, _settings, _torch
+
+_READS_ON = (
+    "a batch of an IterableDataset depends on all that its worker has read before, so no other "
+    "worker can load it"
+)
+_NOT_FOR_STREAMS = {
+    "seed_per_batch": _READS_ON,
+    "max_worker_restarts": _READS_ON,
+    "max_bad_samples": "an IterableDataset that has raised cannot go on to its next sample",
+    "prefetch_next_epoch": "what was read from an IterableDataset cannot be checked or put back",
+}
 
 
 def _check_count(name: str, value: Any) -> None:
@@ -15,8 +25,8 @@ def _check_count(name: str, value: Any) -> None:
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} should be an int, not {value!r}") from None
-    if not 0 <= number <= _LARGEST_COUNT:
-        raise ValueError(f"{name} should be between 0 and {_LARGEST_COUNT}, not {value!r}")
+    if not 0 <= number <= _settings.LARGEST_COUNT:
+        raise ValueError(f"{name} should be between 0 and {_settings.LARGEST_COUNT}, not {value!r}")
 
 
 def check_arguments(loader: Any) -> None:
@@ -50,41 +60,59 @@ def mark_as_own_shuffle(sampler: object) -> None:
     vars(sampler)["_made_by_shuffle"] = True
 
 
+def _why_unfit(name: str, loader: Any) -> str | None:
+    """Why this loader cannot have the keyword, if it cannot."""
+    if _torch.reads_a_stream(loader):
+        return f"{name} needs a map-style dataset: {_NOT_FOR_STREAMS[name]}"
+    if name == "prefetch_next_epoch" and not loader.persistent_workers:
+        return (
+            "prefetch_next_epoch needs persistent_workers=True and num_workers > 0, since the "
+            "workers of one epoch load the first batches of the next"
+        )
+    return None
+
+
 class Options(NamedTuple):
     device: torch.device | None = None
     seed_per_batch: bool = False
     max_worker_restarts: int = 0
     prefetch_next_epoch: bool = False
-    shuffles_itself: bool = False  # The sampler is what `shuffle=True` made.
+    max_bad_samples: int = 0
+    shuffles_itself: bool = False  # A RandomSampler among the samplers is what `shuffle=True` made.
+    seeds_by_keys: bool = False  # It is the patch that has set `seed_per_batch`.
 
     @classmethod
     def of(cls, loader: Any) -> "Options":
         """Reads and checks the attributes of one of our loaders."""
+        own = {name: getattr(loader, name) for name in _settings.DEFAULTS}
+        _settings.check(own)
+        own = {name: value for name, value in own.items() if value}
+        for name in own:
+            if reason := _why_unfit(name, loader):
+                raise ValueError(reason)
+        return cls._with_patch(loader, own)._replace(device=_device_of(loader.device))
+
+    @classmethod
+    def of_stock(cls, loader: Any) -> "Options":
+        """What the patch gives a loader that has no such attributes."""
+        return cls._with_patch(loader, {})
+
+    @classmethod
+    def _with_patch(cls, loader: Any, own: dict[str, Any]) -> "Options":
         check_arguments(loader)
-        restarts = loader.max_worker_restarts
-        if isinstance(restarts, bool) or not isinstance(restarts, int) or restarts < 0:
-            raise ValueError(f"max_worker_restarts should be a non-negative int, not {restarts!r}")
-        _check_count("max_worker_restarts", restarts)
-        if not isinstance(loader.seed_per_batch, bool):
-            raise ValueError(f"seed_per_batch should be a bool, not {loader.seed_per_batch!r}")
-        for name in ("seed_per_batch", "max_worker_restarts"):
-            if getattr(loader, name) and isinstance(loader.dataset, IterableDataset):
-                raise ValueError(
-                    f"{name} needs a map-style dataset: a batch of an IterableDataset depends on "
-                    "all that its worker has read before, so no other worker can load it"
-                )
-        ahead = loader.prefetch_next_epoch
-        if not isinstance(ahead, bool):
-            raise ValueError(f"prefetch_next_epoch should be a bool, not {ahead!r}")
-        if ahead and isinstance(loader.dataset, IterableDataset):
-            raise ValueError(
-                "prefetch_next_epoch needs a map-style dataset: what has been read from an "
-                "IterableDataset cannot be checked, or put back"
+        added = {
+            name: value
+            for name, value in _settings.of_patch.items()
+            if value and name not in own and not _why_unfit(name, loader)
+        }
+        # A stock loader does not record where its RandomSampler came from.
+        shuffles = "prefetch_next_epoch" in added or (
+            "prefetch_next_epoch" in own
+            and any(
+                getattr(sampler, "_made_by_shuffle", False) is True
+                for sampler in _seeds.samplers_in(_torch.index_sampler(loader))
             )
-        if ahead and not loader.persistent_workers:
-            raise ValueError(
-                "prefetch_next_epoch needs persistent_workers=True and num_workers > 0, since the "
-                "workers of one epoch load the first batches of the next"
-            )
-        shuffles = getattr(loader.sampler, "_made_by_shuffle", False) is True
-        return cls(_device_of(loader.device), loader.seed_per_batch, restarts, ahead, shuffles)
+        )
+        return cls(
+            **own, **added, shuffles_itself=shuffles, seeds_by_keys="seed_per_batch" in added
+        )

@@ -16,6 +16,7 @@ from .._job.job import DATAPIPES, TorchJob
 from .._job.stream import StreamReader
 from .._workers.group import WorkerGroup
 from .._workers.idle import keeping_is_on
+from .._workers.main import PartialBatch
 from .._workers.reaper import reaper
 from .._workers.runner import CLOSED_MESSAGE, Delivery, EpochPlan, EpochRunner, PipelineOptions
 from . import guess, pinning
@@ -158,6 +159,7 @@ class LocalSource:
         job = self._job
         self.ready.clear()
         self._plan, self._number = plan, plan.first_number
+        self._batches.skips_bad_samples = plan.arguments[0]["skips_bad_samples"]
         self._reader = StreamReader(stream, job.batched, job.drop_last) if job.is_stream else None
 
     def fill(self) -> None:
@@ -169,13 +171,14 @@ class LocalSource:
         number = self._number
         self._number += 1
         try:
-            delivery = Delivery(number, self._load(number, request))
+            batch = self._load(number, request)
         except Exception as error:
             if self._reader is not None and isinstance(error, StopIteration):
                 raise
             self.ready.append(Delivery(number, error=error))
         else:
-            self.ready.append(delivery)
+            batch, bad_samples = batch if type(batch) is PartialBatch else (batch, None)
+            self.ready.append(Delivery(number, batch, bad_samples=bad_samples))
 
     def _load(self, number: int, request: Any) -> Any:
         if self._plan.seeds is None:

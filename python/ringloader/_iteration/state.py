@@ -1,7 +1,9 @@
 """What a loader keeps from one iterator to the next."""
 
+import collections
 import os
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
@@ -19,6 +21,11 @@ class LoaderState:
         self.wants_refresh = False
         self.warned_stale = False
         self.guesses_next_epoch = True  # Until guessing has been given up.
+        self.bad_samples: list[tuple[Any, str]] = []
+        self.passes = collections.Counter[
+            int
+        ]()  # How often each of the sampler's epochs has begun.
+        self.prepared: Callable[[], Any] = type(None)  # A weak reference to Accelerate's wrapper.
         self._reuse_key: ReuseKey | None = None
         self._pid = os.getpid()
 

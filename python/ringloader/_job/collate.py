@@ -9,8 +9,12 @@ import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
 from .. import _core, _torch
-from .._workers.main import Cancelled
+from .._cache.wrapping import loads_in_batches
+from .._cached_dataset import CachedDataset
+from .._workers.main import BadSample, Cancelled, PartialBatch
+from .failures import Failures, load_alone
 
+_LONGEST_SUMMARY = 500
 _UNEQUAL_LENGTHS = ("each element in list of batch should be of equal size",)
 
 
@@ -24,6 +28,21 @@ def _is_stock(dataset: object, kind: type) -> bool:
         return False
     methods = [getattr(kind, name, None) for name in ("__getitem__", "__getitems__")]
     return all(_is_torchs(method, kind.__module__) for method in filter(None, methods))
+
+
+def loads_one_by_one(dataset: Any) -> bool:
+    """Whether a batch is `dataset[key]` for each key, either for want of a `__getitems__` or
+    because that is all it does. Samples can then be timed, and fail, one by one."""
+    if not getattr(dataset, "__getitems__", None):
+        return True
+    if type(dataset) is CachedDataset:
+        return not loads_in_batches(dataset.dataset)
+    return _is_stock(dataset, Subset) and loads_one_by_one(dataset.dataset)
+
+
+def _summary(error: Exception) -> str:
+    text = traceback.format_exception_only(type(error), error)[0].strip()
+    return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
 
 
 def _name_lengths(error: RuntimeError) -> None:
@@ -43,6 +62,8 @@ def _name_lengths(error: RuntimeError) -> None:
 class BatchLoader:
     """Makes batches, in a worker or, with no `loop`, in the calling process. While a worker's is
     open, torch's collate functions write into the slot."""
+
+    skips_bad_samples = False
 
     def __init__(self, loop: _core.WorkerLoop | None, collate_fn: Callable[[Any], Any]) -> None:
         self._loop = loop
@@ -77,15 +98,41 @@ class BatchLoader:
     def load(self, dataset: Any, request: Any, batched: bool) -> Any:
         """The batch of a map-style dataset. If `batched`, the request holds several keys."""
         if not batched:
-            return self.collate(dataset[request])
+            return self.collate(load_alone(dataset, request, self.skips_bad_samples))
         will_stack = self._engine_may_collate()
         if will_stack and (batch := self._gather(dataset, request)) is not None:
             return batch
-        if getattr(dataset, "__getitems__", None):
-            return self.collate(dataset.__getitems__(request))
-        if (samples := self._engine.fetch(dataset, request, will_stack)) is None:
+        failures = Failures(dataset, self.skips_bad_samples)
+        if not loads_one_by_one(dataset):
+            samples = failures.load_together(request)
+        elif (samples := self._fetch(dataset, request, will_stack, failures.add)) is None:
             raise Cancelled
-        return self.collate(samples)
+        elif failures.found and not samples:
+            failures.raise_for_empty_batch()
+        if not failures.found:
+            return self.collate(samples)
+        bad_samples: list[BadSample] = [
+            (key, _summary(error), error) for key, error in failures.found
+        ]
+        failures.found.clear()  # The errors' tracebacks lead back here.
+        return PartialBatch(self.collate(samples), bad_samples)
+
+    def _fetch(
+        self, dataset: Any, keys: Any, will_stack: bool, on_error: Callable[[Any, Exception], bool]
+    ) -> list[Any] | None:
+        """A Subset's indices are looked up together, which saves a call for each sample."""
+        if type(dataset) is Subset and type(keys) is list and _is_stock(dataset, Subset):
+            try:
+                inner = [dataset.indices[key] for key in keys]
+            except (IndexError, TypeError):  # The plain route names the index.
+                return self._engine.fetch(dataset, keys, will_stack, on_error)
+            pairs = zip(inner, keys, strict=True)  # Each error is further on than the last.
+
+            def on_inner_error(failed: Any, error: Exception) -> bool:
+                return on_error(next(key for one, key in pairs if one is failed), error)
+
+            return self._fetch(dataset.dataset, inner, will_stack, on_inner_error)
+        return self._engine.fetch(dataset, keys, will_stack, on_error)
 
     def collate(self, samples: Any) -> Any:
         if self._loop is not None:
@@ -111,7 +158,10 @@ class BatchLoader:
         for subset in subsets:
             if type(subset) not in (list, range, tuple):
                 return None
-            indices = [subset[index] for index in indices]
+            try:
+                indices = [subset[index] for index in indices]
+            except (IndexError, TypeError):  # The plain route names the index.
+                return None
         tensors = dataset.tensors
         return (
             self._engine.gather(tuple(tensors), indices) if type(tensors) in (tuple, list) else None

@@ -22,6 +22,7 @@ _MOST_OWNED_OBJECTS = 256
 class EpochArgument(TypedDict):
     shared_seed: int | None  # What a DataPipe shuffles by. None where the last one still holds.
     resume: Any
+    skips_bad_samples: bool
 
 
 def seed_datapipe(dataset: Any, seed: int | None) -> None:
@@ -64,6 +65,7 @@ class TorchJob:
 
     def begin_epoch(self, argument: EpochArgument) -> Any:
         seed_datapipe(self.dataset, argument["shared_seed"])
+        self._batches.skips_bad_samples = argument["skips_bad_samples"]
         if self.is_stream:
             self._reader: StreamReader | None = self._open_stream(argument)
 

@@ -7,9 +7,9 @@ import os
 import sys
 
 if importlib.util.find_spec("ringloader"):  # The script may run another environment's Python.
-    from ringloader._patch import patch_when_torch_is_imported
+    from ringloader._patch import patch_for_run
 
-    patch_when_torch_is_imported()
+    patch_for_run()
 
 # This module has taken the place of any that the system or the user has.
 _elsewhere = [folder for folder in sys.path if folder != os.path.dirname(__file__)]

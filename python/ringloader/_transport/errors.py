@@ -41,6 +41,12 @@ class _Verbatim(str):
         return str(self)
 
 
+class SampleNote(str):
+    """A note on an exception that says which sample has raised it."""
+
+    __slots__ = ()
+
+
 class Failure(NamedTuple):
     """An exception on its way from a worker. The message holds the worker's traceback."""
 
@@ -51,14 +57,23 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: Exception, where: str) -> "Failure":
+        # The sample is named between torch's first line and its last, which programs may read.
+        notes = vars(error).get("__notes__", [])
+        about_sample = [str(note) for note in notes if type(note) is SampleNote]
+        if about_sample:
+            vars(error)["__notes__"] = [note for note in notes if type(note) is not SampleNote]
         trace = "".join(traceback.format_exception(error))
         kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
         attributes = dict(vars(error))
         attributes.pop("__notes__", None)  # The traceback shows them.
+        if about_sample:  # And once more at the very end, where a reader looks first.
+            attributes["__notes__"] = about_sample
         if isinstance(error, OSError):
             attributes["errno"] = error.errno
         return cls(
-            f"Caught {type(error).__name__} {where}.\nOriginal {trace}",
+            "\n".join(
+                [f"Caught {type(error).__name__} {where}.", *about_sample, f"Original {trace}"]
+            ),
             [(_pack(kind), id(kind), kind.__qualname__) for kind in kinds],
             _pack(error.args),
             {name: _pack(value) for name, value in attributes.items()},

@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .. import _core
 from .._transport import pickling
@@ -29,6 +29,17 @@ class Cancelled(BaseException):
     """Nobody wants the batch any more."""
 
 
+# A sample that was left out: its key, its error in one line, and that error.
+BadSample = tuple[Any, str, Exception | Failure]
+
+
+class PartialBatch(NamedTuple):
+    """A batch without the samples that have failed."""
+
+    batch: Any
+    bad_samples: list[BadSample]
+
+
 class Job(Protocol):
     """What a worker does for one iterator. Under spawn it is pickled."""
 
@@ -39,7 +50,7 @@ class Job(Protocol):
         """Returns the worker's answer to the message."""
 
     def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
-        """Returns the batch, or raises `Exhausted` or `Cancelled`."""
+        """Returns the batch or a `PartialBatch`, or raises `Exhausted` or `Cancelled`."""
 
     def note(self) -> bytes | None:
         """What to send along with the outcome of the last `load`, whatever that was."""
@@ -103,14 +114,18 @@ class _Server:
             return Status.SKIPPED
         except Exception as error:
             status, value = Status.FAILED, Failure.of(error, self._where)
+        bad_samples = None
+        if type(value) is PartialBatch:
+            bad_samples = [(*rest, Failure.of(error, self._where)) for *rest, error in value[1]]
+            value = value.batch
         try:
-            self._has_pickled |= self._loop.pack((value, note))
+            self._has_pickled |= self._loop.pack((value, note, bad_samples))
             return status
         except Exception as error:
             doing = " while sending the batch, which has to be picklable"
             value = Failure.of(error, self._where + doing)
         try:
-            self._loop.pack((value, note))
+            self._loop.pack((value, note, None))
         except OSError:  # The parent knows that it could get no memory, and says so.
             return Status.SKIPPED
         return Status.FAILED

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._transport.errors import Failure, describe_samples
 from .group import WorkerGroup
+from .main import BadSample
 from .reaper import reaper
 
 CLOSED_MESSAGE = "the DataLoader was closed before its epoch ended"
@@ -22,6 +23,7 @@ class Delivery(NamedTuple):
     error: Exception | Failure | None = None
     note: bytes | None = None  # What `Job.note` gave.
     exhausted: bool = False
+    bad_samples: list[BadSample] | None = None
 
 
 @dataclass

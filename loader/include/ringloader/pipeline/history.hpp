@@ -16,15 +16,32 @@ struct Stats {
     Request request;
   };
 
+  struct SlowSample {
+    std::uint64_t time;
+    Request request;
+    std::uint32_t place;
+    bool is_first;  ///< The first that its worker loaded in an epoch.
+  };
+
+  struct OfWorker {
+    std::uint64_t batches = 0;
+    std::uint64_t first_fetch = 0;  ///< The longest fetch of an epoch's first batch.
+  };
+
   std::uint64_t batches = 0;
   std::uint64_t bytes = 0;
   std::uint64_t waited = 0;    ///< The loop, for a batch.
   std::uint64_t computed = 0;  ///< The loop, between two batches.
-  Timing workers;              ///< Summed over the workers.
+  std::uint64_t epochs = 0;
+  std::uint64_t starts = 0;       ///< The part of `waited` that came before an epoch's first batch.
+  std::uint64_t first_start = 0;  ///< The part of that which belongs to the first epoch.
+  Timing workers;                 ///< The stages, summed over the workers.
+  std::vector<OfWorker> by_worker;
   std::uint64_t restarts = 0;
   std::uint64_t prefetch_hits = 0;  ///< Epochs whose first batches were loaded ahead.
   std::uint64_t prefetch_misses = 0;
   std::vector<SlowBatch> slowest;  ///< The slowest first.
+  std::vector<SlowSample> slowest_samples;
   PinRoute pin_route = PinRoute::kNone;
   SlotPool::Usage memory;
 };
@@ -35,7 +52,10 @@ class LoaderHistory {
   const std::shared_ptr<SlotSizer>& sizer() const { return sizer_; }
 
   void record(const Scheduler::Delivery& delivery, PinRoute route);
-  void record_loop(ipc::Clock::duration computed, ipc::Clock::duration waited);
+  /// An epoch has begun, and the loop has waited for `time` while the front end set it up.
+  void record_epoch(ipc::Clock::duration time, std::size_t workers);
+  void record_wait(ipc::Clock::duration time, bool for_first_batch);
+  void record_step(ipc::Clock::duration time);
   void record_restart();
   void record_guess(bool right);
   Stats stats() const;

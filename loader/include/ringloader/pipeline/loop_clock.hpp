@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <utility>
 
 #include "ringloader/pipeline/history.hpp"
 
@@ -10,17 +10,31 @@ namespace ringloader::engine {
 class LoopClock {
  public:
   /// The time between two epochs is neither.
-  void begin_epoch() { left_.reset(); }
-  void enter() { entered_ = ipc::Clock::now(); }
+  void begin_epoch() {
+    computing_for_ = nullptr;
+    is_first_ = true;
+  }
+
+  /// The step for an epoch's last batch ends here too, although no leave() follows.
+  void enter() {
+    entered_ = ipc::Clock::now();
+    if (auto* history = std::exchange(computing_for_, nullptr)) {
+      history->record_step(entered_ - left_);
+    }
+  }
+
+  /// `history` must outlive the clock.
   void leave(LoaderHistory& history) {
-    const auto now = ipc::Clock::now();
-    history.record_loop(entered_ - left_.value_or(entered_), now - entered_);
-    left_ = now;
+    left_ = ipc::Clock::now();
+    history.record_wait(left_ - entered_, std::exchange(is_first_, false));
+    computing_for_ = &history;
   }
 
  private:
   ipc::Deadline entered_;
-  std::optional<ipc::Deadline> left_;
+  ipc::Deadline left_;
+  LoaderHistory* computing_for_ = nullptr;
+  bool is_first_ = true;
 };
 
 }  // namespace ringloader::engine

@@ -105,8 +105,7 @@ std::optional<WorkerLoop::Job> WorkerLoop::next() {
     if (!task) return std::nullopt;
     task_ = *task;
     control_.started.store(task_.id, std::memory_order_relaxed);
-    timing_ = {};
-    lap(&Timing::idle);
+    timer_.begin(task_.message);
     if (cancelled()) {
       reply({.status = Status::kSkipped});
       continue;
@@ -130,12 +129,6 @@ std::optional<WorkerLoop::Job> WorkerLoop::next() {
 
 bool WorkerLoop::cancelled() const {
   return is_fetch(task_.message) && task_.id <= control_.cancelled_through.load();
-}
-
-void WorkerLoop::lap(std::uint64_t Timing::* phase) {
-  const auto now = ipc::Clock::now();
-  timing_.*phase += static_cast<std::uint64_t>(std::chrono::nanoseconds(now - last_lap_).count());
-  last_lap_ = now;
 }
 
 Extent WorkerLoop::ask_for_room(std::uint64_t size) {
@@ -171,9 +164,8 @@ void WorkerLoop::close_files() {
 }
 
 void WorkerLoop::reply(Reply reply) {
-  lap(&Timing::send);
   reply.task = task_.id;
-  reply.timing = timing_;
+  reply.timing = timer_.finish();
   control_.replies.push(reply);
   control_.parent.notify(parent_bell_);
   // Nobody else would come for a cancelled task's slot, send what is held back, or

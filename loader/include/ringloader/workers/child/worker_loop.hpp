@@ -7,6 +7,7 @@
 #include "ringloader/ipc/handle_channel.hpp"
 #include "ringloader/ipc/process.hpp"
 #include "ringloader/workers/child/slot.hpp"
+#include "ringloader/workers/child/task_timer.hpp"
 
 namespace ringloader::engine {
 
@@ -30,8 +31,6 @@ class WorkerLoop {
   std::optional<Job> next();
   /// Whether nobody wants the current batch any more. Cheap enough to ask for each sample.
   bool cancelled() const;
-  /// Books the time since the last lap.
-  void lap(std::uint64_t Timing::* phase);
   /// Answers the current task. Unless it is skipped, that sends what the slot has packed.
   void publish(Status status);
   /// After kLeaving: sleeps until the parent has no more use for this process.
@@ -41,6 +40,7 @@ class WorkerLoop {
   void close_files();
 
   Slot& slot() { return slot_; }
+  TaskTimer& timer() { return timer_; }
   ipc::Segment take_segment(std::uint64_t id) { return mailbox_.take(id); }
 
  private:
@@ -69,8 +69,7 @@ class WorkerLoop {
   Task task_{};
   std::uint64_t epochs_ended_ = 0;
   ipc::Deadline trim_at_ = ipc::kNever;
-  Timing timing_;
-  ipc::Deadline last_lap_ = ipc::Clock::now();
+  TaskTimer timer_;
 };
 
 }  // namespace ringloader::engine

@@ -20,6 +20,7 @@
 #include "ringloader/ipc/ring.hpp"
 #include "ringloader/memory/range_set.hpp"
 #include "ringloader/workers/protocol/messages.hpp"
+#include "ringloader/workers/protocol/timing.hpp"
 
 namespace ringloader::engine {
 
@@ -38,14 +39,6 @@ enum class Status : std::uint32_t {
   kLeaving,    ///< The worker takes no more tasks, and exits.
   kNoRoom,     ///< The OS refused the memory for any answer.
   kNeedsRoom,  ///< Not an answer yet: the worker waits for a grant.
-};
-
-/// Nanoseconds.
-struct Timing {
-  std::uint64_t idle = 0;
-  std::uint64_t fetch = 0;
-  std::uint64_t collate = 0;
-  std::uint64_t send = 0;
 };
 
 struct Reply {

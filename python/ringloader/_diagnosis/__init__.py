@@ -1,0 +1,1 @@
+"""What `stats()`, `profile()` and `compare()` are made of."""

@@ -1,0 +1,117 @@
+"""Finds out which sample of a batch has failed, and says so in its error."""
+
+import sys
+from collections.abc import Sized
+from typing import Any
+
+from torch.utils.data import Subset, get_worker_info
+
+from .. import _seeds
+from .._transport.errors import SampleNote, describe_samples
+
+_NEVER_A_BATCH = (
+    " Its batch has no good sample, and max_bad_samples never leaves out a whole batch."
+)
+
+
+def _add_note(error: Exception, text: str) -> None:
+    """A note leaves the error's type and arguments as they are, and every traceback shows it."""
+    notes = vars(error).get("__notes__", [])
+    vars(error)["__notes__"] = [
+        *(one for one in notes if type(one) is not SampleNote),
+        SampleNote(text),
+    ]
+    is_unseen = sys.version_info < (3, 11) and get_worker_info() is None  # 3.10 prints no notes.
+    if is_unseen and not notes and [type(one) for one in error.args] == [str]:
+        error.args = (f"{error.args[0]}\n{text}",)
+
+
+def _describe_key(dataset: Any, key: Any) -> str:
+    """The index in the dataset under a Subset is the one that leads to a file."""
+    inner, inner_key = dataset, key
+    while type(inner) is Subset and type(inner_key) is int and 0 <= inner_key < len(inner):
+        inner, inner_key = inner.dataset, inner.indices[inner_key]
+        inner_key = inner_key.item() if hasattr(inner_key, "item") else inner_key
+    text = f"index {describe_samples(key) or key}"
+    if inner is not dataset:
+        text += (
+            f" (index {describe_samples(inner_key)} of the {type(inner).__name__} in the Subset)"
+        )
+    return text
+
+
+def name_sample(error: Exception, dataset: Any, key: Any, more: str = "") -> None:
+    _add_note(
+        error, f"The dataset raised this for the sample at {_describe_key(dataset, key)}.{more}"
+    )
+
+
+def load_alone(dataset: Any, key: Any, skips: bool) -> Any:
+    """A sample that is a batch by itself."""
+    try:
+        return dataset[key]
+    except Exception as error:
+        name_sample(error, dataset, key, _NEVER_A_BATCH if skips else "")
+        raise
+
+
+class Failures:
+    """The samples of one batch that have raised. With `skips`, the batch goes on without them."""
+
+    def __init__(self, dataset: Any, skips: bool) -> None:
+        self.dataset = dataset
+        self.skips = skips
+        self.found: list[tuple[Any, Exception]] = []
+
+    def add(self, key: Any, error: Exception) -> bool:
+        """Returns whether to go on."""
+        name_sample(error, self.dataset, key)
+        if self.skips:
+            self.found.append((key, error))
+        return self.skips
+
+    def raise_for_empty_batch(self) -> None:
+        key, error = self.found[0]
+        name_sample(error, self.dataset, key, _NEVER_A_BATCH)
+        self.found.clear()
+        try:
+            raise error
+        finally:
+            del error  # Or the error and this frame would keep each other.
+
+    def load_together(self, request: Any) -> Any:
+        """`__getitems__` does not say which key has failed, so each is then tried alone."""
+        try:
+            return self.dataset.__getitems__(request)
+        except Exception as error:
+            keys = list(request) if isinstance(request, Sized) else []
+            failed = {0: error} if len(keys) == 1 else self._try_alone(keys)
+            if not (self.skips and keys):
+                self._blame(error, keys, failed)
+                raise
+        for place, failure in failed.items():
+            self.add(keys[place], failure)
+        good = [key for place, key in enumerate(keys) if place not in failed]
+        if not good:
+            self.raise_for_empty_batch()
+        # If no key fails alone, the failure may have been a passing one: there is one more try.
+        self.skips = bool(failed)
+        return self.load_together(good)
+
+    def _blame(self, error: Exception, keys: list[Any], failed: dict[int, Exception]) -> None:
+        for place, failure in failed.items():
+            if type(failure) is type(error):
+                return name_sample(error, self.dataset, keys[place])
+        return _add_note(error, f"The dataset raised this for indices {describe_samples(keys)}.")
+
+    def _try_alone(self, keys: list[Any]) -> dict[int, Exception]:
+        failed = {}
+        with _seeds.preserved():
+            for place, key in enumerate(keys):
+                try:
+                    self.dataset.__getitems__([key])
+                except Exception as error:
+                    failed[place] = error
+                    if not self.skips:
+                        break
+        return failed

@@ -1,0 +1,238 @@
+"""Finds out which steps of a dataset take the time."""
+
+import cProfile
+import functools
+import itertools
+import marshal
+import os
+import pstats
+import time
+from collections.abc import Iterable, Sized
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from . import _core, _patch
+from ._diagnosis.copies import rebuild, undisturbed
+from ._diagnosis.generators import Generators
+from ._diagnosis.measure import traits_of, usable_cores
+from ._diagnosis.tracer import LOADER, StepTotals, Trace, Tracer
+from ._diagnosis.wrappers import unwrap
+from ._iteration.facade import RingIterator
+from ._iteration.options import Options
+from ._iteration.sources import starts_processes
+from ._job.job import EpochArgument, TorchJob
+from ._loader import DataLoader, options_of
+from ._stats.tables import format_size, html_table
+
+_LEAST_SHARE_SHOWN = 0.005
+_LEAST_SAVING = 0.05
+_MOST_CALLS_SHOWN = 3
+_HEADER = ("step", "share", "ms/sample", "random")
+
+
+class Step(NamedTuple):
+    name: str
+    share: float
+    """Of the time of loading, without the other steps that this one calls."""
+    seconds_per_sample: float
+    is_random: bool
+    """It was seen to draw random numbers."""
+    is_cacheable: bool
+    """It draws none, and comes before every step that does."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """What `profile()` measured. `print()` ranks the steps, and says what a cache would save."""
+
+    steps: list[Step]
+    """The slowest first."""
+    batches: int
+    samples: int
+    cache_saving: float | None
+    """The share of the time that comes before each sample's first random step. None for a stream,
+    and for a dataset that is cached already."""
+    cache_bytes: int | None
+    """What the whole dataset would take in a cache, as it is at that point."""
+    _calls: dict[Any, Any] = field(repr=False)  # cProfile's figures.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes every call's time in cProfile's format, which pstats, SnakeViz and tuna open."""
+        with open(path, "wb") as file:
+            marshal.dump(self._calls, file)
+
+    def _shown(self) -> list[Step]:
+        return [step for step in self.steps if step.share >= _LEAST_SHARE_SHOWN]
+
+    def _rows(self) -> list[tuple[str, str, str, str]]:
+        return [
+            (
+                step.name,
+                f"{step.share:.0%}",
+                f"{step.seconds_per_sample * 1e3:.3f}",
+                "yes" if step.is_random else "no, cacheable" if step.is_cacheable else "no",
+            )
+            for step in self._shown()
+        ]
+
+    def _summary(self) -> str:
+        ranking = ", ".join(f"{step.name} {step.share:.0%}" for step in self._shown()[:4])
+        return f"{self.samples} samples in {self.batches} batches: {ranking}"
+
+    def _notes(self) -> list[str]:
+        own_seconds = {call: figures[2] for call, figures in self._calls.items()}
+        total = sum(own_seconds.values()) or 1
+        calls = [
+            f"{call[2].strip('<>')} {own_seconds[call] / total:.0%}"
+            for call in sorted(own_seconds, key=own_seconds.__getitem__, reverse=True)
+        ]
+        notes = [f"The slowest single calls: {', '.join(calls[:_MOST_CALLS_SHOWN])}."]
+        if self.cache_saving is None:
+            return notes
+        if self.cache_saving < _LEAST_SAVING:
+            return [*notes, "Caching would save little: a random step or collating takes the time."]
+        names = ", ".join(step.name for step in self._shown() if step.is_cacheable)
+        size = "" if self.cache_bytes is None else f", and take {format_size(self.cache_bytes)}"
+        return [
+            *notes,
+            f"Caching {names or 'the first steps'} with ringloader.CachedDataset would save about "
+            f"{self.cache_saving:.0%} of the time{size}.",
+        ]
+
+    def __str__(self) -> str:
+        rows = [_HEADER, *self._rows()]
+        width = max(len(row[0]) for row in rows)
+        table = [f"{name:{width}}{share:>7}{ms:>11}  {mark}" for name, share, ms, mark in rows]
+        return "\n".join([self._summary(), *table, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        return html_table(_HEADER, self._rows(), [self._summary(), *self._notes()])
+
+
+class _Measured(NamedTuple):
+    """What a worker sends in the place of a batch."""
+
+    figures: Any  # A Trace, or cProfile's.
+    samples: int
+    is_first: bool
+
+
+class _ProfilingJob(TorchJob):
+    """Traces the steps in its first epoch, and runs cProfile in its second. Together, each would
+    count the other's time."""
+
+    _epochs = 0
+
+    def begin_epoch(self, argument: EpochArgument) -> Any:
+        self._epochs += 1
+        self._loaded = 0
+        self._generators = Generators()
+        return super().begin_epoch(argument)
+
+    def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
+        load = functools.partial(super().load, number, request, seeds)
+        figures: Any
+        if self._epochs == 1:
+            figures = Tracer(self._generators, self.is_stream).run(load)
+        else:
+            profiler = cProfile.Profile()
+            profiler.runcall(load)
+            profiler.create_stats()
+            figures = profiler.stats
+        self._loaded += 1
+        samples = len(request) if self.batched and isinstance(request, Sized) else 1
+        return _Measured(figures, samples, self._loaded == 1)
+
+
+class _ProfilingIterator(RingIterator):
+    def _make_job(self, loader: Any) -> TorchJob:
+        return _ProfilingJob(**vars(super()._make_job(loader)))
+
+
+class _ProfilingLoader(DataLoader[Any]):
+    def _get_iterator(self) -> Any:
+        return _ProfilingIterator(self, Options.of)
+
+
+def _measure(loader: Any, batches: int, seconds: float) -> list[_Measured]:
+    """A worker's first batch also imports modules and opens files, so counts only if it must."""
+    measured: list[_Measured] = []
+    for one in itertools.islice(loader, batches + loader.num_workers):
+        measured.append(one)
+        if len(measured) == 1:
+            deadline = time.perf_counter() + seconds
+        elif time.perf_counter() > deadline and not one.is_first:
+            break
+    return ([one for one in measured if not one.is_first] or measured)[:batches]
+
+
+def _merge_calls(measured: list[_Measured]) -> dict[Any, Any]:
+    merged: Any = pstats.Stats()
+    for one in measured:
+        part: Any = pstats.Stats()
+        part.stats = one.figures
+        merged.add(part)
+    return dict(merged.stats)
+
+
+def _rank(traces: list[Trace], samples: int, can_cache: bool) -> tuple[list[Step], float]:
+    """The steps, and the share of the time that a cache would save."""
+    totals: dict[str, StepTotals] = {}
+    for name, step in (item for trace in traces for item in trace.steps.items()):
+        total = totals.setdefault(name, StepTotals())
+        total.seconds += step.seconds
+        total.draws |= step.draws
+        total.cacheable_seconds += step.cacheable_seconds if name != LOADER else 0
+    whole = sum(step.seconds for step in totals.values())
+    steps = [
+        Step(
+            name,
+            step.seconds / whole,
+            step.seconds / samples,
+            step.draws,
+            can_cache and not step.draws and step.cacheable_seconds > step.seconds / 2,
+        )
+        for name, step in totals.items()
+    ]
+    saving = sum(step.cacheable_seconds for step in totals.values()) / whole
+    return sorted(steps, key=lambda step: -step.share), saving
+
+
+def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -> Profile:
+    """Loads some of `loader`'s batches in workers of its own, and tells where their time goes.
+
+    It makes two passes, each of up to `batches` batches or about half of `seconds`. The loader and
+    the random state are left as they were.
+    """
+    inner = unwrap(loader, "profile")
+    if batches < 1:
+        raise ValueError(f"profile() needs at least one batch, not {batches!r}")
+    keywords = {"max_bad_samples": options_of(inner).max_bad_samples, "pin_memory": False}
+    if inner.num_workers and not starts_processes(inner):
+        keywords["multiprocessing_context"] = None
+    workers = max(
+        1, min(inner.num_workers, usable_cores())
+    )  # Waiting for a core is no step's time.
+    with (
+        undisturbed(inner),
+        _patch.suspended(),
+        rebuild(inner, _ProfilingLoader, workers, True, **keywords) as copy,
+    ):
+        traced = _measure(copy, batches, seconds / 2)
+        profiled = _measure(copy, batches, seconds / 2)
+    if not traced:
+        raise ValueError("the loader yields no batch, so there is nothing to profile")
+    traces, samples = [one.figures for one in traced], sum(one.samples for one in traced)
+    can_cache = not traits_of(inner) & {"stream", "CachedDataset"}
+    steps, saving = _rank(traces, samples, can_cache)
+    cache_bytes = None
+    if can_cache and isinstance(inner.dataset, Sized):
+        cache_bytes = sum(trace.cacheable_bytes for trace in traces) * len(inner.dataset) // samples
+    return Profile(
+        steps=steps,
+        batches=len(traced),
+        samples=samples,
+        cache_saving=saving if can_cache else None,
+        cache_bytes=cache_bytes,
+        _calls=_merge_calls(profiled),
+    )
