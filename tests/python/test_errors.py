@@ -94,8 +94,11 @@ def test_unequal_shapes_are_named(workers, collate_fn):
     for one, other in [("3, 5", "3, 4"), (9000, 2), (1, 7)]:
         with pytest.raises(RuntimeError, match=rf"\[{one}\] at entry 0 and \[{other}\] at entry 1"):
             next(iterator)
-    with pytest.raises(RuntimeError, match="length 3 at entry 0 and length 1 at entry 1"):
+    with pytest.raises(RuntimeError, match="should be of equal size") as caught:
         next(iterator)
+    assert (
+        "length 3 at entry 0 and length 1 at entry 1" in f"{caught.value}{caught.value.__cause__}"
+    )
 
 
 BAD_ARGUMENTS = [

@@ -46,7 +46,7 @@ def _summary(error: Exception) -> str:
 
 
 def _name_lengths(error: RuntimeError) -> None:
-    """Adds to torch's complaint about sequences of unequal length which they are."""
+    """Gives torch's complaint about sequences of unequal length a cause that says which they are."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     if error.args != _UNEQUAL_LENGTHS or frame.f_globals.get("__name__") != _torch.COLLATE_MODULE:
         return
@@ -55,7 +55,7 @@ def _name_lengths(error: RuntimeError) -> None:
     for place, length in lengths:
         if length != first:
             found = f"length {first} at entry 0 and length {length} at entry {place}"
-            error.args = (f"{error}, but got {found}",)
+            error.__cause__ = ValueError(f"the batch has sequences of {found}")
             return
 
 
