@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch.utils.data import default_collate
 
+from ringloader._workers.snapshot import Snapshot
 from support import Calls, eventually, is_large, linux_only, ours
 
 MIB = 2**20
@@ -64,6 +65,15 @@ def test_close_gives_it_back_at_once_and_leaves_no_thread(before):
 def test_one_large_batch_does_not_multiply_the_ring(before):
     dataset = Calls(lambda index: torch.zeros(1024 if index else 64 * MIB, dtype=torch.uint8), 20)
     assert max(shared_mib() for _ in ours(dataset, batch_size=None, num_workers=4)) < before + 80
+
+
+def test_the_spare_copy_of_a_dataset_for_spawned_workers_is_given_back(before):
+    owner, threads = Calls(None, 0), threading.active_count()
+    snapshot = Snapshot(np.ones(40 * MIB, np.uint8), watch=False)
+    snapshot.write(owner)
+    del snapshot
+    assert eventually(lambda: shared_mib() <= before + 8, 10)
+    assert eventually(lambda: threading.active_count() <= threads, 10)
 
 
 def clip(index):

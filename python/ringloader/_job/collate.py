@@ -46,7 +46,7 @@ def _summary(error: Exception) -> str:
 
 
 def _name_lengths(error: RuntimeError) -> None:
-    """Gives torch's complaint about sequences of unequal length a cause that says which they are."""
+    """Gives torch's complaint about sequences of unequal length a cause that names them."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     if error.args != _UNEQUAL_LENGTHS or frame.f_globals.get("__name__") != _torch.COLLATE_MODULE:
         return

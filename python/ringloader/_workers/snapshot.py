@@ -1,5 +1,7 @@
 """A job, serialised once into a segment that all spawned workers map copy-on-write."""
 
+import queue
+import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +13,8 @@ from .job_pickler import dump_job
 from .process import WorkerProcess
 
 _MOST_SPARES = 2
+_IDLE_SECONDS = 1.7  # As for the ring.
+_LEAST_EXPIRING = 16 * 2**20  # A smaller spare is not worth a thread.
 
 
 class ImageSegment:
@@ -22,12 +26,41 @@ class ImageSegment:
         self.memory = self.segment.map(writable=True)
         self.readers: weakref.WeakSet[WorkerProcess] = weakref.WeakSet()
         self.snapshot: weakref.ref[Snapshot]  # While that lives, a dead reader may get a successor.
+        self.deaths: queue.SimpleQueue[object] = queue.SimpleQueue()  # Its snapshots', and its own.
+        if size >= _LEAST_EXPIRING:
+            arguments = (weakref.ref(self, self.deaths.put), self.deaths)
+            threading.Thread(target=_expire, args=arguments, name="ringloader", daemon=True).start()
 
     def can_take(self, size: int) -> bool:
         fits = size <= self.segment.size <= 2 * size
         if self.snapshot() is not None:
             return fits and not self.readers
         return fits and all(reader.worker.dead for reader in self.readers)
+
+
+def _expire(image: weakref.ref[ImageSegment], deaths: queue.SimpleQueue[object]) -> None:
+    """Drops the spare once no snapshot has used it for a while. Until then it sleeps."""
+    timeout = None
+    while image() is not None:
+        try:
+            deaths.get(timeout=timeout)
+            timeout = _IDLE_SECONDS
+        except queue.Empty:
+            timeout = None
+            _drop_if_unused(image())
+
+
+def _drop_if_unused(image: ImageSegment | None) -> None:
+    spares = spare_images()
+    for reference in spares.keyrefs():
+        owner = reference()
+        if (
+            image is not None
+            and owner is not None
+            and spares.get(owner) is image
+            and image.snapshot() is None
+        ):
+            spares.pop(owner, None)
 
 
 def _versions(tensors: list[Any]) -> list[int | None]:
@@ -62,10 +95,10 @@ class Snapshot:
         if spare is None or not spare.can_take(image.size):
             del spare
             spare = ImageSegment(image.size)
+        spare.snapshot = weakref.ref(self, spare.deaths.put)
         self.image = spares[owner] = spare
-        spare.snapshot = weakref.ref(self)
-        for oldest in list(spares)[:-_MOST_SPARES]:
-            spares.pop(oldest, None)
+        for oldest in spares.keyrefs()[:-_MOST_SPARES]:
+            spares.pop(oldest() or self, None)
         image.write(spare.memory)
         if not self._watched:
             self._pickle, self._leaves = b"", []
