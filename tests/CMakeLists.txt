@@ -49,7 +49,7 @@ endfunction()
 ringloader_add_test(ipc_test ipc/memory_test.cpp ipc/process_test.cpp ipc/${os}_test.cpp)
 ringloader_add_test(loader_test
   loader/batch_test.cpp loader/cache_test.cpp
-  loader/fault_test.cpp loader/loader_test.cpp loader/memory_test.cpp
+  loader/fault_test.cpp loader/lifecycle_test.cpp loader/loader_test.cpp loader/memory_test.cpp
   loader/pinning_test.cpp loader/scheduler_test.cpp)
 target_compile_definitions(loader_test PRIVATE
   STAND_IN_DRIVER="$<TARGET_FILE_NAME:stand_in_driver>"

@@ -1,5 +1,6 @@
 """What the tests share. Torch's loader is their oracle."""
 
+import contextlib
 import dataclasses
 import multiprocessing
 import os
@@ -9,14 +10,19 @@ import time
 from collections.abc import Mapping
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import ringloader
+from ringloader._workers.reaper import reaper
+from ringloader._workers.runner import EpochRunner
 
 START_METHODS = multiprocessing.get_all_start_methods()
-# Torch gives the same batches under every start method, and this one starts fastest.
+# This one starts fastest.
 QUICK = "fork" if "fork" in START_METHODS else "spawn"
+if "forkserver" in START_METHODS:  # Or each of its children would take seconds to import these.
+    multiprocessing.set_forkserver_preload(["__main__", "torch", "pytest"])
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals or /proc")
 
 
@@ -28,8 +34,6 @@ def ours(dataset, **options):
 
 
 def theirs(dataset, **options):
-    if options.get("multiprocessing_context"):
-        options["multiprocessing_context"] = QUICK
     return ours(dataset, kind=torch.utils.data.DataLoader, **options)
 
 
@@ -89,14 +93,28 @@ def two_epochs(loader):
     return [list(loader), list(loader)]
 
 
+@contextlib.contextmanager
+def counting_deliveries():
+    """Gives a list with an entry for each time that a loop turns to the ring for a batch."""
+    entries, fill = [], EpochRunner.fill
+    EpochRunner.fill = lambda runner: (entries.append(None), fill(runner))[1]
+    try:
+        yield entries
+    finally:
+        EpochRunner.fill = fill
+
+
 def side_by_side(make, drive=two_epochs):
     """Runs `make(ours)` and `make(theirs)` from one seed, and compares what `drive` gets from each
-    and the random state afterwards. Returns what ours gave."""
+    and the random state afterwards. Where there are workers, the ring must have served ours alone.
+    Returns what ours gave."""
     results = []
     for kind in (ours, theirs):
         seed_everything()
         loader = make(kind)
-        results.append((drive(loader), draws()))
+        with counting_deliveries() as deliveries:
+            results.append((drive(loader), draws()))
+        assert bool(deliveries) == (kind is ours and getattr(loader, "num_workers", 1) > 0)
     assert_same(*results)
     return results[0][0]
 
@@ -107,6 +125,21 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)
     return True
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def kill_and_wait(worker):
+    """Returns once the loader can know of the death."""
+    worker.kill()
+    eventually(lambda: not worker.is_alive())
+    processes = [one for one in reaper().processes if one.process is worker]
+    eventually(lambda: all(one.worker.dead for one in processes))
 
 
 def identity(value):

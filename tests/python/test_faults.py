@@ -20,6 +20,7 @@ from support import (
     Stream,
     assert_same,
     eventually,
+    is_gone,
     large,
     linux_only,
     noisy,
@@ -108,13 +109,6 @@ STUCK = """
 """
 
 
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.fixture
 def stuck_program(script, environment):
     """Starts a program with four workers, and waits until they are in the given state."""
@@ -128,7 +122,7 @@ def stuck_program(script, environment):
         )
         started.append(program)
         lines = "".join(program.stdout.readline() for _ in range(1 if state == "idle" else 5))
-        return program, [psutil.Process(int(pid)) for pid in lines.replace(".", "").split()]
+        return program, [int(pid) for pid in lines.replace(".", "").split()]
 
     yield start
     for program in started:

@@ -25,6 +25,7 @@ from support import (
     pid,
     seed_everything,
     side_by_side,
+    theirs,
 )
 
 
@@ -111,7 +112,8 @@ def test_a_lambda_draws_from_the_workers_own_generators():
     from numpy.random import rand
 
     dataset = Calls(lambda index: (randint(0, 999), rand()), 4)
-    side_by_side(lambda kind: kind(dataset, multiprocessing_context="spawn"))
+    methods = {ours: "spawn", theirs: "fork"}
+    side_by_side(lambda kind: kind(dataset, multiprocessing_context=methods[kind]))
 
 
 class Counted(Calls):
