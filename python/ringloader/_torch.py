@@ -90,6 +90,7 @@ def collate_is_unchanged() -> bool:
     needed = (collate_fn_map, _builtins, _function_modes, _dispatch_modes, _default_device)
     return (
         None not in needed
+        and _collate_module is not None
         and _collate_module.collate is collate
         and list(_collate_module.default_collate_fn_map.items()) == STOCK_COLLATE_FN_MAP
         and torch.stack is _builtins.stack

@@ -157,6 +157,22 @@ def test_ctrl_c_at_any_point_of_iter_leaves_the_loader_usable(persistent_workers
     assert set(multiprocessing.active_children()) <= before
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_ctrl_c_at_any_point_of_a_replacement_loses_no_batch():
+    options = {"batch_size": None, "num_workers": 1, "max_worker_restarts": 1}
+    for number in itertools.count(0, 2):
+        with ours(range(5), **options) as loader:
+            iterator, seen = iter(loader), []
+            kill_and_wait(iterator._workers[0])
+            hit = interrupted_at_call(
+                number, functools.partial(seen.extend, itertools.islice(iterator, 1))
+            )
+            assert seen + list(iterator) == list(range(5))
+        if not hit:
+            break
+    assert number > 10
+
+
 SCHEDULED = """
     import signal, sys, warnings
     from support import *

@@ -99,12 +99,13 @@ def test_includes_point_down_the_layers():
 # Torch itself needs most of these names, so each is hidden only while ringloader looks for it.
 WITHOUT_A_NAME = """
     import os, pkgutil, sys, traceback
-    import psutil, pytest, torch  # Once, and not in each child.
+    import support, torch
     from torch.utils.data import TensorDataset
     from torchvision import tv_tensors
 
+    torch.set_num_threads(1)
+
     def batches(kind):
-        import support
         torch.manual_seed(0)
         rows = TensorDataset(torch.rand(4, 20_000), torch.arange(4))
         large = support.Calls(lambda index: (torch.full((20_000,), 1.0 * index), index), 4)
@@ -118,11 +119,13 @@ WITHOUT_A_NAME = """
     def check(missing):
         resolve = pkgutil.resolve_name
         pkgutil.resolve_name = lambda name: resolve(name + "_gone" if name == missing else name)
-        import ringloader._torch, support
+        import ringloader._torch
         with support.counting_deliveries() as deliveries:
-            support.assert_same(batches(ringloader.DataLoader), batches(torch.utils.data.DataLoader))
+            support.assert_same(batches(ringloader.DataLoader), expected)
         assert deliveries
 
+    expected = batches(torch.utils.data.DataLoader)
+    assert "ringloader._torch" not in sys.modules
     for name in sys.argv[1:]:
         if (child := os.fork()) == 0:
             try:

@@ -80,8 +80,9 @@ Event Supervisor::run_until(FrontEnd& front_end, ipc::Deadline deadline, bool an
   for (bool late = false; running_;) {
     const std::shared_ptr<Pipeline> pipeline = pipeline_;
     pipeline->collect();
-    if (const auto dead = pipeline->take_death()) {
-      handle_death(front_end, *dead);
+    if (const auto index = death_ ? std::nullopt : pipeline->take_death()) death_ = Death{*index};
+    if (death_) {
+      handle_death(front_end);
     } else if (std::optional<Event> event = step(*pipeline)) {
       return std::move(*event);
     } else if (running_ && late) {
@@ -98,37 +99,46 @@ Event Supervisor::run_until(FrontEnd& front_end, ipc::Deadline deadline, bool an
   return outcome_;
 }
 
-void Supervisor::handle_death(FrontEnd& front_end, std::size_t index) {
+void Supervisor::handle_death(FrontEnd& front_end) {
+  const std::size_t index = death_.value().worker;
+  if (!death_->warning) judge_death(front_end, index);
+  if (!death_) return;
+  const std::string warning = death_->warning.value();
+  replace(front_end, index);
+  death_.reset();
+  if (!warning.empty()) front_end.warn(warning);
+}
+
+void Supervisor::judge_death(FrontEnd& front_end, std::size_t index) {
   Incident incident{index, workers_[index], pipeline_->loading(index)};
   const Lifecycle::Exit exit = incident.worker->lifecycle().exit();
-  if (exit == Lifecycle::Exit::kFinished) return;
+  if (exit == Lifecycle::Exit::kFinished) return death_.reset();
+  const int code = front_end.launcher().reap(index);
+  const std::string samples = incident.loading ? front_end.describe(incident.loading) : "";
+  if (!death_) return;
+  if (exit == Lifecycle::Exit::kNeedsRestart) {
+    death_->warning.emplace();
+    return;
+  }
+
   incident.batch_keeps_killing =
       incident.loading && ++deaths_[incident.loading] >= kMaxDeathsPerBatch;
-  std::string death;
-  try {
-    const int code = front_end.launcher().reap(index);
-    if (exit == Lifecycle::Exit::kNeedsRestart) return replace(front_end, index);
-    death = describe_death(incident, code,
-                           incident.loading ? front_end.describe(incident.loading) : "");
-    // One that exits by itself before it has joined cannot import the program, nor could another.
-    const bool curable = (incident.worker->joined() || code < 0) && !incident.batch_keeps_killing;
-    if (!curable || restarts_ >= epoch_.max_restarts) {
-      return end({Kind::kDeath, {index}, death}, /*keep=*/false);
-    }
-    ++restarts_;
-    history_->record_restart();
-    base_seeds_[index] = seeds_->renew(options_.base_seed);
-    handed_over_[index].reset();
-    replace(front_end, index);
-  } catch (...) {
-    close(Kind::kClosed);
-    throw;
+  const std::string message = describe_death(incident, code, samples);
+  // One that exits by itself before it has joined cannot import the program, nor could another.
+  const bool curable = (incident.worker->joined() || code < 0) && !incident.batch_keeps_killing;
+  if (!curable || restarts_ >= epoch_.max_restarts) {
+    return end({Kind::kDeath, {index}, message}, /*keep=*/false);
   }
-  front_end.warn(death + " A new worker redoes its batches.");
+  ++restarts_;
+  history_->record_restart();
+  base_seeds_[index] = seeds_->renew(options_.base_seed);
+  handed_over_[index].reset();
+  death_->warning = message + " A new worker redoes its batches.";
 }
 
 void Supervisor::replace(FrontEnd& front_end, std::size_t index) {
   drop_guess();
+  workers_[index]->stop(ipc::Clock::now());  // An earlier attempt may have got this far.
   const std::shared_ptr<Worker> worker = front_end.launcher().launch(index);
   if (!running_) return worker->stop(ipc::Clock::now());
   workers_[index] = worker;
@@ -214,7 +224,7 @@ std::optional<bool> Supervisor::begin_epoch(FrontEnd& front_end, Epoch epoch) {
   broadcast(BeginEpoch{epoch_.seeds}, epoch_.arguments);
   for (Request& request : drawn) {
     pipeline->take_credit();
-    request ? pipeline->submit(std::move(request)) : void(++sampling_.spare_credits);
+    submit(std::move(request));
   }
   refill(front_end);
   release_finished_workers();
@@ -243,14 +253,15 @@ void Supervisor::drop_guess() {
 }
 
 void Supervisor::refill(FrontEnd& front_end) {
-  while (running_ && pipeline_->take_credit()) {
-    Request request = front_end.next_request();
-    if (!request) {
-      ++sampling_.spare_credits;
-    } else if (running_) {
-      if (!sampling_.guessed.empty()) drop_guess();
-      pipeline_->submit(std::move(request));
-    }
+  while (running_ && pipeline_->take_credit()) submit(front_end.next_request());
+}
+
+void Supervisor::submit(Request request) {
+  if (!request) {
+    ++sampling_.spare_credits;
+  } else if (running_) {
+    if (!sampling_.guessed.empty()) drop_guess();  // The sampler had not ended after all.
+    pipeline_->submit(std::move(request));
   }
 }
 
@@ -298,7 +309,7 @@ Event Supervisor::next(FrontEnd& front_end) {
 }
 
 std::optional<Scheduler::Delivery> Supervisor::take_ready() {
-  if (!running_ || !in_epoch_) return std::nullopt;
+  if (!running_ || !in_epoch_ || death_) return std::nullopt;
   pipeline_->collect();
   return pipeline_->deliver(/*wanted=*/true);
 }
@@ -319,6 +330,7 @@ void Supervisor::advance(FrontEnd& front_end) {
 void Supervisor::end(Event outcome, bool keep) {
   if (!running_ && workers_.empty()) return;
   running_ = in_epoch_ = false;
+  death_.reset();
   outcome_ = std::move(outcome);
   handed_over_.assign(options_.workers, std::nullopt);
   const ipc::Deadline deadline = ipc::Clock::now() + kGracePeriod;

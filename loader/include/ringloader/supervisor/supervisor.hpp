@@ -104,16 +104,24 @@ class Supervisor {
     std::vector<Request> guessed;
   };
 
+  // A death that is being dealt with. If the front end throws, the next call goes on with it.
+  struct Death {
+    std::size_t worker;
+    std::optional<std::string> warning;  // Set once it is decided that the worker is replaced.
+  };
+
   template <typename Step>
   Event run_until(FrontEnd& front_end, ipc::Deadline deadline, bool any_worker, Step step);
   Event gather_answers(FrontEnd& front_end, ipc::Deadline deadline);
   ipc::Deadline deadline() const;
   void send_start(FrontEnd& front_end, std::size_t index);
   void send_question(std::size_t index);
-  void handle_death(FrontEnd& front_end, std::size_t index);
+  void handle_death(FrontEnd& front_end);
+  void judge_death(FrontEnd& front_end, std::size_t index);
   void replace(FrontEnd& front_end, std::size_t index);
 
   void refill(FrontEnd& front_end);
+  void submit(Request request);
   void release_finished_workers();
   void load_ahead(FrontEnd& front_end);
   bool check_guess(FrontEnd& front_end, const Epoch& epoch, std::vector<Request>& drawn);
@@ -135,6 +143,7 @@ class Supervisor {
   bool in_epoch_ = false;
   bool finished_ = false;
   Sampling sampling_;
+  std::optional<Death> death_;
   std::size_t restarts_ = 0;
   std::map<Request, std::size_t> deaths_;  // For each batch.
 
