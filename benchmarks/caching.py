@@ -59,7 +59,7 @@ CONTENDERS: dict[str, Callable[[SlowJob], Any]] = {
     "torch, no workers": lambda job: stock(job, num_workers=0, persistent_workers=False),
     "torch, default": lambda job: stock(job, persistent_workers=False),
     "torch, persistent": stock,
-    "ringloader, default": lambda job: ring(job, persistent_workers=False),
+    "ringloader, persistent": ring,
     "CachedDataset": lambda job: ring(job, ringloader.CachedDataset(job.source, job.augment)),
     "CachedDataset, half fits": half_cached,
     "MONAI, filled ahead": monai_cached,

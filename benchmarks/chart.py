@@ -10,6 +10,7 @@ from meter import Figures
 COLOURS = [
     "#2b8cbe",
     "#08457e",
+    "#a6bddb",
     "#d95f0e",
     "#fe9929",
     "#fed98e",

@@ -102,6 +102,7 @@ def grain_processes(job: Job) -> Epochs:
 CONTENDERS: dict[str, tuple[str, Callable[[Job], Iterable[Any]]]] = {
     "ringloader": ("ringloader", ring),
     "ringloader, persistent": ("ringloader", functools.partial(ring, persistent_workers=True)),
+    "ringloader, no workers": ("ringloader", functools.partial(ring, num_workers=0)),
     "torch": ("torch", stock),
     "torch, persistent": ("torch", functools.partial(stock, persistent_workers=True)),
     "torch, no workers": ("torch", functools.partial(stock, num_workers=0)),

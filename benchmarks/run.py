@@ -18,7 +18,7 @@ import torch
 
 import meter
 
-SUITES = ["peers", "caching", "complaints", "growth", "latencies"]
+SUITES = ["peers", "caching", "epochs", "complaints", "growth", "latencies"]
 Results = dict[str, dict[str, meter.Figures]]
 
 
@@ -93,6 +93,10 @@ def main() -> None:
         print_tables(results)
         if suite == "peers" and results and all("torch" in rows for rows in results.values()):
             importlib.import_module("chart").draw(results, options.output / "peers.png")
+    if not options.only and {"peers", "caching", "epochs"} <= {
+        path.stem for path in options.output.iterdir()
+    }:
+        importlib.import_module("expectations").report(options.output)
     print(f"\nThe results are in {options.output}/.")
 
 

@@ -13,9 +13,12 @@ PACKAGE = Path(ringloader.__file__).parent
 ROOT = Path(__file__).parents[2]
 
 # A module may import those after it.
-ORDER = """__init__ __main__ _startup _compare _profile _stateful _patch _loader _stats _iteration
-    _job _resume _seeds _workers _cached_dataset _threaded_dataset _cache _shared_list
-    _transport _torch _core""".split()  # noqa: SIM905
+ORDER = [
+    *["__init__", "__main__", "_startup", "_compare", "_profile", "_patch", "_accelerate"],
+    *["_import_hook", "_stateful", "_loader", "_diagnosis", "_stats", "_iteration"],
+    *["_settings", "_job", "_resume", "_seeds", "_workers", "_cached_dataset", "_threaded_dataset"],
+    *["_cache", "_shared_list", "_transport", "_torch", "_core"],
+]
 WITHOUT_TORCH = {"_workers", "_shared_list", "_transport"}
 CPP_ORDER = [
     "native",

@@ -8,6 +8,7 @@ import weakref
 import pytest
 import torch
 
+import ringloader
 from support import QUICK, START_METHODS, ours
 
 
@@ -111,3 +112,12 @@ def test_no_attribute_stops_the_check():
     assert warnings_after(lambda dataset: setattr(dataset, "_epoch", 1), dataset) == [
         "dataset._epoch"
     ]
+
+
+@pytest.mark.parametrize("wrapper", ["CachedDataset", "ThreadedDataset"])
+def test_a_new_transform_of_one_of_our_own_datasets_is_a_change(wrapper):
+    with ours(getattr(ringloader, wrapper)(range(4), abs), persistent_workers=True) as loader:
+        list(loader)
+        loader.dataset.transform = float
+        with pytest.warns(UserWarning, match=r"dataset\.transform has changed"):
+            list(loader)

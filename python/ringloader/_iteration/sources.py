@@ -20,6 +20,7 @@ from .._workers.main import PartialBatch
 from .._workers.reaper import reaper
 from .._workers.runner import CLOSED_MESSAGE, Delivery, EpochPlan, EpochRunner, PipelineOptions
 from . import guess, pinning
+from .shared_edits import SharedEdits
 from .staleness import StalenessCheck
 from .state import LoaderState
 
@@ -85,6 +86,8 @@ class RingSource:
         if not runner.supervisor.running:
             self._start(make_job(), shared_seed, transport)
             return
+        if self._shared_edits.exist():
+            runner.supervisor.drop_guess()
         if transport != self._transport:
             runner.reconfigure(transport.pipeline_options)
             self._transport = transport
@@ -100,6 +103,7 @@ class RingSource:
     def _start(self, job: TorchJob, shared_seed: int | None, transport: Transport) -> None:
         _core.load_torch()  # Once here, and not in every forked worker.
         self._transport = transport
+        self._shared_edits = SharedEdits(job.dataset)
         self._staleness: StalenessCheck | None = None
         is_datapipe = isinstance(job.dataset, DATAPIPES)  # It is reseeded for each epoch.
         if self._persistent and not (self._state.warned_stale or is_datapipe):
@@ -116,6 +120,8 @@ class RingSource:
         self._state.wants_refresh = False
 
     def begin_epoch(self, plan: EpochPlan) -> None:
+        if plan.guesses is not None:
+            plan.guesses = self._shared_edits.watch(plan.guesses)
         guessed_right = self.runner.begin_epoch(plan)
         if guessed_right is not None:
             self._misses = 0 if guessed_right else self._misses + 1

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import Dataset
 
 from .. import _torch
 
@@ -40,7 +41,8 @@ def _package_of(kind: type) -> str:
 
 def _attributes(value: object) -> dict[str, Any]:
     kind = type(value)
-    if issubclass(kind, _OPAQUE) or _package_of(kind) in _OPAQUE_PACKAGES:
+    is_opaque = _package_of(kind) in _OPAQUE_PACKAGES and not issubclass(kind, Dataset)
+    if is_opaque or issubclass(kind, _OPAQUE):
         return {}
     try:
         found = object.__getattribute__(value, "__dict__")
@@ -108,7 +110,7 @@ def _parts(path: str, value: Any) -> list[tuple[str, object]]:
     ]
 
 
-def _nearest(dataset: object) -> list[tuple[str, object]]:
+def nearest_attributes(dataset: object) -> list[tuple[str, object]]:
     found: list[tuple[str, object]] = [("dataset", dataset)]
     for path, value in found:  # It grows on the way, breadth first.
         if len(found) >= _MOST_ATTRIBUTES:
@@ -129,7 +131,7 @@ def _marks(values: Iterable[tuple[str, object]], edits_count: bool) -> Fingerpri
 def fingerprint(dataset: object, edits_count: bool) -> Fingerprint:
     """Marks of the dataset's nearest attributes, by path. With `edits_count`, an in-place edit of a
     tensor changes its mark."""
-    return _marks(_nearest(dataset), edits_count)
+    return _marks(nearest_attributes(dataset), edits_count)
 
 
 class Watcher:
@@ -141,7 +143,7 @@ class Watcher:
         # One that is replaced for each sample may be empty again whenever it is looked at.
         self._empty = {
             path: value
-            for path, value in _nearest(dataset)
+            for path, value in nearest_attributes(dataset)
             if _is_exactly(type(value), (list, dict)) and not value
         }
         self._batches = 0
@@ -153,7 +155,7 @@ class Watcher:
             self._look()
 
     def _look(self) -> None:
-        values = dict(_nearest(self._dataset))
+        values = dict(nearest_attributes(self._dataset))
         now = _marks(values.items(), edits_count=True)
         for path, mark in list(self._unchanged.items()):
             replaced = path in self._empty and self._empty[path] is not values.get(path)

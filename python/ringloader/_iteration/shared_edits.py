@@ -1,0 +1,72 @@
+"""Notices when the program edits memory that its dataset shares with the workers.
+
+A shared epoch counter is the usual way to reach persistent workers. Batches that were loaded ahead
+have not seen such an edit, and so have to be dropped.
+"""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from multiprocessing.sharedctypes import SynchronizedBase
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _torch
+from .._job.fingerprint import nearest_attributes
+
+_MOST_BYTES = 1 << 16
+_CTYPES = (ctypes.Array, ctypes.Structure, ctypes.c_int.__mro__[1])
+
+
+def _contents(value: Any) -> bytes | None:
+    """The first bytes of anything that may lie in shared memory."""
+    kind = type(value)
+    if issubclass(kind, SynchronizedBase):
+        return _contents(value.get_obj())
+    if issubclass(kind, _CTYPES):
+        return ctypes.string_at(ctypes.addressof(value), min(ctypes.sizeof(value), _MOST_BYTES))
+    if kind is torch.Tensor and value.is_shared():
+        return _contents(value.detach().numpy())
+    if kind in (np.ndarray, np.memmap) and not value.flags.owndata and value.flags.writeable:
+        return bytes(value.flat[: _MOST_BYTES // value.itemsize].tobytes())
+    return None
+
+
+class SharedEdits:
+    """Workers write to shared memory too. So contents that change during an epoch are theirs, and
+    do not count. A tensor's count of edits is this process's own, and always does."""
+
+    def __init__(self, dataset: object) -> None:
+        self._dataset = dataset
+        self._written_by_workers: set[str] = set()
+        self._at_guess: dict[str, object] = {}
+
+    def _marks(self) -> dict[str, object]:
+        marks: dict[str, object] = {}
+        for path, value in nearest_attributes(self._dataset):
+            with contextlib.suppress(Exception):  # NumPy lacks some of torch's dtypes.
+                if type(value) is torch.Tensor and value.is_shared():
+                    marks[f"edits of {path}"] = _torch.edit_count(value)
+                if path not in self._written_by_workers:
+                    marks[path] = _contents(value)
+        return marks
+
+    def _changed_since(self, before: dict[str, object]) -> set[str]:
+        now = self._marks()
+        return {path for path in before if path in now and now[path] != before[path]}
+
+    def watch(self, guesses: Iterator[Any]) -> Iterator[Any]:
+        """Call this as an epoch begins. It passes the guesses on, and notes when they start."""
+        at_start, self._at_guess = self._marks(), {}
+
+        def noting_the_first() -> Iterator[Any]:
+            self._written_by_workers |= self._changed_since(at_start)
+            self._at_guess = self._marks()
+            yield from guesses
+
+        return noting_the_first()
+
+    def exist(self) -> bool:
+        return bool(self._at_guess and self._changed_since(self._at_guess))
