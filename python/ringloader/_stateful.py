@@ -17,7 +17,7 @@ from ._iteration.state import LoaderState
 from ._iteration.track import Progress, Tracker, generators_of
 from ._loader import DataLoader, T_co, inherit_signature
 from ._resume import state as formats
-from ._resume.generators import own_generators
+from ._resume.generators import Generators, own_generators
 from ._resume.migrate import migrate
 from ._resume.ranks import rank_of
 from ._resume.replay import Replay
@@ -49,6 +49,7 @@ class StatefulDataLoader(DataLoader[T_co]):
     _tracker: Tracker | None = None  # That of the latest iterator.
     _before_first: Progress | None = None  # Stands in for it until the first iter() has returned.
     _loaded: dict[str, Any] | None = None  # As it is stored, since pickled loaders hold it.
+    _generators: Generators | None = None
     _seed_at_load: int | None = None
     _advances_sampler = False  # Lightning calls set_epoch() too late for the epoch after a resume.
     _has_resumed = False
@@ -73,14 +74,14 @@ class StatefulDataLoader(DataLoader[T_co]):
         return iterator
 
     def _begin_epoch(self) -> Any:
+        generators = generators_of(self)
         if self._tracker is not None:
             self._tracker.hold()
         elif self._before_first is None:
-            self._before_first = self._unstarted()
+            self._before_first = generators.run(self._unstarted)
         if self._has_resumed and self._worker_count() == 0:
             forget_loaded_state(self.dataset)
         self._has_resumed = False
-        generators = generators_of(self)
         generators.follow_new_seed()
         return generators.run(super().__iter__)
 
@@ -169,10 +170,9 @@ class StatefulDataLoader(DataLoader[T_co]):
         It may be taken at any moment, and taking it changes nothing."""
         if (loaded := self._loaded) is not None:
             return formats.store(self._parse(loaded))
-        if self._tracker is not None:
-            progress = self._tracker.progress()
-        else:
-            progress = self._before_first or self._unstarted()
+        ask = self._unstarted if self._tracker is None else self._tracker.progress
+        # A dataset may save a global generator, and has to see the one that it draws from.
+        progress = self._before_first or (self._generators or Generators()).run(ask)
         seeds = LoaderState.of(self).seeds
         run_seed = seeds.run_seed if progress.epoch or progress.position.started else None
         epoch, generators, position = progress

@@ -1,6 +1,7 @@
 """Knows how far an iterator's epoch has come, and starts it from there."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -117,7 +118,10 @@ class Tracker:
         self._requests = Requests(sampler, self._generators, self._snapshot_every)
         if self._resume is None:
             self._first_link = self._requests.begin()
-        return self._requests.iterate()
+        if self._awaits_workers:
+            return self._requests
+        # The workers are released as soon as a built-in iterator ends, and then give no answers.
+        return map(next, itertools.repeat(self._requests))
 
     def seeds(self, base_seed: int, shared_seed: int | None) -> tuple[int, Any]:
         """A stream is replayed, and needs its old seeds. Other workers would only repeat draws."""
@@ -324,5 +328,6 @@ class Tracker:
             datasets=() if self._is_stream else reports,
             streams=reports if self._is_stream else (),
         )
-        generators = held.generators if held else self._generators.current()
+        before_draw = epoch.requests and epoch.requests.before_draw
+        generators = held.generators if held else before_draw or self._generators.current()
         return Progress(epoch.number, self._generators.worth_saving(generators), position)

@@ -65,7 +65,7 @@ class Cursor:
         )
         self._at_first: States = {}
         self._latest = Snapshot()
-        self._before: States | None = None
+        self.before: States | None = None  # The generators as the step began, if it may draw.
         self._keys: list[Any] = []
         self._in_step = self._was_interrupted = False
         self._takes_snapshot, self._digests = False, True
@@ -108,7 +108,6 @@ class Cursor:
     def go_on_from(self, mark: Mark) -> None:
         """The iterator stands at `mark`."""
         self._at_first = (self._at_first or self.generators.capture()) | mark.at_first
-        self.drawn |= mark.at_first.keys()
         self._latest = mark.snapshots[0] if mark.snapshots else Snapshot()
         self.draws_as_it_goes = bool(self._latest.generators)
         self.mark = mark._replace(at_first=only(self._at_first, self.drawn))
@@ -116,9 +115,9 @@ class Cursor:
     def begin_step(self) -> None:
         self._was_interrupted, self._in_step = self._in_step, True
         self._count_before = self.count + len(self._keys)
-        self._before = self.generators.capture() if self.may_draw else None
-        if self._before is not None and self.count == 0 and not self._was_interrupted:
-            self._at_first = self._before
+        self.before = self.generators.capture() if self.may_draw else None
+        if self.before is not None and self.count == 0 and not self._was_interrupted:
+            self._at_first = self.before
             if self.epochal and inspect.isgenerator(self.iterator):  # Only now does it begin.
                 self.mark = self.mark._replace(epochs=self._epochs())
         latest, every = self._latest, self._every
@@ -136,9 +135,9 @@ class Cursor:
         if not self._in_step or self.is_cut_short:
             return
         mark, after, drew = self.mark, {}, False
-        if self._before is not None:
+        if self.before is not None:
             after = self.generators.capture()
-            names = changed(self._before, after)
+            names = changed(self.before, after)
             self.drawn |= names
             self.generators.used |= names & set(GLOBALS)
             drew = bool(names)
@@ -151,6 +150,7 @@ class Cursor:
             self.errors,
             self.digest,
             None,
+            self.digest_of_draws(after) if drew else mark.draws,
             self.ended,
             mark.epochs,
             mark.at_iter,
@@ -159,14 +159,17 @@ class Cursor:
         )
         self._in_step = False
 
+    def digest_of_draws(self, generators: States) -> int:
+        return digest(list(only(generators, self.drawn).values()))
+
     def _snapshots(self, after: States, draws: bool) -> tuple[Snapshot, ...]:
         """A source that draws as it goes may or may not need the generators of the pass's start to
         take up its state. So the snapshot before the last batch stays, for a replay to try both."""
         if not (self._takes_snapshot or self.ended):
             return self.mark.snapshots if self.is_wrapper else self.mark.snapshots[:1]
         earlier = self._latest
-        if earlier.count == self.mark.count and earlier.generators and self._before is not None:
-            earlier = earlier._replace(generators=only(self._before, self.drawn))
+        if earlier.count == self.mark.count and earlier.generators and self.before is not None:
+            earlier = earlier._replace(generators=only(self.before, self.drawn))
         keeps_generators = self.in_worker if self.ended else draws
         try:
             latest = self._snapshot(only(after, self.drawn) if keeps_generators else {})
@@ -191,7 +194,7 @@ class Cursor:
         mark = mark._replace(at_first=only(self._at_first, self.drawn))
         saved = mark.snapshots[0] if mark.snapshots else Snapshot()
         is_behind = saved.count < mark.count
-        if not ask or self.is_wrapper or mark.count == 0 or (is_behind and self.draws_as_it_goes):
+        if not ask or self.is_wrapper or mark.count == 0 or (is_behind and self.drawn):
             return mark
         fresh = self._snapshot({})
         is_same = fresh.states is None or (fresh.states == saved.states and not is_behind)
@@ -201,12 +204,14 @@ class Cursor:
         """The source's next item or exception. It is not counted."""
         if self.peeked:
             return self.peeked.pop()
-        may_be_stale, self.may_be_stale = self.may_be_stale, False
+        before = self.generators.capture() if self.may_be_stale else None
+        self.may_be_stale = False
         try:
             return next(self.iterator), None
         except Exception as error:
-            if not (may_be_stale and isinstance(error, StopIteration)):
+            if before is None or not isinstance(error, StopIteration):
                 return None, error
+        self.generators.restore(before | self.mark.at_iter)
         self.iterator = iter(self.source)
         return self.attempt()
 
@@ -246,8 +251,8 @@ class Cursor:
                 if error is not None:
                     raise error
                 keys.append(item)
-            if not self.ended:
-                keys.extend(itertools.islice(self.iterator, count - len(keys)))
+            if not self.ended:  # islice() would call iter(), which rewinds some samplers.
+                keys.extend(map(next, itertools.repeat(self.iterator, count - len(keys))))
         except StopIteration:
             pass
         except Exception:

@@ -21,8 +21,11 @@ class Verdict(enum.Enum):
 
 
 class _Trial(NamedTuple):
+    """One way to read from `base` to the mark."""
+
     base: Snapshot
-    generators: States
+    first: States  # The generators for the first item.
+    later: States = {}  # Those for the rest. Where there are any, the draws have to match too.
     loads: bool = True
 
 
@@ -37,6 +40,7 @@ class Replay:
         self._failure: RuntimeError | None = None
         self._last_item: Any = None
         self.loaded: set[str] = set()
+        cursor.drawn |= mark.at_first.keys()
 
     def run(self) -> Verdict:
         """Raises a RuntimeError if the source fails or ends before it comes to the mark."""
@@ -61,7 +65,8 @@ class Replay:
         for base in mark.snapshots or [self._saved]:
             if base.count < mark.count and mark.digest is not None:
                 if base.generators and base.count:
-                    trials.append(_Trial(base, base.generators))
+                    trials.append(_Trial(base, base.generators, base.generators))
+                    trials.append(_Trial(base, mark.at_first, base.generators))
                 trials.append(_Trial(base, mark.at_first))
                 if base.count == 0 and base.states:  # It may be the state of the last pass's end.
                     trials.append(_Trial(base, mark.at_first, loads=False))
@@ -78,11 +83,12 @@ class Replay:
         if mark.ended and not cursor.ended:
             cursor.attempt()  # The source sees its pass end.
         cursor.count = mark.count
-        if is_same:
-            return Verdict.SAME
-        if saved.count == mark.count:
+        if not is_same and saved.count == mark.count:
             self._begin_generator()
             return Verdict.UNCHECKED
+        self._avoid_old_draws()
+        if is_same:
+            return Verdict.SAME
         if mark.digest is None and mark.last_key in (None, _last_index(self._last_item)):
             return Verdict.UNCHECKED
         return Verdict.DIFFERENT
@@ -91,6 +97,9 @@ class Replay:
         cursor, mark = self._cursor, self._mark
         self._restart(trial)
         self._failure = None
+        if trial.later and trial.later is not trial.first:
+            cursor.peeked = [cursor.attempt()]
+            cursor.generators.restore(only(trial.later, trial.later.keys() - self.loaded))
         while cursor.count < mark.count and self._failure is None:
             try:
                 self._skip_batch(min(cursor.size, mark.count - cursor.count))
@@ -101,7 +110,24 @@ class Replay:
                     self._fail(f"raised {error!r} at item {cursor.count}", error)
             if cursor.ended and cursor.count < mark.count:
                 self._fail(f"ended after {cursor.count} items", None)
-        return self._failure is None and cursor.digest == mark.digest
+        is_same = self._failure is None and cursor.digest == mark.digest
+        return is_same and (not trial.later or self._has_same_draws())
+
+    def _has_same_draws(self) -> bool:
+        cursor = self._cursor
+        return cursor.digest_of_draws(cursor.generators.capture()) == self._mark.draws
+
+    def _avoid_old_draws(self) -> None:
+        """A worker's generators, as the replay has left them, may be behind the saved ones."""
+        cursor, mark = self._cursor, self._mark
+        if cursor.in_worker and self._saved.generators and not self._has_same_draws():
+            cursor.generators.restore(self._saved.generators)
+            if self._saved.count < mark.count:
+                self._reseed()
+
+    def _reseed(self) -> None:
+        self._cursor.drawn.update(GLOBALS)
+        _seeds.seed_batch(random.getrandbits(64) ^ self._mark.draws)
 
     def _fail(self, what: str, cause: Exception | None) -> None:
         name = "sampler" if self._cursor.collate is None else "dataset"
@@ -124,7 +150,7 @@ class Replay:
         """The order is torchdata's: the source's state, `iter()`, and then the iterator's."""
         cursor, base, generators = self._cursor, trial.base, self._cursor.generators
         cursor.count, cursor.errors, cursor.digest = base.count, base.errors, base.digest
-        cursor.ended, cursor.may_be_stale = False, False
+        cursor.ended, cursor.may_be_stale, cursor.peeked = False, False, []
         source, iterator, *inner = unpickled(base.states if trial.loads else None) or (None, None)
         generators.restore(self._entry | self._mark.at_first | self._mark.at_iter)
         for sampler, epoch in zip(cursor.epochal, self._mark.epochs, strict=False):
@@ -140,7 +166,7 @@ class Replay:
         else:
             load_states([cursor.iterator], [iterator])
         self.loaded |= changed(before, generators.capture())
-        generators.restore(only(trial.generators, trial.generators.keys() - self.loaded))
+        generators.restore(only(trial.first, trial.first.keys() - self.loaded))
         cursor.may_be_stale = self._mark.count == 0 and base.states is not None
 
     def _begin_generator(self) -> None:
@@ -168,8 +194,7 @@ class Replay:
         elif cursor.in_worker and (mark.at_iter or mark.at_first):
             # The end is not on record, and a persistent worker must not draw this epoch again.
             cursor.generators.restore(mark.at_first | mark.at_iter)
-            _seeds.seed_batch(random.getrandbits(64) ^ cursor.digest)
-            cursor.drawn.update(GLOBALS)
+            self._reseed()
 
 
 def _last_index(keys: Any) -> Any:

@@ -1,7 +1,5 @@
 """A map-style loader's batches of keys, and the sampler's position after each of them."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +7,7 @@ from torch.utils.data import BatchSampler
 
 from .. import _seeds
 from .cursor import Cursor
-from .generators import Generators
+from .generators import Generators, States
 from .source import offers_state
 from .state import Mark
 
@@ -41,7 +39,7 @@ class Link:
 
 
 class Requests:
-    """One epoch of an index sampler."""
+    """One epoch of an index sampler. Unlike a generator, it goes on after an interrupt."""
 
     def __init__(self, index_sampler: Any, generators: Generators, snapshot_every: int) -> None:
         self._batches = is_plain_batch_sampler(index_sampler)
@@ -51,6 +49,7 @@ class Requests:
         size = keys_per_batch(index_sampler)
         self.cursor = Cursor(source, generators, size, snapshot_every, samplers=samplers)
         self.last = Link(0, self.cursor.mark)
+        self.before_draw: States | None = None  # The generators, until a draw is complete.
         self._ready: list[Any] = []
 
     def begin(self, batches: int = 0, pending: tuple[Any, ...] = ()) -> Link:
@@ -68,11 +67,10 @@ class Requests:
         self._ready += pending
         return first
 
-    def iterate(self) -> Iterator[Any]:
-        """Unlike a generator, this goes on after an interrupt."""
-        return map(Requests._next, itertools.repeat(self))
+    def __iter__(self) -> "Requests":
+        return self
 
-    def _next(self) -> Any:
+    def __next__(self) -> Any:
         ready, cursor = self._ready, self.cursor
         if not ready:
             cursor.generators.run(self.draw) if cursor.may_draw else self.draw()
@@ -90,6 +88,7 @@ class Requests:
             cursor.start()
             self.last.mark = cursor.mark
         cursor.begin_step()
+        self.before_draw = self.before_draw or cursor.before
         try:
             keys = cursor.take(cursor.size)
         except Exception:
@@ -100,7 +99,7 @@ class Requests:
             return
         is_batch = len(keys) == cursor.size or (bool(keys) and not self._drops_last)
         link, request = Link(self.last.batches + 1, cursor.mark), [keys] if self._batches else keys
-        self.last.next, self.last = link, link
+        self.last.next, self.last, self.before_draw = link, link, None
         self._ready += request if is_batch else ()
 
     def ahead_of(self, link: Link) -> int:

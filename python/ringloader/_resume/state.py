@@ -42,6 +42,7 @@ class Mark(NamedTuple):
     errors: int = 0  # Those exceptions.
     digest: int | None = 0  # A checksum of the items. Format 1 had none.
     last_key: int | None = None  # What format 1 had in its place.
+    draws: int = 0  # A checksum of the generators that the items have drawn from, as they are.
     ended: bool = False
     epochs: tuple[int, ...] = ()  # The `epoch` of each sampler that has `set_epoch()`.
     at_iter: States = {}  # The generators that `iter()` drew from, as they were before it.
