@@ -74,7 +74,7 @@ def generators_of(loader: Any) -> Generators:
 
 
 class _IndexSampler:
-    """Stands in for a map-style loader's index sampler. Each `iter()` begins an epoch's requests."""
+    """Stands in for a map-style loader's index sampler. Each `iter()` begins an epoch."""
 
     def __init__(self, sampler: Any, begin: Callable[[Any], Iterator[Any]]) -> None:
         self._sampler, self._begin = sampler, begin

@@ -181,7 +181,8 @@ class Cursor:
             return ()
         self._latest = latest
         if self.is_wrapper:
-            return (*self.mark.snapshots[:1], earlier) if earlier.count else self.mark.snapshots[:1]
+            first = self.mark.snapshots[0] if self.mark.snapshots else Snapshot()
+            return (first, earlier, latest) if earlier.count else (first, latest)
         keeps_earlier = (draws or self._has_rank) and self._digests and not self.ended
         return (latest, earlier) if keeps_earlier else (latest,)
 

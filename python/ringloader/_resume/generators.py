@@ -16,6 +16,7 @@ from .. import _seeds
 T = TypeVar("T")
 States = dict[str, bytes]  # By name: one of GLOBALS, "loader", or "sampler" and its depth.
 
+NO_STATES: States = {}  # States are replaced, and never edited.
 GLOBALS = ("torch", "numpy", "python")
 _NUMPY_TAIL = struct.Struct("<iid")  # The position, and a spare normal deviate if there is one.
 _PYTHON_TAIL = struct.Struct("<?d")

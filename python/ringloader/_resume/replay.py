@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _seeds
 from .cursor import Cursor
-from .generators import GLOBALS, States, changed, only
+from .generators import GLOBALS, NO_STATES, States, changed, only
 from .source import load_own_iterator, load_states, unpickled
 from .state import Mark, Snapshot
 
@@ -25,7 +25,9 @@ class _Trial(NamedTuple):
 
     base: Snapshot
     first: States  # The generators for the first item.
-    later: States = {}  # Those for the rest. Where there are any, the draws have to match too.
+    later: States = (
+        NO_STATES  # Those for the rest. Where there are any, the draws have to match too.
+    )
     loads: bool = True
 
 
@@ -76,6 +78,8 @@ class Replay:
         cursor, mark, saved = self._cursor, self._mark, self._saved
         trials, fallback = self._trials(), _Trial(saved, mark.at_first)
         is_same = any(self._try(trial) for trial in trials)
+        if not is_same and cursor.is_wrapper and self._holds_nothing_back():
+            return Verdict.UNCHECKED
         if not is_same and trials[-1:] != [fallback]:
             self._try(fallback)
         if self._failure is not None and not mark.ended:
@@ -112,6 +116,22 @@ class Replay:
                 self._fail(f"ended after {cursor.count} items", None)
         is_same = self._failure is None and cursor.digest == mark.digest
         return is_same and (not trial.later or self._has_same_draws())
+
+    def _holds_nothing_back(self) -> bool:
+        """Goes on from the latest state of a wrapped sampler, if that leaves all the batches."""
+        cursor, mark = self._cursor, self._mark
+        if not mark.snapshots or mark.snapshots[-1].count != mark.count:
+            return False
+        trial = _Trial(mark.snapshots[-1], mark.at_first)
+        try:
+            left = len(cursor.source) - mark.count
+        except TypeError:
+            return False
+        self._restart(trial)
+        if len(cursor.take(left + 1)) != left:
+            return False
+        self._restart(trial)
+        return True
 
     def _has_same_draws(self) -> bool:
         cursor = self._cursor
@@ -179,7 +199,7 @@ class Replay:
             cursor.generators.restore(only(self._saved.generators, started_with))
 
     def _restore_end(self) -> None:
-        """Nothing is read again, but the source and the generators are left as its end left them."""
+        """Reads nothing again, but leaves the source and the generators as its end did."""
         cursor, mark, saved = self._cursor, self._mark, self._saved
         if saved.states is not None:
             self._restart(_Trial(saved, mark.at_first))

@@ -11,7 +11,7 @@ import typing
 from typing import Any, NamedTuple, NewType
 
 from . import generators
-from .generators import States
+from .generators import NO_STATES, States
 
 FORMAT = 2
 
@@ -31,7 +31,7 @@ class Snapshot(NamedTuple):
     errors: int = 0
     digest: int = 0
     states: Pickled | None = None  # Of the source, its iterator, and the samplers that it wraps.
-    generators: States = {}  # The generators that the source draws from as it goes.
+    generators: States = NO_STATES  # The generators that the source draws from as it goes.
 
 
 class Mark(NamedTuple):
@@ -45,9 +45,9 @@ class Mark(NamedTuple):
     draws: int = 0  # A checksum of the generators that the items have drawn from, as they are.
     ended: bool = False
     epochs: tuple[int, ...] = ()  # The `epoch` of each sampler that has `set_epoch()`.
-    at_iter: States = {}  # The generators that `iter()` drew from, as they were before it.
-    at_first: States = {}  # Those that the items drew from, as they were before the first.
-    snapshots: tuple[Snapshot, ...] = ()  # The one to trust, and perhaps one more to try.
+    at_iter: States = NO_STATES  # The generators that `iter()` drew from, as they were before it.
+    at_first: States = NO_STATES  # Those that the items drew from, as they were before the first.
+    snapshots: tuple[Snapshot, ...] = ()  # The one to trust, and perhaps others to try.
 
 
 class SamplerPosition(NamedTuple):
