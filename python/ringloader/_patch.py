@@ -11,7 +11,7 @@ chance to set OMP_NUM_THREADS and the like.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from . import _settings
 from ._import_hook import after_import
@@ -36,7 +36,7 @@ def _init_with_workers(self: Any, loader: Any) -> None:
 
     if type(self) is _torch.WorkersIterator and starts_processes(loader):
         self.__class__ = RingIterator
-        self.__init__(loader, Options.of_stock)
+        RingIterator.__init__(cast(RingIterator, self), loader, Options.of_stock)
     else:
         _stock_inits()[_torch.WorkersIterator](self, loader)
 
@@ -48,7 +48,7 @@ def _init_without_workers(self: Any, loader: Any) -> None:
 
     if type(self) is _torch.LocalIterator and loader.num_workers == 0:
         self.__class__ = LocalIterator
-        self.__init__(loader, Options.of_stock)
+        LocalIterator.__init__(cast(LocalIterator, self), loader, Options.of_stock)
     else:
         _stock_inits()[_torch.LocalIterator](self, loader)
 

@@ -83,10 +83,13 @@ class Profile:
         own_seconds = {call: figures[2] for call, figures in self._calls.items()}
         total = sum(own_seconds.values()) or 1
         calls = [
-            f"{call[2].strip('<>')} {own_seconds[call] / total:.0%}"
+            f"{call[2]} ({os.path.basename(call[0])}) {own_seconds[call] / total:.0%}"
             for call in sorted(own_seconds, key=own_seconds.__getitem__, reverse=True)
+            if own_seconds[call] >= _LEAST_SHARE_SHOWN * total
         ]
-        notes = [f"The slowest single calls: {', '.join(calls[:_MOST_CALLS_SHOWN])}."]
+        notes = [
+            f"The slowest functions, libraries' included: {', '.join(calls[:_MOST_CALLS_SHOWN])}."
+        ]
         if self.cache_saving is None:
             return notes
         if self.cache_saving < _LEAST_SAVING:
@@ -135,7 +138,8 @@ class _ProfilingJob(TorchJob):
         if self._epochs == 1:
             figures = Tracer(self._generators, self.is_stream).run(load)
         else:
-            profiler = cProfile.Profile()
+            # With built-in calls, Python 3.12 loses its place at each method of pybind11's.
+            profiler = cProfile.Profile(builtins=False)
             profiler.runcall(load)
             profiler.create_stats()
             figures = profiler.stats
@@ -207,7 +211,8 @@ def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -
     inner = unwrap(loader, "profile")
     if batches < 1:
         raise ValueError(f"profile() needs at least one batch, not {batches!r}")
-    keywords = {"max_bad_samples": options_of(inner).max_bad_samples, "pin_memory": False}
+    keywords: dict[str, Any] = {"max_bad_samples": options_of(inner).max_bad_samples}
+    keywords["pin_memory"] = False
     if inner.num_workers and not starts_processes(inner):
         keywords["multiprocessing_context"] = None
     workers = max(

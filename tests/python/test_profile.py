@@ -61,8 +61,11 @@ def test_the_cache_is_estimated_at_the_first_random_step(profile):
 
 def test_pstats_opens_what_is_saved(profile, tmp_path):
     profile.save(tmp_path / "loader.prof")
-    calls = pstats.Stats(str(tmp_path / "loader.prof")).get_stats_profile().func_profiles
-    assert calls["decode"].ncalls == "8"
+    saved = pstats.Stats(str(tmp_path / "loader.prof")).get_stats_profile()
+    assert saved.func_profiles["decode"].ncalls == "8"
+    assert saved.total_tt == pytest.approx(
+        max(call.cumtime for call in saved.func_profiles.values()), rel=0.1
+    )
 
 
 def test_the_loader_and_the_random_state_are_left_as_they_were():

@@ -22,7 +22,7 @@ from torch.utils.data import Dataset
 from .._job.collate import BatchLoader
 from .generators import Generators
 
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 _STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<module>")

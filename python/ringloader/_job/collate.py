@@ -11,7 +11,7 @@ from torch.utils.data import Subset, TensorDataset, default_collate
 from .. import _core, _torch
 from .._cache.wrapping import loads_in_batches
 from .._cached_dataset import CachedDataset
-from .._workers.main import BadSample, Cancelled, PartialBatch
+from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, load_alone
 
 _LONGEST_SUMMARY = 500
@@ -111,9 +111,7 @@ class BatchLoader:
             failures.raise_for_empty_batch()
         if not failures.found:
             return self.collate(samples)
-        bad_samples: list[BadSample] = [
-            (key, _summary(error), error) for key, error in failures.found
-        ]
+        bad_samples = [(key, _summary(error), error) for key, error in failures.found]
         failures.found.clear()  # The errors' tracebacks lead back here.
         return PartialBatch(self.collate(samples), bad_samples)
 

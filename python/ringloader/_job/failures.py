@@ -1,7 +1,7 @@
 """Finds out which sample of a batch has failed, and says so in its error."""
 
 import sys
-from collections.abc import Sized
+from collections.abc import Collection
 from typing import Any
 
 from torch.utils.data import Subset, get_worker_info
@@ -30,7 +30,8 @@ def _describe_key(dataset: Any, key: Any) -> str:
     """The index in the dataset under a Subset is the one that leads to a file."""
     inner, inner_key = dataset, key
     while type(inner) is Subset and type(inner_key) is int and 0 <= inner_key < len(inner):
-        inner, inner_key = inner.dataset, inner.indices[inner_key]
+        inner_key = inner.indices[inner_key]
+        inner = inner.dataset
         inner_key = inner_key.item() if hasattr(inner_key, "item") else inner_key
     text = f"index {describe_samples(key) or key}"
     if inner is not dataset:
@@ -84,7 +85,7 @@ class Failures:
         try:
             return self.dataset.__getitems__(request)
         except Exception as error:
-            keys = list(request) if isinstance(request, Sized) else []
+            keys = list(request) if isinstance(request, Collection) else []
             failed = {0: error} if len(keys) == 1 else self._try_alone(keys)
             if not (self.skips and keys):
                 self._blame(error, keys, failed)

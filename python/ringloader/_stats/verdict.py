@@ -152,7 +152,9 @@ def _fills_the_cores(stats: "Stats") -> bool:
 def _slow_storage(stats: "Stats") -> str | None:
     work = _work(stats)
     blocked = work - stats.cpu_seconds - stats.starved_seconds
-    if not stats.worker_batches or blocked < work / 2 or _fills_the_cores(stats):
+    # On a busy machine each wait for storage ends in a wait for a core, so that is left aside.
+    is_most = blocked > max(stats.cpu_seconds, work / 8)
+    if not stats.worker_batches or not is_most or _fills_the_cores(stats):
         return None
     workers = _workers_needed(stats, stats.cores * work / (stats.cpu_seconds or 1e-9))
     cause = f"The workers wait for storage or a network for {blocked / work:.0%} of their time."

@@ -37,7 +37,7 @@ class PartialBatch(NamedTuple):
     """A batch without the samples that have failed."""
 
     batch: Any
-    bad_samples: list[BadSample]
+    bad_samples: list[tuple[Any, str, Exception]]
 
 
 class Job(Protocol):
@@ -105,6 +105,7 @@ class _Server:
         self._drop_job()
 
     def _load(self, number: int, task: _core.Task) -> _core.Status:
+        value: Any
         status, value, note = Status.FAILED, self._failure, None
         try:
             if self._failure is None:
