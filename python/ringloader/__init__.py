@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ._stats import Stats
     from ._threaded_dataset import ThreadedDataset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CachedDataset",
     "Comparison",
