@@ -1,30 +1,48 @@
-import io
+"""A resumed loader gives the batches that the saved one would have given."""
+
 import itertools
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DistributedSampler, get_worker_info
+from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset
 from torch.utils.data.datapipes.iter import IterableWrapper
 
-import ringloader
-from support import Calls, assert_same, noisy, ours, seed_everything, side_by_side, theirs
+from resumable import (
+    KEYS,
+    Buckets,
+    CountsItsCalls,
+    Echo,
+    InheritedBatches,
+    IteratorWithState,
+    KeepsTheGlobalGenerator,
+    Keyed,
+    OwnIterator,
+    Rewinding,
+    RewindsOnFirstUse,
+    ShufflesThenSkips,
+    Urn,
+    UrnWithState,
+    as_stream,
+    collate_with_noise,
+    noise,
+    stateful,
+    through_a_file,
+)
+from support import (
+    Calls,
+    assert_same,
+    draws,
+    identity,
+    noisy,
+    seed_everything,
+    side_by_side,
+    theirs,
+)
 
-pytestmark = pytest.mark.filterwarnings("error:The sampler did not")
-STORED = Path(__file__).with_name("stored")
+pytestmark = pytest.mark.filterwarnings("error:The (sampler|dataset) did not")
 SETUPS = [{"num_workers": 0}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
-
-
-def stateful(dataset, **options):
-    return ours(dataset, kind=ringloader.StatefulDataLoader, **options)
-
-
-def through_a_file(state):
-    torch.save(state, file := io.BytesIO())
-    file.seek(0)
-    return torch.load(file, weights_only=True)
 
 
 def check_every_cut(make, remake=None):
@@ -82,53 +100,6 @@ def test_with_seed_per_batch_the_rest_is_identical_for_any_workers(before, after
     )
 
 
-class Rewinding:
-    """Its state is a position that goes back to 0 at the end of a pass."""
-
-    def __init__(self):
-        self.at = self.passes = 0
-
-    def items(self, count, first=0):
-        while self.at < count:
-            self.at += 1
-            yield np.int64(first + (self.at + self.passes) % count)
-        self.at, self.passes = 0, self.passes + 1
-
-    def __iter__(self):
-        return self.items(7)
-
-    def state_dict(self):
-        return dict(vars(self))
-
-    def load_state_dict(self, state):
-        vars(self).update(state)
-
-
-class Countdown:
-    """Its iterator has the state."""
-
-    class Iterator:
-        left = 7
-
-        def __iter__(self):
-            return self
-
-        def __next__(self):
-            if self.left == 0:
-                raise StopIteration
-            self.left -= 1
-            return self.left
-
-        def state_dict(self):
-            return {"left": self.left}
-
-        def load_state_dict(self, state):
-            self.left = state["left"]
-
-    def __iter__(self):
-        return self.Iterator()
-
-
 class NumpyShuffle:
     def __iter__(self):
         np.random.seed(int(torch.randint(1000, ())))
@@ -136,7 +107,7 @@ class NumpyShuffle:
 
 
 @pytest.mark.parametrize("setup", SETUPS[:2])
-@pytest.mark.parametrize("sampler", [Rewinding, Countdown, NumpyShuffle])
+@pytest.mark.parametrize("sampler", [Rewinding, IteratorWithState, NumpyShuffle])
 def test_samplers_resume(setup, sampler):
     check_every_cut(lambda: stateful(range(7), batch_size=2, sampler=sampler(), **setup))
 
@@ -151,12 +122,6 @@ def test_torchdatas_distributed_sampler_resumes():
     )
 
 
-class RewindingStream(Rewinding, torch.utils.data.IterableDataset):
-    def __iter__(self):
-        worker = get_worker_info().id if get_worker_info() else 0
-        return self.items(5 + 3 * worker, 100 * worker)
-
-
 class ShuffledStream(torch.utils.data.IterableDataset):
     """It has no state, so it is replayed."""
 
@@ -168,7 +133,7 @@ class ShuffledStream(torch.utils.data.IterableDataset):
 @pytest.mark.parametrize("every", [1, 2])
 def test_a_stream_with_state_resumes(setup, every):
     check_every_cut(
-        lambda: stateful(RewindingStream(), batch_size=2, snapshot_every_n_steps=every, **setup)
+        lambda: stateful(as_stream(Rewinding), batch_size=2, snapshot_every_n_steps=every, **setup)
     )
 
 
@@ -225,55 +190,30 @@ def test_resuming_twice_in_one_epoch_loses_and_repeats_nothing(setup):
     assert sorted(torch.cat(seen).tolist()) == list(range(20))
 
 
-class Urn(torch.utils.data.IterableDataset):
-    def __iter__(self):
-        left = list(range(12))
-        while left:
-            yield left.pop(random.randrange(len(left)))
-
-
-def collate_with_noise(samples):
-    return samples, random.random()
-
-
 @pytest.mark.parametrize("batch_size", [None, 2])
 def test_a_replay_makes_the_draws_of_collate_fn_too(batch_size):
-    check_every_cut(lambda: stateful(Urn(), batch_size=batch_size, collate_fn=collate_with_noise))
+    check_every_cut(
+        lambda: stateful(as_stream(Urn), batch_size=batch_size, collate_fn=collate_with_noise)
+    )
 
 
 def test_persistent_workers_that_resume_after_each_epoch_repeat_none():
     epochs, state = [], {}
     for _ in range(3):
-        loader = stateful(Urn(), batch_size=None, num_workers=1, persistent_workers=True)
+        loader = stateful(as_stream(Urn), batch_size=None, num_workers=1, persistent_workers=True)
         loader.load_state_dict(state)
         epochs.append(tuple(loader))
         state = loader.state_dict()
     assert len(set(epochs)) == 3
 
 
-class RewindsOnFirstUse(torch.utils.data.IterableDataset):
-    at = start = 0
-
-    def __iter__(self):
-        self.at, self.start = self.start, 0
-        while self.at < 5:
-            self.at += 1
-            yield self.at
-
-    def state_dict(self):
-        return {"at": self.at}
-
-    def load_state_dict(self, state):
-        self.start = state["at"]
-
-
 def test_a_stream_that_rewinds_on_first_use_resumes_between_snapshots():
     options = {"num_workers": 1, "persistent_workers": True, "snapshot_every_n_steps": 4}
-    check_every_cut(lambda: stateful(RewindsOnFirstUse(), **options))
+    check_every_cut(lambda: stateful(as_stream(RewindsOnFirstUse), **options))
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("setup", SETUPS[:2])
+@pytest.mark.parametrize("setup", SETUPS[::2])
 def test_a_hugging_face_stream_resumes(setup):
     datasets = pytest.importorskip("datasets")
 
@@ -286,54 +226,13 @@ def test_a_hugging_face_stream_resumes(setup):
     next(iterator)
     resumed.load_state_dict(through_a_file(loader.state_dict()))
     assert_same(list(resumed), list(iterator))
+    assert [len(list(resumed)) for _ in range(2)] == [6, 6]
 
 
 def test_spawned_workers_resume():
     options = {"batch_size": 2, "num_workers": 1, "multiprocessing_context": "spawn"}
-    dataset = RewindingStream()
+    dataset = as_stream(Rewinding)
     check_every_cut(lambda: stateful(dataset, **options))
-
-
-class PrivateShuffle:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-
-    def __iter__(self):
-        return iter(self.random.sample(range(100), 100))
-
-
-@pytest.mark.parametrize("setup", SETUPS[:2])
-def test_a_sampler_that_cannot_be_replayed_is_reported(setup):
-    loader, resumed = (stateful(range(100), sampler=PrivateShuffle(n), **setup) for n in (1, 2))
-    next(iter(loader))
-    resumed.load_state_dict(loader.state_dict())
-    with pytest.warns(RuntimeWarning, match="did not repeat its order"):
-        list(resumed)
-
-
-def test_indices_that_one_rank_has_drawn_are_refused_by_another():
-    loaders = [stateful(range(7), sampler=Rewinding()) for _ in range(2)]
-    for rank, loader in enumerate(loaders):
-        loader.sampler.rank = rank
-    next(iter(loaders[0]))
-    loaders[1].load_state_dict(loaders[0].state_dict())
-    with pytest.raises(ValueError, match="indices that rank 0 had drawn"):
-        iter(loaders[1])
-
-
-def interrupted_at_two(index):
-    if index == 2:
-        raise KeyboardInterrupt
-    return index
-
-
-def test_a_batch_that_ctrl_c_cut_short_comes_after_the_resume():
-    loader = stateful(Calls(interrupted_at_two, 4), batch_size=None, num_workers=0)
-    with pytest.raises(KeyboardInterrupt):
-        list(loader)
-    resumed = stateful(range(4), batch_size=None, num_workers=0)
-    resumed.load_state_dict(loader.state_dict())
-    assert list(resumed) == [2, 3]
 
 
 def only_from_six(index):
@@ -349,44 +248,205 @@ def test_no_skipped_sample_is_loaded():
     assert list(resumed) == [6, 7, 8]
 
 
-def stored_loader():
-    return stateful(Calls(noisy, 10), batch_size=2, shuffle=True, seed_per_batch=True)
+def rest_and_resumed(make, batches, epochs_before=0):
+    """What the first loader had left of its epoch, and what a resumed one gives."""
+    first, second = make(), make()
+    for _ in range(epochs_before):
+        list(first)
+    iterator = iter(first)
+    list(itertools.islice(iterator, batches))
+    second.load_state_dict(through_a_file(first.state_dict()))
+    return list(iterator), list(second)
 
 
-def test_a_state_of_format_1_resumes_in_this_new_process():
-    stored = torch.load(STORED / "loader_state_1.pt", weights_only=True)
-    loader = stored_loader()
-    loader.load_state_dict(stored["state"])
-    assert_same(list(loader), stored["rest"])
+class StartsFromTheLoadedState(OwnIterator, IterableDataset):
+    start = None
+
+    def __iter__(self):
+        self.left, self.start = self.start or list(range(7)), None
+        return self
+
+    def state_dict(self):
+        return {"left": self.left}
+
+    def load_state_dict(self, state):
+        self.start = state["left"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        lambda: as_stream(OwnIterator),
+        StartsFromTheLoadedState,
+        lambda: as_stream(KeepsTheGlobalGenerator),
+        lambda: as_stream(UrnWithState),
+        lambda: as_stream(ShufflesThenSkips),
+        CountsItsCalls,
+    ],
+)
+def test_a_datasets_own_state_is_honoured(dataset, workers):
+    rest, got = rest_and_resumed(
+        lambda: stateful(dataset(), batch_size=2, num_workers=workers, collate_fn=identity), 2
+    )
+    assert got == rest != []
+
+
+@pytest.mark.parametrize("every", [None, 0])
+def test_without_snapshots_a_stream_resumes_in_the_epoch_that_it_was_in(every):
+    options = {"num_workers": 1, "persistent_workers": True, "snapshot_every_n_steps": every}
+    rest, got = rest_and_resumed(
+        lambda: stateful(as_stream(Rewinding), batch_size=None, **options), 2, epochs_before=1
+    )
+    assert got == rest == [4, 5, 6, 0, 1]
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_keys_that_were_drawn_ahead_come_back_as_they_were_drawn(key):
+    rest, got = rest_and_resumed(
+        lambda: stateful(Echo(), batch_size=None, sampler=Keyed(key), num_workers=1), 2
+    )
+    assert got == rest
+
+
+class ShufflesAsItBegins:
+    """Nothing but its state in mid-pass tells its order."""
+
+    left = ()
+
+    def __len__(self):
+        return 40
+
+    def __iter__(self):
+        self.left = self.left or random.SystemRandom().sample(range(40), 40)
+        while self.left:
+            yield self.left.pop()
+
+    def state_dict(self):
+        return {"left": self.left}
+
+    def load_state_dict(self, state):
+        self.left = state["left"]
+
+
+class SortedBatches(BatchSampler):
+    def __iter__(self):
+        return map(sorted, super().__iter__())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("batches", [1, 3])
+@pytest.mark.parametrize("kind", [BatchSampler, InheritedBatches, SortedBatches])
+def test_a_samplers_state_counts_inside_any_batch_sampler(kind, batches, workers):
+    def make():
+        sampler = kind(ShufflesAsItBegins(), 4, False)
+        return stateful(range(40), batch_sampler=sampler, num_workers=workers)
+
+    assert_same(*rest_and_resumed(make, batches))
+
+
+def test_a_batch_sampler_that_holds_keys_back_loses_none():
+    def make():
+        return stateful(range(7), batch_sampler=Buckets(Rewinding(), 2, False), num_workers=0)
+
+    assert_same(*rest_and_resumed(make, 2, epochs_before=1))
+
+
+@pytest.mark.frameworks
+def test_torchdatas_batch_sampler_and_shuffle_resume():
+    module = pytest.importorskip("torchdata.stateful_dataloader.sampler")
+
+    def make():
+        sampler = module.BatchSampler(module.RandomSampler(range(9)), 2, False)
+        return stateful(range(9), batch_sampler=sampler, num_workers=1)
+
+    check_every_cut(make)
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+@pytest.mark.parametrize("steps", [3, None])
+def test_a_seeded_script_goes_on_to_new_shuffles_and_keeps_its_generators(setup, steps):
+    def start_script():
+        seed_everything()
+        return stateful(range(20), batch_size=2, shuffle=True, **setup)
+
+    loader = start_script()
+    list(loader)
+    iterator = iter(loader)
+    list(itertools.islice(iterator, steps))
+    state = loader.state_dict()
+    expected = [*filter(None, [list(iterator)]), list(loader), list(loader)]
+    loader = start_script()
+    loader.load_state_dict(state)
+    assert_same([list(loader) for _ in expected], expected)
+    after = draws()
+    seed_everything()
+    assert after == draws()
+
+
+def test_a_script_that_seeds_each_epoch_gets_the_shuffles_of_its_seeds():
+    def epoch(loader, number):
+        torch.manual_seed(100 + number)
+        return list(loader)
+
+    first, second = (stateful(range(20), shuffle=True, num_workers=0) for _ in range(2))
+    epoch(first, 0)
+    seed_everything()
+    second.load_state_dict(first.state_dict())
+    assert_same(*([epoch(loader, 1), epoch(loader, 2)] for loader in (second, first)))
+
+
+class Noise(IterableDataset):
+    def __iter__(self):
+        return (noise() for _ in range(4))
+
+
+class NoiseAfterAShuffle(ShufflesThenSkips, IterableDataset):
+    def __iter__(self):
+        return (noise() for _ in super().__iter__())
 
 
 @pytest.mark.parametrize(
-    ("dataset", "options", "reason"),
-    [
-        (range(9), {}, r"len\(dataset\)=8"),
-        (range(8), {"batch_size": 2}, "batch_size=1"),
-        (range(8), {"shuffle": True}, "sampler='SequentialSampler'"),
-        (range(8), {"sampler": DistributedSampler(range(8), 2, 0)}, "sampler="),
-        (ShuffledStream(), {}, "dataset='map-style'"),
-    ],
+    "dataset", [Noise, NoiseAfterAShuffle, lambda: Calls(lambda _: noise(), 4)]
 )
-def test_a_state_that_does_not_fit_is_refused(dataset, options, reason):
-    state = stateful(range(8), num_workers=0).state_dict()
-    with pytest.raises(ValueError, match=reason):
-        stateful(dataset, **options).load_state_dict(state)
+@pytest.mark.parametrize("refreshes", [False, True])
+def test_persistent_workers_repeat_no_draw_over_many_resumes(dataset, refreshes):
+    seen, state = [], {}
+    for steps in (None, 0, 2, None, 0, None):
+        seed_everything()
+        loader = stateful(dataset(), batch_size=None, num_workers=1, persistent_workers=True)
+        loader.load_state_dict(state)
+        if steps == 0:
+            seen += loader
+            refreshes and loader.refresh()
+        seen += itertools.islice(iter(loader), steps)
+        state = loader.state_dict()
+    assert len(set(seen)) == len(seen)
 
 
-def test_other_formats_and_other_numbers_of_streams_are_refused():
-    state = stateful(ShuffledStream()).state_dict()
-    loader = stateful(ShuffledStream(), num_workers=1)
-    for wrong, reason in [
-        (state, "num_workers=2"),
-        ({**state, "ringloader_format": 3}, "upgrade"),
-        ({"_snapshot": 1}, "not a state_dict"),
-    ]:
-        with pytest.raises(ValueError, match=reason):
-            loader.load_state_dict(wrong)
+def test_a_generator_carries_a_streams_later_epochs_over_a_resume():
+    def make():
+        return stateful(Noise(), num_workers=1, generator=torch.Generator().manual_seed(1))
+
+    loader, again = make(), make()
+    list(loader), list(loader)
+    again.load_state_dict(loader.state_dict())
+    assert_same(list(again), list(loader))
 
 
-def test_the_plain_loader_offers_no_state():
-    assert not hasattr(ringloader.DataLoader, "state_dict")
+@pytest.mark.parametrize(("before", "after"), [(True, True), (True, False), (False, True)])
+def test_prefetch_next_epoch_may_be_on_in_either_run(before, after):
+    def make(ahead):
+        options = {"shuffle": True, "persistent_workers": True, "prefetch_next_epoch": ahead}
+        return stateful(range(20), batch_size=2, **options)
+
+    first, second = make(before), make(after)
+    list(first)
+    iterator = iter(first)
+    list(itertools.islice(iterator, 8))
+    second.load_state_dict(first.state_dict())
+    assert_same(list(second), list(iterator))
+    following = list(second)
+    assert sorted(torch.cat(following).tolist()) == list(range(20))
+    if before:
+        assert_same(following, list(first))

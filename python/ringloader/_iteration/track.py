@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import _torch
+from .. import _seeds, _torch
 from .._job.job import TorchJob, seed_datapipe
 from .._job.tracked import (
     Answer,
@@ -208,11 +208,10 @@ class Tracker:
     def _shuffle_as_saved(self, saved: States) -> None:
         """`prefetch_next_epoch` gives `shuffle=True` a generator, and may have been on in only one
         of the two runs."""
-        sampler = getattr(self._index_sampler, "sampler", self._index_sampler)
-        if self._generator is None and getattr(sampler, "_made_by_shuffle", False):
-            had_one = any(name.startswith("sampler") for name in saved)
-            sampler.generator = torch.Generator() if had_one else None
-            self._generators.set_own(own_generators(None, self._index_sampler))
+        for depth, sampler in enumerate(_seeds.samplers_in(self._index_sampler)):
+            if self._generator is None and getattr(sampler, "_made_by_shuffle", False):
+                sampler.generator = torch.Generator() if f"sampler{depth}" in saved else None
+                self._generators.set_own(own_generators(None, self._index_sampler))
 
     def started(self, answers: Callable[[], list[Answer | None]]) -> None:
         """A worker that gives no answer has failed, and each of its batches raises the error."""

@@ -83,7 +83,7 @@ class Cursor:
     def _epochs(self) -> tuple[int, ...]:
         return tuple(max(sampler.epoch, 0) for sampler in self.epochal)
 
-    def _snapshot(self, generators: States) -> Snapshot:
+    def snapshot(self, generators: States) -> Snapshot:
         source = None if self.iterator is self.source else self.source
         states = states_of(source, self.iterator, *(self.inner if self.is_wrapper else ()))
         return Snapshot(self.count, self.errors, self.digest, states, generators)
@@ -92,7 +92,7 @@ class Cursor:
         """The position before `start`. Some sources have no state to give until then."""
         snapshot = Snapshot()
         with contextlib.suppress(Exception):
-            snapshot = self._snapshot({})
+            snapshot = self.snapshot({})
         return Mark(epochs=self._epochs(), snapshots=(snapshot,) if snapshot.states else ())
 
     def start(self) -> None:
@@ -172,7 +172,7 @@ class Cursor:
             earlier = earlier._replace(generators=only(self.before, self.drawn))
         keeps_generators = self.in_worker if self.ended else draws
         try:
-            latest = self._snapshot(only(after, self.drawn) if keeps_generators else {})
+            latest = self.snapshot(only(after, self.drawn) if keeps_generators else {})
         except Exception:
             if self.in_worker:
                 raise
@@ -197,7 +197,7 @@ class Cursor:
         is_behind = saved.count < mark.count
         if not ask or self.is_wrapper or mark.count == 0 or (is_behind and self.drawn):
             return mark
-        fresh = self._snapshot({})
+        fresh = self.snapshot({})
         is_same = fresh.states is None or (fresh.states == saved.states and not is_behind)
         return mark if is_same else mark._replace(snapshots=(fresh,))
 

@@ -1,6 +1,5 @@
 """Turns a state of format 1, which release 0.1.0 wrote, into one of format 2."""
 
-from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -71,10 +70,8 @@ def _sampler(old: _Fields, index_sampler: Any, own_names: list[str]) -> SamplerP
     mark = mark._replace(last_key=last if type(last) is int and last >= 0 else None)
     is_subclass = is_plain_batch_sampler(index_sampler) and type(index_sampler) is not BatchSampler
     if is_subclass and type(mark.count) is int:  # Format 1 counted its batches, and not its keys.
-        keys = mark.count * index_sampler.batch_size
-        inner = index_sampler.sampler
-        mark = mark._replace(count=min(keys, len(inner)) if isinstance(inner, Sized) else keys)
-    return SamplerPosition(mark, int(mark.count == 0), old.items("pending"))
+        mark = mark._replace(count=mark.count * index_sampler.batch_size)
+    return SamplerPosition(mark, pending=old.items("pending"))
 
 
 def _mark(old: _Fields, own_names: list[str]) -> Mark:

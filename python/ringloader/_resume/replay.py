@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _seeds
 from .cursor import Cursor
+from .digest import digest
 from .generators import GLOBALS, NO_STATES, States, changed, only
 from .source import load_own_iterator, load_states, unpickled
 from .state import Mark, Snapshot
@@ -78,7 +79,7 @@ class Replay:
         cursor, mark, saved = self._cursor, self._mark, self._saved
         trials, fallback = self._trials(), _Trial(saved, mark.at_first)
         is_same = any(self._try(trial) for trial in trials)
-        if not is_same and cursor.is_wrapper and self._holds_nothing_back():
+        if not is_same and (self._holds_nothing_back() or (trials and self._stands_at_saved())):
             return Verdict.UNCHECKED
         if not is_same and trials[-1:] != [fallback]:
             self._try(fallback)
@@ -100,7 +101,7 @@ class Replay:
     def _try(self, trial: _Trial) -> bool:
         cursor, mark = self._cursor, self._mark
         self._restart(trial)
-        self._failure = None
+        self._failure, last_batch = None, mark.count - cursor.size
         if trial.later and trial.later is not trial.first:
             cursor.peeked = [cursor.attempt()]
             cursor.generators.restore(only(trial.later, trial.later.keys() - self.loaded))
@@ -113,6 +114,8 @@ class Replay:
                 if mark.digest is not None and cursor.errors > mark.errors:
                     self._fail(f"raised {error!r} at item {cursor.count}", error)
             if cursor.ended and cursor.count < mark.count:
+                if mark.digest is None and cursor.collate is None and cursor.count > last_batch:
+                    break  # Format 1 counted some samplers' keys only in whole batches.
                 self._fail(f"ended after {cursor.count} items", None)
         is_same = self._failure is None and cursor.digest == mark.digest
         return is_same and (not trial.later or self._has_same_draws())
@@ -120,7 +123,7 @@ class Replay:
     def _holds_nothing_back(self) -> bool:
         """Goes on from the latest state of a wrapped sampler, if that leaves all the batches."""
         cursor, mark = self._cursor, self._mark
-        if not mark.snapshots or mark.snapshots[-1].count != mark.count:
+        if not (cursor.is_wrapper and mark.snapshots and mark.snapshots[-1].count == mark.count):
             return False
         trial = _Trial(mark.snapshots[-1], mark.at_first)
         try:
@@ -131,6 +134,18 @@ class Replay:
         if len(cursor.take(left + 1)) != left:
             return False
         self._restart(trial)
+        return True
+
+    def _stands_at_saved(self) -> bool:
+        """A source that draws both its order and its samples gives other samples in every trial.
+        If the last has brought it to its saved state, only the generators are left to set."""
+        cursor, saved = self._cursor, self._saved
+        if self._failure is not None or saved.count != cursor.count or not saved.generators:
+            return False
+        if digest(unpickled(cursor.snapshot({}).states)) != digest(unpickled(saved.states)):
+            return False
+        cursor.digest = saved.digest
+        cursor.generators.restore(saved.generators)
         return True
 
     def _has_same_draws(self) -> bool:
@@ -194,7 +209,13 @@ class Replay:
         first item with the generators of the pass's start, which it must not go on from."""
         cursor, mark = self._cursor, self._mark
         started_with = mark.at_first.keys() - self.loaded
-        if started_with and not mark.ended and (mark.count or mark.digest is None):
+        if mark.digest is None and mark.count == 0:  # Release 0.1.0 began again, with new draws.
+            cursor.may_be_stale = False
+            cursor.peeked = [cursor.attempt()]
+            if isinstance(cursor.peeked[0][1], StopIteration):
+                cursor.iterator, cursor.peeked = iter(cursor.source), []
+                cursor.peeked = [cursor.attempt()]
+        elif started_with and mark.count and not mark.ended:
             cursor.peeked = [cursor.attempt()]
             cursor.generators.restore(only(self._saved.generators, started_with))
 
