@@ -129,7 +129,7 @@ class Cursor:
         self._takes_snapshot = bool(every) and is_due and has_state
         # No replay reads a batch that lies between two snapshots, unless it tries the earlier one.
         is_covered = self.in_worker and self._takes_snapshot and behind == 0 < self.count
-        self._digests = self.draws_as_it_goes or not is_covered
+        self._digests = bool(self.drawn) or not is_covered
 
     def end_step(self) -> None:
         if not self._in_step or self.is_cut_short:
