@@ -164,7 +164,7 @@ def _reduce_shared(storage: torch.UntypedStorage) -> Any:
     leaks it if the batch is dropped, and loses the batch if the worker ends."""
     if attach_descriptor is None or None in (_share_descriptor, _rebuild_from_descriptor):
         return NotImplemented
-    strategy = torch.multiprocessing.get_sharing_strategy()  # type: ignore[no-untyped-call]
+    strategy = torch.multiprocessing.get_sharing_strategy()
     if strategy != "file_descriptor" or not storage.nbytes():
         return NotImplemented
     descriptor, size = _share_descriptor(storage)

@@ -18,7 +18,7 @@ from .reaper import reaper
 _EXIT_UNGUARDED_MAIN = 87
 
 
-def _pipes_of(workers: list["WorkerProcess"]) -> list[int]:
+def _pipes_of(workers: Sequence[Any]) -> list[int]:
     """The descriptors by which multiprocessing watches these processes."""
     popens = (getattr(one.process, "_popen", None) for one in workers)
     finalizers = (getattr(popen, "finalizer", None) for popen in popens)

@@ -51,15 +51,11 @@ def _expire(image: weakref.ref[ImageSegment], deaths: queue.SimpleQueue[object])
 
 
 def _drop_if_unused(image: ImageSegment | None) -> None:
+    if image is None or image.snapshot() is not None:
+        return
     spares = spare_images()
     for reference in spares.keyrefs():
-        owner = reference()
-        if (
-            image is not None
-            and owner is not None
-            and spares.get(owner) is image
-            and image.snapshot() is None
-        ):
+        if (owner := reference()) is not None and spares.get(owner) is image:
             spares.pop(owner, None)
 
 
