@@ -53,6 +53,9 @@ class Transport(NamedTuple):
 class RingSource:
     """The workers of one iterator. Persistent ones serve each of its epochs."""
 
+    _transport: Transport
+    _staleness: StalenessCheck | None
+
     def __init__(self, loader: Any, workers: int, base_seed: int) -> None:
         self._state = state = LoaderState.of(loader)
         self._context = _context_of(loader)
@@ -104,7 +107,7 @@ class RingSource:
         _core.load_torch()  # Once here, and not in every forked worker.
         self._transport = transport
         self._shared_edits = SharedEdits(job.dataset)
-        self._staleness: StalenessCheck | None = None
+        self._staleness = None
         is_datapipe = isinstance(job.dataset, DATAPIPES)  # It is reseeded for each epoch.
         if self._persistent and not (self._state.warned_stale or is_datapipe):
             self._staleness, job.watcher = StalenessCheck(job.dataset, self._forks), Watcher()
