@@ -18,7 +18,7 @@ import torch
 
 import meter
 
-SUITES = ["peers", "caching", "epochs", "complaints", "growth", "latencies"]
+SUITES = ["peers", "caching", "epochs", "advice", "complaints", "growth", "latencies"]
 Results = dict[str, dict[str, meter.Figures]]
 
 

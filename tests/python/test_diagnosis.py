@@ -99,6 +99,12 @@ def test_the_verdict_on_too_few_shards():
     assert loader.stats().worker_batches == (8, 0)
 
 
+def test_a_break_does_not_pass_for_uneven_shards():
+    stats = dataclasses.replace(ours(Stream()).stats(), batches=5, epochs=1, wait_seconds=1)
+    assert "too few shards" not in dataclasses.replace(stats, worker_batches=(2, 1, 1, 1)).verdict
+    assert "too few shards" in dataclasses.replace(stats, worker_batches=(8, 4, 4, 4)).verdict
+
+
 class SlowToOpen(Calls):
     opened = False
 

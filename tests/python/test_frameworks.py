@@ -13,6 +13,7 @@ import ringloader
 from ringloader._workers.runner import EpochRunner
 from support import (
     Calls,
+    Stream,
     assert_same,
     identity,
     linux_only,
@@ -202,6 +203,24 @@ def test_a_prepared_stateful_loader_saves_and_resumes(tmp_path, stop, seedable):
         accelerator, batches = start()
         accelerator.load_state(tmp_path)
         assert_same(list(itertools.islice(batches, 6)), expected)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_prepared_stateful_loader_resumes_a_stream(workers):
+    def make():
+        seed_everything()
+        kind = ringloader.StatefulDataLoader
+        return prepare(ours(Stream(6, 6), kind=kind, batch_size=2, num_workers=workers))
+
+    with ringloader.patch():
+        first = make()
+        batches = iter(first)
+        next(batches)
+        state = first.state_dict()
+        expected = [batch[0] for batch in batches]
+        second = make()
+        second.load_state_dict(state)
+        assert_same([batch[0] for batch in second], expected)
 
 
 def mask_some(rows):

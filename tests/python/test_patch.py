@@ -80,6 +80,19 @@ def test_the_patchs_seeds_follow_from_the_run_the_samplers_epoch_and_the_indices
         assert load([[1]], **change) != [second]
 
 
+def test_batches_that_are_loaded_ahead_get_the_patchs_seeds():
+    def epochs(ahead):
+        seed_everything()
+        sampler = torch.utils.data.DistributedSampler(range(8), num_replicas=1, rank=0)
+        loader = theirs(Calls(noisy, 8), sampler=sampler, persistent_workers=True)
+        with ringloader.patch(seed_per_batch=True, prefetch_next_epoch=ahead):
+            batches = [sampler.set_epoch(epoch) or list(loader) for epoch in range(3)]
+        assert ringloader.stats(loader).prefetch_hits == 2 * ahead
+        return batches
+
+    assert_same(epochs(True), epochs(False))
+
+
 def test_the_patch_sets_only_what_fits_a_loader():
     everything = {"max_worker_restarts": 1, "max_bad_samples": 1, "prefetch_next_epoch": True}
     stream, fleeting = theirs(Stream(2, 2)), theirs(range(4))

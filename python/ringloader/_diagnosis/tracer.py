@@ -77,7 +77,7 @@ def size_of(value: Any, depth: int = 0) -> int:
     if hasattr(type(value), "nbytes"):
         try:
             return int(value.nbytes)
-        except RuntimeError:  # A sparse tensor has no such figure.
+        except Exception:  # A sparse tensor has no such figure, and a user's class may have any.
             return 0
     parts = list(value.values()) if isinstance(value, Mapping) else value
     if depth > 4 or not isinstance(parts, (list, tuple)) or not parts:
@@ -91,7 +91,7 @@ def _arguments(frame: FrameType) -> list[Any]:
     count = code.co_argcount + bool(
         code.co_flags & inspect.CO_VARARGS and not code.co_kwonlyargcount
     )
-    return [values.get(name) for name in code.co_varnames[:count]]
+    return [values.get(name) for name in code.co_varnames[:count] if name != "self"]
 
 
 @dataclass

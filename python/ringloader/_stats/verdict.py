@@ -36,7 +36,8 @@ def _too_few_shards(stats: "Stats") -> str | None:
     )
     if busy < len(counts):
         return f"The stream has too few shards: {busy} of {len(counts)} workers get data. {remedy}"
-    if sum(counts) <= 2 / 3 * len(counts) * max(counts):
+    is_uneven = max(counts) - min(counts) > stats.epochs  # A `break` leaves them one apart.
+    if is_uneven and sum(counts) <= 2 / 3 * len(counts) * max(counts):
         return (
             f"The stream has too few shards to share evenly: one worker gave {max(counts)} batches "
             f"and another {min(counts)}. {remedy}"
