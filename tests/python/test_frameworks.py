@@ -412,3 +412,12 @@ def test_webdataset(check_patch, tmp_path):
 
     check_patch(lambda: list(make()))
     assert "tar_file_iterator" in check_diagnosis(make(), 4)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_fastais_loader_has_stats_and_needs_no_workers(workers):
+    load = pytest.importorskip("fastai.data.load")
+    loader = load.DataLoader(list(range(4)), bs=2, num_workers=workers)
+    with ringloader.patch(seed_per_batch=True, max_bad_samples=1):
+        assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3]]
+    assert ringloader.stats(loader).batches == 2 * workers
