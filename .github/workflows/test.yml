@@ -20,6 +20,30 @@ jobs:
       - run: ./dev test-packages
       - run: ./dev lint
 
+  cuda-mock:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: ./dev test-cuda-mock
+
+  # What a user has: Python, a compiler and PyPI.
+  pip:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04-arm, windows-2022]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install ".[test]"
+      - run: python examples/train_digits.py
+
   windows:
     runs-on: windows-2022
     timeout-minutes: 60
