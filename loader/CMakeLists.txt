@@ -20,6 +20,7 @@ ringloader_add_library(loader
   src/pinning/cuda_driver.cpp
   src/pinning/device_guard.cpp
   src/pinning/pinner.cpp
+  src/pinning/sole_tensors.cpp
   src/pipeline/history.cpp
   src/pipeline/pipeline.cpp
   src/pipeline/scheduler.cpp

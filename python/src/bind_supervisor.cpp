@@ -81,7 +81,7 @@ py::tuple fields_of(const Result& result) {
   const auto unpack = [&]() -> py::tuple {
     if (result.failure) std::rethrow_exception(result.failure);
     if (result.status >= Status::kSkipped) throw engine::CorruptBatch("it was skipped");
-    return decode(result.payload);
+    return open_batch(result.payload);
   };
   const std::uint64_t number = result.batch.value().number;
   try {

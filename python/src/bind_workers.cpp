@@ -36,6 +36,8 @@ bool is_in(const Worker& worker) {
 
 void bind_workers(py::module_& module) {
   bind_messages(module);
+  module.def("private_memory", &ipc::private_memory);
+  module.def("spare_private_memory", &ipc::spare_private_memory);
   py::class_<Worker, std::shared_ptr<Worker>>(module, "Worker")
       .def(py::init(&Worker::create))
       .def_property_readonly("child_end",

@@ -2,33 +2,52 @@
 
 #include <pybind11/stl.h>
 
+#include "decode.hpp"
 #include "torch_api.hpp"
 
 namespace ringloader::python {
 namespace {
 
-// `allocate` takes a list of sizes and returns pinned byte tensors.
-engine::Pinner::Allocator pinned_allocator(py::object function) {
-  return [owner = own_pinned(std::move(function))](const std::vector<std::size_t>& sizes,
-                                                   bool on_pin_thread) {
+PyObject* object_in(const std::shared_ptr<void>& owner) {
+  return static_cast<PyObject*>(owner.get());
+}
+
+// A worker sends each batch as the first item of a tuple.
+engine::Pinner::Builder builder_of(py::object pin) {
+  return [pin = own(std::move(pin))](const engine::Payload& payload) {
     const py::gil_scoped_acquire gil;
-    const py::handle allocate(static_cast<PyObject*>(owner.get()));
-    std::vector<engine::Storage> storages;
-    for (const py::handle tensor : allocate(sizes, on_pin_thread)) {
-      const TorchApi& torch = TorchApi::get();
-      const engine::ByteSpan bytes = torch.bytes(torch.storage(tensor));
-      storages.push_back({const_cast<std::byte*>(bytes.data()), bytes.size(),
-                          own_pinned(py::reinterpret_borrow<py::object>(tensor))});
-    }
-    return storages;
+    const py::list sent(decode(payload));
+    sent[0] = py::handle(object_in(pin))(sent[0]);
+    return own(py::tuple(sent));
   };
+}
+
+// Python makes this thread's state under the GIL, and keeps it for the thread's life. A native
+// thread would make its own without the GIL, and a fork at that moment deadlocks the child before
+// Python 3.10.15 and 3.11.10 (python/cpython#112275). `_thread` runs no bytecode, unlike
+// `threading`, so no signal handler can raise while the thread starts or ends.
+std::future<void> start_python_thread(std::function<void()> body) {
+  const auto ended = std::make_shared<std::promise<void>>();
+  std::future<void> result = ended->get_future();
+  const py::cpp_function run([ended, body = std::move(body)]() mutable {
+    without_gil(std::exchange(body, nullptr));
+    ended->set_value();
+  });
+  py::module_::import("_thread").attr("start_new_thread")(run, py::tuple());
+  return result;
 }
 
 }  // namespace
 
 engine::Pinner::Options pinning_options(py::handle pinning) {
-  return {pinned_allocator(pinning.attr("allocate")),
-          pinning.attr("cuda_device").cast<std::optional<int>>()};
+  return {.cuda_device = pinning.attr("cuda_device").cast<std::optional<int>>(),
+          .build = builder_of(pinning.attr("pin")),
+          .start_thread = start_python_thread};
+}
+
+py::object open_batch(const engine::Payload& payload) {
+  if (!payload.built) return decode(payload);
+  return py::reinterpret_borrow<py::object>(object_in(payload.built));
 }
 
 void bind_pinning(py::module_& module) {

@@ -5,7 +5,10 @@
 
 namespace ringloader::python {
 
-/// The engine's options for an object with `allocate()` and `cuda_device`.
+/// The engine's options for an object with `pin()` and `cuda_device`.
 engine::Pinner::Options pinning_options(py::handle pinning);
+
+/// What the pin thread has built of the payload, or else the payload decoded.
+py::object open_batch(const engine::Payload& payload);
 
 }  // namespace ringloader::python

@@ -3,34 +3,38 @@ loader asks of it; tests/gpu has the real thing."""
 
 import collections
 import dataclasses
+import gc
 import threading
 import warnings
+import weakref
 
 import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
-import ringloader._iteration.pinning
-from support import Calls, assert_same, identity, is_large, large, linux_only, ours, side_by_side
+from support import (
+    Calls,
+    assert_same,
+    eventually,
+    identity,
+    is_large,
+    large,
+    linux_only,
+    ours,
+    side_by_side,
+)
 
 no_accelerator = pytest.mark.skipif(torch.accelerator.is_available(), reason="there is one")
 
 
 @pytest.fixture
-def allocations(monkeypatch):
-    """Lets loaders pin, and lists the stand-in allocator's tensors."""
-    made = []
+def accelerator(monkeypatch):
+    """Lets loaders pin. A tensor is pinned by copying it, and says on which thread that was."""
 
-    class StandIn:
-        cuda_device = None
-
-        def __init__(self, device):
-            pass
-
-        def allocate(self, sizes, on_pin_thread):
-            assert on_pin_thread == (threading.current_thread() is not threading.main_thread())
-            made.extend(tensors := [torch.empty(size, dtype=torch.uint8) for size in sizes])
-            return tensors
+    def pin_memory(tensor, device=None):
+        pinned = tensor.clone()
+        pinned.pinned_on = threading.get_ident()
+        return pinned
 
     original = torch.utils.data.dataloader._BaseDataLoaderIter.__init__
 
@@ -39,9 +43,10 @@ def allocations(monkeypatch):
         self._pin_memory = True
 
     monkeypatch.setattr(torch.utils.data.dataloader._BaseDataLoaderIter, "__init__", init)
-    monkeypatch.setattr(ringloader._iteration.pinning, "Pinning", StandIn)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self, device=None: self)
-    return made
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("xpu"))
+    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
 
 
 @no_accelerator
@@ -61,26 +66,43 @@ def mixed(index):
     return {"image": large(index), "label": index, "name": "x"}
 
 
-def test_staged_tensors_lie_on_the_allocators_own_storages(allocations):
-    loader = ours(Calls(mixed, 8))
-    batches = list(loader)
-    storages = {tensor.untyped_storage()._cdata for tensor in allocations}
+def test_tensors_are_pinned_on_the_pin_thread_which_leaves_the_loops_settings_alone(accelerator):
+    threads, loader = torch.get_num_threads(), ours(Calls(mixed, 8))
+    with torch.inference_mode():
+        batches = list(loader)
     for index, batch in enumerate(batches):
-        assert is_large(batch["image"], index)
-        assert {batch[key].untyped_storage()._cdata for key in ("image", "label")} <= storages
+        assert is_large(batch["image"], index) and not batch["image"].is_inference()
+        assert batch["image"].pinned_on == batch["label"].pinned_on != threading.get_ident()
     assert loader.stats().pin_route == "staged"
+    assert loader.stats().bytes > 8 * large(0).nbytes
+    assert torch.get_num_threads() == threads
 
 
-class OwnPinning:
+def test_each_occurrence_is_pinned_apart_and_other_objects_are_left_alone(accelerator):
+    ids = large(1)
+    sample = {"input_ids": ids, "labels": ids, "shifted": ids[1:], "holder": Holder(ids)}
+    (batch,) = ours([sample], batch_size=None, collate_fn=identity)
+    batch["labels"].fill_(-100)
+    batch["shifted"].fill_(-100)
+    assert is_large(batch["input_ids"], 1) and is_large(batch["holder"].tensor, 1)
+    assert not hasattr(batch["holder"].tensor, "pinned_on")
+
+
+per_thread = threading.local()
+
+
+class CountsItsPinning:
     def pin_memory(self):
-        return "pinned"
+        per_thread.count = getattr(per_thread, "count", 0) + 1
+        return per_thread.count
 
 
-def test_an_objects_own_pin_memory_is_called(allocations):
-    assert list(ours([[OwnPinning()]], batch_size=None, collate_fn=identity)) == [["pinned"]]
+def test_an_objects_own_pin_memory_is_called_in_one_lasting_thread_state(accelerator):
+    loader = ours([CountsItsPinning()] * 4, batch_size=None, collate_fn=identity, num_workers=1)
+    assert list(loader) == [1, 2, 3, 4]
 
 
-def test_a_route_that_cannot_be_had_falls_back_with_one_warning(allocations, monkeypatch):
+def test_a_route_that_cannot_be_had_falls_back_with_one_warning(accelerator, monkeypatch):
     monkeypatch.setenv("RINGLOADER_PIN", "direct")
     loader = ours(Calls(large, 4))
     with pytest.warns(UserWarning, match="by copying them, because the accelerator") as caught:
@@ -89,19 +111,43 @@ def test_a_route_that_cannot_be_had_falls_back_with_one_warning(allocations, mon
     assert loader.stats().pin_route == "staged"
 
 
-def test_a_failure_to_pin_takes_the_batchs_place(allocations, monkeypatch):
-    monkeypatch.setattr(ringloader._iteration.pinning.Pinning, "allocate", lambda *arguments: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        next(iter(ours(Calls(large, 4))))
+class FailsToPin:
+    def pin_memory(self):
+        return 1 / 0
 
 
-def test_a_hundred_early_breaks(allocations):
+def test_a_failure_to_pin_takes_the_batchs_place(accelerator):
+    batches = iter(ours([FailsToPin(), 1], batch_size=None, collate_fn=identity))
+    with pytest.raises(ZeroDivisionError, match="in pin memory thread for device 0"):
+        next(batches)
+    assert list(batches) == [1]
+
+
+class CollectsGarbage:
+    may_collect = threading.Event()
+
+    def pin_memory(self):
+        self.may_collect.wait()
+        gc.collect()
+
+
+@linux_only
+def test_the_pin_thread_may_collect_its_own_iterator(accelerator):
+    cycle = [iter(ours([CollectsGarbage()], batch_size=None, collate_fn=identity, num_workers=1))]
+    cycle.append(cycle)
+    iterator, worker = weakref.ref(cycle[0]), cycle[0]._workers[0]
+    del cycle
+    CollectsGarbage.may_collect.set()
+    assert eventually(lambda: iterator() is None and not worker.is_alive())
+
+
+def test_a_hundred_early_breaks(accelerator):
     loader = ours(Calls(large, 50), persistent_workers=True)
     assert all(is_large(next(iter(loader)), 0) for _ in range(100))
 
 
 @linux_only
-def test_a_validation_loader_forks_while_the_pin_thread_runs(allocations):
+def test_a_validation_loader_forks_while_the_pin_thread_runs(accelerator):
     for index, batch in enumerate(ours(Calls(large, 10), persistent_workers=True)):
         assert len(list(ours(Calls(large, 4)))) == 4
         assert is_large(batch, index)

@@ -3,11 +3,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <map>
 
 #include "posix.hpp"
+#include "ringloader/ipc/available_memory.hpp"
 
 // The headers of RHEL 8 do not name these calls, whose numbers are the same on x86-64 and aarch64.
 #ifndef SYS_pidfd_open
@@ -51,6 +54,18 @@ void Process::kill() const {
 
 ProcessId this_process() {
   return ::getpid();
+}
+
+std::size_t private_memory(ProcessId id) {
+  std::size_t total = 0;
+  std::size_t resident = 0;
+  std::size_t shared = 0;
+  std::ifstream("/proc/" + std::to_string(id) + "/statm") >> total >> resident >> shared;
+  return (resident - std::min(resident, shared)) * static_cast<std::size_t>(::getpagesize());
+}
+
+std::size_t spare_private_memory() {
+  return available_memory();
 }
 
 std::string environment_variable(const char* name) {

@@ -5,6 +5,9 @@
 
 #include "win32.hpp"
 
+// After windows.h, which it needs.
+#include <psapi.h>
+
 namespace ringloader::ipc {
 namespace {
 
@@ -51,6 +54,22 @@ void Process::kill() const {
 
 ProcessId this_process() {
   return ::GetCurrentProcessId();
+}
+
+std::size_t private_memory(ProcessId id) {
+  const Handle process =
+      own(::OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, static_cast<DWORD>(id)));
+  PROCESS_MEMORY_COUNTERS counters{};
+  if (process) ::K32GetProcessMemoryInfo(raw(process), &counters, sizeof counters);
+  return counters.PagefileUsage;  // Despite its name, this is the commit charge.
+}
+
+// Most of what torch's libraries commit is never touched, so physical memory is not the limit.
+std::size_t spare_private_memory() {
+  MEMORYSTATUSEX status{};
+  status.dwLength = sizeof status;
+  if (::GlobalMemoryStatusEx(&status) == 0) throw_os_error("ask how much it can commit");
+  return static_cast<std::size_t>(status.ullAvailPageFile);
 }
 
 std::string environment_variable(const char* name) {

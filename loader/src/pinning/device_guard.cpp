@@ -3,6 +3,16 @@
 #include "ringloader/ipc/this_process.hpp"
 
 namespace ringloader::engine {
+namespace {
+
+struct RegisteredView {
+  explicit RegisteredView(const ipc::Segment& segment) : mapping(segment) {}
+
+  ipc::Mapping mapping;
+  std::shared_ptr<void> registration;  // Last, so that it ends before the mapping.
+};
+
+}  // namespace
 
 void DeviceGuard::require_driver() {
   const std::scoped_lock lock(mutex_);
@@ -10,11 +20,15 @@ void DeviceGuard::require_driver() {
 }
 
 // A chunk is one registration, so no storage in it can span two.
-void DeviceGuard::register_chunk(Chunk& chunk, int device) {
+std::byte* DeviceGuard::register_chunk(Chunk& chunk, int device) {
   const std::scoped_lock lock(registration_mutex_);
-  if (chunk.registration) return;
-  chunk.registration =
-      driver_.value().register_range(device, {chunk.mapping.data(), chunk.mapping.size()});
+  if (!chunk.registration) {
+    const auto view = std::make_shared<RegisteredView>(chunk.segment);
+    view->registration =
+        driver_.value().register_range(device, {view->mapping.data(), view->mapping.size()});
+    chunk.registration = std::shared_ptr<void>(view, view->mapping.data());
+  }
+  return static_cast<std::byte*>(chunk.registration.get());
 }
 
 // If recording fails, the leases are never freed: nothing shows that the device is done with them.

@@ -5,6 +5,7 @@
 
 #include "ringloader/ipc/process.hpp"
 #include "ringloader/pinning/device_guard.hpp"
+#include "ringloader/pinning/sole_tensors.hpp"
 
 namespace ringloader::engine {
 namespace {
@@ -25,8 +26,9 @@ PinRoute requested_route() {
   throw std::invalid_argument("RINGLOADER_PIN must be 'direct' or 'staged', not '" + name + "'");
 }
 
-bool is_leased_tensor(const Storage& storage) {
-  return storage.is_tensor && storage.lease != nullptr;
+// Whether pin_in_place() has moved it.
+bool is_registered(const Storage& storage) {
+  return storage.lease != nullptr && storage.data != storage.lease->data();
 }
 
 }  // namespace
@@ -53,27 +55,41 @@ void Pinner::enter_thread() const {
 }
 
 void Pinner::pin(Payload& payload) {
+  if (options_.build) return build(payload);
+  if (!pin_in_place(payload, std::vector(payload.storages.size(), true))) stage(payload, true);
+}
+
+bool Pinner::pin_in_place(Payload& payload, const std::vector<bool>& wanted) {
   try {
-    for (const Storage& storage : payload.storages) {
-      if (route_ != PinRoute::kDirect || !is_leased_tensor(storage)) continue;
+    for (std::size_t index = 0; index < wanted.size() && route_ == PinRoute::kDirect; ++index) {
+      Storage& storage = payload.storages[index];
+      if (!wanted[index] || !storage.is_tensor || storage.lease == nullptr) continue;
       // Another iterator of the same loader may have turned the sizer to the other pool.
-      if (!storage.lease->is_from(pinned_pool())) return stage(payload, true);
-      DeviceGuard::instance().register_chunk(storage.lease->chunk(), options_.cuda_device.value());
+      if (!storage.lease->is_from(pinned_pool())) return false;
+      storage.data = DeviceGuard::instance().register_chunk(storage.lease->chunk(),
+                                                            options_.cuda_device.value()) +
+                     storage.lease->extent().offset;
     }
   } catch (const std::runtime_error& error) {
     fall_back(error.what());
   }
-  if (route_ == PinRoute::kStaged) stage(payload, true);
+  return route_ == PinRoute::kDirect;
+}
+
+void Pinner::build(Payload& payload) {
+  if (route_ == PinRoute::kDirect) pin_in_place(payload, find_sole_tensors(payload));
+  payload.built = options_.build(payload);
+  // What has been copied is free at once. The sizes stay, for the statistics.
+  for (Storage& storage : payload.storages) {
+    if (!is_registered(storage)) storage = {.size = storage.size};
+  }
 }
 
 void Pinner::hand_over(Payload& payload) {
-  if (route_ == PinRoute::kStaged)
-    stage(payload, false);  // The route may have changed since pin().
-  // Arrays too: torch.from_numpy() makes a pinned tensor of any part of a registered chunk.
+  // The route may have changed since pin().
+  if (route_ == PinRoute::kStaged && !payload.built) stage(payload, false);
   for (const Storage& storage : payload.storages) {
-    if (storage.lease != nullptr && storage.lease->is_from(pinned_pool())) {
-      storage.lease->expose_to_device();
-    }
+    if (is_registered(storage)) storage.lease->expose_to_device();
   }
 }
 

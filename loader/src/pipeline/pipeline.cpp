@@ -25,6 +25,16 @@ void attempt(Result& result, Step step) {
   }
 }
 
+std::future<void> start_natively(std::function<void()> body) {
+  const auto ended = std::make_shared<std::promise<void>>();
+  std::future<void> result = ended->get_future();
+  ipc::start_thread("ringloader-pin", [ended, body = std::move(body)]() mutable {
+    std::exchange(body, nullptr)();
+    ended->set_value();
+  }).detach();
+  return result;
+}
+
 }  // namespace
 
 std::shared_ptr<Pipeline> Pipeline::start(Workers workers, Options options,
@@ -32,9 +42,9 @@ std::shared_ptr<Pipeline> Pipeline::start(Workers workers, Options options,
   auto pipeline =
       ipc::make_process_local<Pipeline>(std::move(workers), std::move(options), std::move(history));
   if (pipeline->pin_bell_) {
-    const std::scoped_lock lock(pipeline->mutex_);
-    pipeline->pin_thread_ =
-        ipc::start_thread("ringloader-pin", [pipeline] { pipeline->run_pin_thread(); });
+    const auto& pinning = pipeline->options_.pinning;
+    const auto start = pinning && pinning->start_thread ? pinning->start_thread : start_natively;
+    pipeline->pin_thread_ended_ = start([pipeline] { pipeline->run_pin_thread(); });
   }
   return pipeline;
 }
@@ -178,7 +188,8 @@ Cause Pipeline::await_workers(const ipc::Doorbell& bell, ipc::Deadline deadline,
   return cause;
 }
 
-void Pipeline::run_pin_thread() {
+void Pipeline::run_pin_thread() noexcept {
+  pin_thread_ = std::this_thread::get_id();
   if (pinner_) pinner_->enter_thread();
   while (!closed_) {
     gather();
@@ -296,18 +307,13 @@ void Pipeline::close() {
   workers_.clear();
   new_deaths_.clear();
   const Epoch undelivered = std::exchange(current_, {0, Scheduler(options_.scheduling)});
-  std::thread pin_thread = std::move(pin_thread_);
   lock.unlock();
 
   loop_bell_->ring();
   if (!pin_bell_) return;
   pin_bell_->ring();
   // Python's garbage collector may get here on the pin thread itself.
-  if (pin_thread.get_id() == std::this_thread::get_id()) {
-    pin_thread.detach();
-  } else {
-    pin_thread.join();
-  }
+  if (pin_thread_ != std::this_thread::get_id()) pin_thread_ended_.wait();
 }
 
 }  // namespace ringloader::engine

@@ -19,8 +19,9 @@ from .._workers.runner import Delivery, EpochPlan
 from . import keyed_seeds
 from .bad_samples import BadSampleBudget
 from .guess import Guesser, make_shuffle_foreseeable
+from .move import mover_to
 from .options import Options, check_arguments
-from .place import Placer, mover_to
+from .place import Placer
 from .sources import LocalSource, RingSource, Transport
 from .state import LoaderState
 from .track import Tracker
@@ -224,7 +225,7 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
             self._prefetch_factor * self._num_workers,
             self._in_order,
             self._options.seed_per_batch,
-            self._pin_memory or cuda_device is not None,
+            self._pin_memory,
             cuda_device,
         )
 

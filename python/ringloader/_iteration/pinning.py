@@ -1,29 +1,49 @@
-"""Torch's part in pinning: its allocator, and its view of graph capture."""
+"""Torch's part in pinning: its own walk over a batch, and its view of graph capture."""
 
 import threading
 import warnings
+from typing import Any
 
 import torch
 
-from .. import _core
+from .. import _core, _torch
+from .._transport.errors import Failure
+from .move import pin_sources
+
+
+class PinFailure(Failure):
+    """Stands in for a batch that could not be pinned, so that what came with it still arrives."""
 
 
 class Pinning:
-    def __init__(self, device: torch.device | None) -> None:
-        """Initialises the accelerator, without which torch takes no memory for pinned."""
+    """The work of one pin thread, for `pin_memory=True`, for a CUDA `device`, or for both."""
+
+    def __init__(self, pin_memory: bool, device: torch.device | None) -> None:
+        # This initialises the accelerator, without which torch takes no memory for pinned.
+        current = torch.accelerator.current_device_index()
         accelerator = device or torch.accelerator.current_accelerator()
         assert accelerator is not None
-        current = torch.accelerator.current_device_index()
+        self._type = accelerator.type
         self._index = current if accelerator.index is None else accelerator.index
         self.cuda_device = self._index if accelerator.type == "cuda" else None
+        self._pin_memory, self._will_move = pin_memory, device is not None
+        self._has_started = False
+        torch.get_num_threads()  # Settles this thread's number before the pin thread sets its own.
 
-    def allocate(self, sizes: list[int], on_pin_thread: bool) -> list[torch.Tensor]:
-        """The pin thread calls this for each staged batch, and then copies without the GIL."""
-        if on_pin_thread:
-            torch.accelerator.set_device_index(self._index)  # Or it would open device 0.
-        return [
-            torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True) for size in sizes
-        ]
+    def pin(self, batch: Any) -> Any:
+        try:
+            if not self._has_started:
+                torch.set_num_threads(1)
+                torch.accelerator.set_device_index(self._index)  # Or it would open device 0.
+                self._has_started = True
+            if self._pin_memory:
+                batch = _torch.pin_memory(batch, self._type)
+            if self._will_move:
+                pin_sources(batch)
+        except Exception as error:
+            where = f"in pin memory thread for device {self._index}"
+            return PinFailure.of(error, where)
+        return batch
 
 
 def fence(pinner: _core.Pinner) -> None:

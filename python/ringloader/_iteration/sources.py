@@ -42,11 +42,12 @@ class Transport(NamedTuple):
     window: int
     in_order: bool
     any_worker: bool
-    pins: bool
+    pin_memory: bool
     cuda_device: torch.device | None
 
     def pipeline_options(self) -> PipelineOptions:
-        pinner = pinning.Pinning(self.cuda_device) if self.pins else None
+        pins = self.pin_memory or self.cuda_device is not None
+        pinner = pinning.Pinning(self.pin_memory, self.cuda_device) if pins else None
         return PipelineOptions(self.workers, self.window, self.in_order, self.any_worker, pinner)
 
 

@@ -106,6 +106,18 @@ class IdlePool:
         return None
 
     @classmethod
+    def free_memory_for(cls, starting: int) -> None:
+        """Stops the oldest until there is memory for that many new workers, and for one to spare.
+        Torch would have ended them, and on Windows each can hold 2 GB of the commit limit."""
+        idle = cls.members()
+        each = max((_core.private_memory(one.process.pid or 0) for one in idle), default=0)
+        for process in idle:
+            if _core.spare_private_memory() >= (starting + 1) * each:
+                return
+            if process.worker.claim():
+                reaper().stop([process])
+
+    @classmethod
     def make_room(cls, count: int) -> None:
         """Stops the oldest, so that `count` more can join. The pool holds enough for a training
         loader and a validation loader that cannot share workers."""

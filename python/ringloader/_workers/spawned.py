@@ -34,7 +34,11 @@ class SpawnedGroup(WorkerGroup):
             process = IdlePool.claim(
                 self._owner, lambda idle: idle.suits(self._key, self._context.Process, inherited)
             )
-        process = process or KeptProcess(self._context, self._owner, inherited)
+        if process is None:
+            # Those that were started just now have yet to take their memory.
+            starting = sum(not one.worker.joined for one in self.processes.values())
+            IdlePool.free_memory_for(starting + 1)
+            process = KeptProcess(self._context, self._owner, inherited)
         process.assign(self._owner, self._key)
         return process
 

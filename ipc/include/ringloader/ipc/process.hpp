@@ -63,6 +63,12 @@ std::optional<InheritedHandle> take_inherited_handle();
 
 ProcessId this_process();
 
+/// The private memory of a process: on Windows its commit charge, and on Linux what is resident.
+/// Zero if it has ended.
+std::size_t private_memory(ProcessId id);
+/// How much more of that the machine can give.
+std::size_t spare_private_memory();
+
 /// Empty if it is not set. Unlike std::getenv, on Windows it sees what another C runtime has set.
 std::string environment_variable(const char* name);
 

@@ -37,6 +37,7 @@ struct Payload {
   Bytes body;
   std::vector<Storage> storages;
   std::shared_ptr<ipc::HandleQueue> handles{};  ///< Those that the body refers to, if any.
+  std::shared_ptr<void> built{};  ///< The front end's object for it, if the pin thread made that.
 
   std::size_t size() const;
 };

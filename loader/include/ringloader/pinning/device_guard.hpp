@@ -24,7 +24,9 @@ class DeviceGuard {
   /// Loads the driver on first use. These three throw std::runtime_error with the reason why the
   /// direct route cannot be had.
   void require_driver();
-  void register_chunk(Chunk& chunk, int device);
+  /// Returns where a device can read the chunk. That is a second mapping of it, so that nothing is
+  /// pinned but what is given an address there.
+  std::byte* register_chunk(Chunk& chunk, int device);
   /// Never call it from a deleter: it breaks a graph capture in progress.
   void fence();
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <future>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -21,9 +22,18 @@ class Pinner {
   using Allocator = std::function<std::vector<Storage>(const std::vector<std::size_t>& sizes,
                                                        bool on_pin_thread)>;
 
+  /// Makes the front end's object for a batch, on the pin thread, and pins its tensors as torch
+  /// does. Those that the direct route has pinned need no copy.
+  using Builder = std::function<std::shared_ptr<void>(const Payload&)>;
+  /// Runs `body` on a new thread. The result is ready once that has run and dropped it.
+  using ThreadStarter = std::function<std::future<void>(std::function<void()> body)>;
+
+  /// Set `allocate` or `build`.
   struct Options {
     Allocator allocate;
     std::optional<int> cuda_device;  ///< Empty for any other accelerator.
+    Builder build{};
+    ThreadStarter start_thread{};  ///< For a pin thread that is not a native one.
   };
 
   /// Points `sizer` at the pool that suits the route.
@@ -32,7 +42,7 @@ class Pinner {
   PinRoute route() const { return route_; }
 
   /// On the pin thread: first, and then for each batch. The direct route leaves tensors that were
-  /// copied out of the ring to the front end, so that it needs no allocator and no GIL.
+  /// copied out of the ring to the front end.
   void enter_thread() const;
   void pin(Payload& payload);
   /// On the loop's thread, as the batch leaves.
@@ -49,6 +59,9 @@ class Pinner {
  private:
   /// Leaves the direct route for good.
   void fall_back(const std::string& reason);
+  /// Moves the `wanted` storages to registered addresses. False if the batch has to be copied.
+  bool pin_in_place(Payload& payload, const std::vector<bool>& wanted);
+  void build(Payload& payload);
   void stage(Payload& payload, bool on_pin_thread) const;
 
   const Options options_;

@@ -84,7 +84,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   };
 
   Epoch new_epoch(std::uint64_t first_number, std::size_t first_worker);
-  void run_pin_thread();
+  void run_pin_thread() noexcept;
   void wake();
   void gather();
   void gather_from(std::size_t index, const std::shared_ptr<Worker>& worker);
@@ -105,9 +105,10 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   std::atomic<bool> in_epoch_{false};
   std::atomic<bool> gather_all_{true};
   std::atomic<std::uint64_t> deaths_seen_{0};
+  std::atomic<std::thread::id> pin_thread_;
+  std::future<void> pin_thread_ended_;
 
   mutable std::mutex mutex_;
-  std::thread pin_thread_;
   Workers workers_;
   std::vector<bool> dead_;
   std::vector<std::size_t> new_deaths_;
