@@ -44,7 +44,7 @@ def test_the_private_memory_of_a_process_follows_what_it_allocates():
 
 
 @pytest.mark.parametrize("is_short", [False, True])
-def test_idle_workers_are_stopped_before_new_ones_start_only_if_memory_is_short(
+def test_idle_workers_give_way_to_new_ones_only_if_memory_is_short(
     is_short, monkeypatch
 ):
     reaper().stop(IdlePool.members())
