@@ -9,6 +9,9 @@ function(ringloader_warn target)
   else()
     target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
   endif()
+  if(MINGW) # An unoptimised unity file has more sections than a plain object can hold.
+    target_compile_options(${target} PRIVATE -Wa,-mbig-obj)
+  endif()
 endfunction()
 
 # Gives a Python module its own hidden copy of the C++ runtime. The compiler's may be newer than the
