@@ -55,13 +55,11 @@ def rows(folder: Path) -> list[Row]:
 
 def report(folder: Path) -> None:
     table = rows(folder)
-    print(
-        "\n| Job | Torch's best mode | The import alone | With the feature that fits |\n|---|---|--:|--:|"
-    )
+    print("\n| Job | Torch's best mode | The import alone | With the feature that fits |")
+    print("|---|---|--:|--:|")
     for kind, mode, alone, feature, ratio in table:
-        print(
-            f"| {kind} | {mode} | {alone:.1f}x | {f'{ratio:.1f}x, `{feature}`' if feature else ''} |"
-        )
+        last = f"{ratio:.1f}x, `{feature}`" if feature else ""
+        print(f"| {kind} | {mode} | {alone:.1f}x | {last} |")
 
     figure, axes = plt.subplots(figsize=(8, 3.4), layout="constrained")
     for offset, field, label, colour in [

@@ -10,6 +10,7 @@ from typing import Any, SupportsIndex
 from ._cache import sample_cache
 from ._cache.draws import Watch
 from ._cache.sample_cache import MISSING, CacheInfo, SampleCache
+from ._cache.samples import fingerprint
 from ._cache.wrapping import Dataset, T_co, check_dataset, check_transform, loads_in_batches
 
 
@@ -35,6 +36,8 @@ class CachedDataset(Dataset[T_co]):
     `check`, a dataset that is found to be random raises RuntimeError. A cache that has reached
     `max_bytes` keeps what it has. By default, caches share half the memory that is available.
     """
+
+    _loads_together = True
 
     def __init__(
         self,
@@ -129,7 +132,11 @@ class CachedDataset(Dataset[T_co]):
         check = self._cache.check_for(generation) if self.check else None
         watch = check and Watch()
         samples = dict(zip(places, self._fetch(places), strict=True))
-        trusted = not (check and watch) or check.judge(watch.stop(), samples, self._reload)
+        trusted = not (check and watch) or check.judge(watch.stop(), samples, self._dataset)
+        if check and check.finding and self._depends_on_batch(samples, check.differing):
+            self._loads_together = False
+            self._cache.restart_check()
+            return {place: self._load([place])[place] for place in places}
         if check and check.finding:
             raise RuntimeError(
                 f"The dataset in a CachedDataset {check.finding}, and caching it would repeat one "
@@ -141,13 +148,19 @@ class CachedDataset(Dataset[T_co]):
             for place, sample in samples.items()
         }
 
+    def _depends_on_batch(self, samples: dict[int, Any], place: int | None) -> bool:
+        """Whether a sample differs only by coming from `__getitems__`, as where that pads."""
+        places = list(samples)
+        if place not in samples or len(places) == 1 or not self._loads_together:
+            return False
+        alone, alone_again = (fingerprint(self._dataset[place]) for _ in range(2))
+        together_again = fingerprint(self._fetch(places)[places.index(place)])
+        return alone == alone_again != together_again == fingerprint(samples[place])
+
     def _fetch(self, places: list[int]) -> list[Any]:
-        if len(places) > 1:
+        if len(places) > 1 and self._loads_together:
             samples = self._dataset.__getitems__(places)
             # Some datasets give a collated batch there, which cannot be taken apart.
             if type(samples) is list and len(samples) == len(places):
                 return samples
         return [self._dataset[place] for place in places]
-
-    def _reload(self, place: int) -> Any:
-        return self._dataset[place]

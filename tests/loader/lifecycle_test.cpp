@@ -36,6 +36,13 @@ TEST_CASE("an idle worker that says that it leaves is stopped, and its exit is n
   CHECK(life.exit() == Lifecycle::Exit::kFinished);
 }
 
+TEST_CASE("a worker that is claimed and then says that it leaves is stopped") {
+  Lifecycle life = parked();
+  life.claim();
+  life.answered(Release{true}, 1, Status::kLeaving);
+  CHECK(life.state() == Lifecycle::State::kStopping);
+}
+
 TEST_CASE("a reused worker that does not take up its job is restarted, under a deadline") {
   Lifecycle life = parked();
   life.answered(Release{true}, 1, Status::kDone);

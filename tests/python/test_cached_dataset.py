@@ -8,6 +8,7 @@ import os
 import pickle
 import random
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -456,9 +457,9 @@ def test_a_rank_keeps_the_cache_after_the_first_has_exited(run, environment, tmp
 
         def share(rank):
             dist.init_process_group("gloo", "file://{tmp_path}/store", rank=rank, world_size=2)
-            cached = ringloader.CachedDataset.per_machine(Calls(large, 8))
+            cached = CachedDataset.per_machine(Calls(large, 8))
             with pytest.raises((ValueError, RuntimeError), match="same dataset on every rank"):
-                ringloader.CachedDataset.per_machine(range(rank))
+                CachedDataset.per_machine(range(rank))
             dist.destroy_process_group()
             return cached
 
@@ -470,3 +471,38 @@ def test_a_rank_keeps_the_cache_after_the_first_has_exited(run, environment, tmp
         assert all(is_large(batch, index) for index, batch in enumerate(ours(cached)))
         assert cached.cache_info()[:3] == (5, 8, 8)
     """)
+
+
+def test_two_default_caches_reach_one_spawned_worker():
+    both = CachedDataset([1, 2]) + CachedDataset([3])
+    options = {"batch_size": None, "num_workers": 1, "multiprocessing_context": "spawn"}
+    with ours(both, **options) as loader:
+        assert list(loader) == [1, 2, 3]
+    assert [cache.cache_info().samples for cache in both.datasets] == [2, 1]
+
+
+class SlowAndSeldomRandom(list):
+    def __init__(self):
+        super().__init__(range(8))
+        self.steps = [{"generator": random.Random(0)}]
+        self.loads = 0
+
+    def __getitem__(self, index):
+        time.sleep(0.06)
+        self.loads += 1
+        return index if self.loads % 10 else self.steps[0]["generator"].random()
+
+
+def test_a_slow_dataset_with_a_generator_of_its_own_is_checked_as_often_as_a_fast_one():
+    with pytest.raises(RuntimeError, match="belongs in `transform`"):
+        list(CachedDataset(SlowAndSeldomRandom()))
+
+
+class PadsItsBatches(list):
+    def __getitems__(self, indices):
+        return [self[index].ljust(max(len(self[other]) for other in indices)) for index in indices]
+
+
+def test_a_getitems_that_depends_on_the_batch_is_not_taken_for_random():
+    cached = CachedDataset(PadsItsBatches(["a", "bcd"]))
+    assert cached.__getitems__([0, 1]) == list(cached) == ["a", "bcd"]

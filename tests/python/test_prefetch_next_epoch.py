@@ -217,3 +217,24 @@ def test_a_state_does_not_count_what_was_loaded_ahead():
 def test_it_says_what_it_needs(dataset, persistent, need):
     with pytest.raises(ValueError, match=f"prefetch_next_epoch needs {need}"):
         ours(dataset, persistent_workers=persistent, prefetch_next_epoch=True)
+
+
+def test_an_edit_in_mid_epoch_does_not_hide_later_ones():
+    with ahead(dataset := Counted(), batch_size=None) as loader:
+        for _ in loader:
+            dataset.epoch.value = 1
+        list(loader)
+        eventually(lambda: dataset.loads.value >= 20)
+        dataset.epoch.value = 10
+        assert next(iter(loader)) == 10
+
+
+class TellsTheDataset(DistributedSampler):
+    def set_epoch(self, epoch):
+        self.epoch = self.dataset.epoch = epoch
+
+
+def test_a_sampler_that_changes_the_dataset_is_reported():
+    dataset = Calls(noisy, 4)
+    with pytest.warns(UserWarning, match="its sampler changes the dataset"):
+        list(ahead(dataset, sampler=TellsTheDataset(dataset, 1, 0)))

@@ -220,3 +220,11 @@ def test_an_idle_worker_that_was_killed_is_replaced_and_ends_with_its_dataset():
     del loader, iterator
     gc.collect()
     assert eventually(lambda: is_gone(second))
+
+
+def test_an_iterator_whose_workers_have_been_released_can_be_reset():
+    loader = ours(range(3), batch_size=None)
+    iterator = iter(loader)
+    next(iterator)
+    iterator._reset(loader)
+    assert list(iterator) == [0, 1, 2]

@@ -173,8 +173,16 @@ Event Supervisor::gather_answers(FrontEnd& front_end, ipc::Deadline deadline) {
   });
 }
 
-Event Supervisor::drain(FrontEnd& front_end) {
+// Workers that have been released cannot serve another epoch.
+bool Supervisor::leave_epoch() {
   in_epoch_ = false;
+  const auto released = [](const auto& worker) { return worker->lifecycle().release_was_sent(); };
+  if (std::ranges::any_of(workers_, released)) end({Kind::kClosed}, /*keep=*/true);
+  return running_;
+}
+
+Event Supervisor::drain(FrontEnd& front_end) {
+  if (!leave_epoch()) return {};
   restarts_ = 0;
   for (;;) {  // The time-out is for each batch.
     Event event = run_until(front_end, deadline(), /*any_worker=*/false, [](Pipeline& pipeline) {
@@ -186,10 +194,21 @@ Event Supervisor::drain(FrontEnd& front_end) {
 }
 
 Event Supervisor::hand_over(FrontEnd& front_end) {
-  in_epoch_ = false;
+  if (!leave_epoch()) return {};
   drop_guess();
   broadcast(HandOver{});
-  gather_answers(front_end, std::min(deadline(), ipc::Clock::now() + kGracePeriod));
+  const auto under_way = [&] {
+    std::vector<Request> requests;
+    for (std::size_t index = 0; index < workers_.size(); ++index)
+      requests.push_back(pipeline_->loading(index));
+    return requests;
+  };
+  for (bool slow_but_moving = true; slow_but_moving;) {
+    const std::vector<Request> before = under_way();
+    const Event event =
+        gather_answers(front_end, std::min(deadline(), ipc::Clock::now() + kGracePeriod));
+    slow_but_moving = event.kind == Kind::kTimeout && under_way() != before;
+  }
   if (!running_) return outcome_;
   for (std::size_t index = 0; index < workers_.size(); ++index) {
     if (!answers_[index]) workers_[index]->stop(ipc::Clock::now() + kStopTimeout);

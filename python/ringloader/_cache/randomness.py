@@ -1,6 +1,10 @@
 """Finds out whether what is about to be cached is random."""
 
+import gc
+import math
+import random
 import threading
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +13,32 @@ from .samples import fingerprint
 
 _MOST_RELOADS = 16
 # The first samples are loaded twice, and then ever fewer, as long as that takes a small share of
-# the time. The remaining reloads serve to tell a dataset's draws from another thread's.
+# the time, or the dataset holds a generator of its own.
+# The remaining reloads serve to tell a dataset's draws from another thread's.
+_LEAST_COMPARISONS = 2
 _EARLY_COMPARISONS = 9
 _MOST_COMPARISONS = 13
 _FREE_SECONDS = 0.05
 _SHARE_OF_TIME = 0.02
 _STRIKES = 4
+_MOST_ITEMS, _MOST_PARTS = 64, 4096
+
+
+def _holds_a_generator(dataset: object) -> bool:
+    """Looks among the dataset's nearest parts, such as the steps of its transform."""
+    found = [dataset]
+    for part in found:  # It grows on the way, breadth first.
+        kind = type(part)
+        if issubclass(kind, random.Random) or kind.__name__ in ("Generator", "RandomState"):
+            return True
+        if kind is types.FunctionType:
+            found += getattr(part, "__closure__", None) or ()
+        elif kind in (list, tuple):
+            found += part[:_MOST_ITEMS]  # type: ignore[index]
+        elif not issubclass(kind, (type, types.ModuleType)):
+            found += gc.get_referents(part)[:_MOST_ITEMS]
+        del found[_MOST_PARTS:]
+    return False
 
 
 class RandomnessCheck:
@@ -22,17 +46,18 @@ class RandomnessCheck:
 
     def __init__(self) -> None:
         self.finding: str | None = None
+        self.differing: int | None = None  # The sample that gave two results, if one did.
         self._loaded = self._comparisons = self._reloads = self._strikes = 0
         self._seconds_left = _FREE_SECONDS
         self._contested: set[str] = set()  # The generators from which other threads draw.
         self._inquiry = threading.Lock()
 
-    def judge(
-        self, watch: draws.Watch, samples: dict[int, Any], reload: Callable[[int], Any]
-    ) -> bool:
+    def judge(self, watch: draws.Watch, samples: dict[int, Any], dataset: Any) -> bool:
         """Whether these samples, which were loaded under `watch`, may be stored."""
         self._seconds_left += _SHARE_OF_TIME * watch.seconds
-        first = next(iter(samples))
+        if self._loaded == 0 and _holds_a_generator(dataset):
+            self._seconds_left = math.inf
+        first, reload = next(iter(samples)), dataset.__getitem__
         trusted = self._judge_draws(watch, lambda: self._compare(first, samples[first], reload))
         for index, sample in samples.items():
             self._loaded += 1
@@ -43,6 +68,8 @@ class RandomnessCheck:
 
     def _comparison_is_due(self) -> bool:
         late = self._comparisons - _EARLY_COMPARISONS
+        if self._comparisons < _LEAST_COMPARISONS:
+            return True
         has_time = self._seconds_left > 0 and (late < 0 or self._loaded >= 32 * 4**late)
         return has_time and self._comparisons < _MOST_COMPARISONS
 
@@ -59,7 +86,7 @@ class RandomnessCheck:
             return set()
         self._seconds_left -= watch.stop().seconds
         if before is not None and fingerprint(again) != before:
-            self.finding = f"gave two different results for sample {index}"
+            self.finding, self.differing = f"gave two different results for sample {index}", index
         elif watch.drawn and not watch.had_company:
             self.finding = draws.describe(watch.drawn)
         return watch.drawn

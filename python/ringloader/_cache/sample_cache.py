@@ -37,6 +37,7 @@ class SampleCache(SharedAtStart):
         self._store, self._length, self.max_bytes = store, length, max_bytes
         self._check, self._checked_generation = RandomnessCheck(), 0
         self._misses_without_store = 0
+        self._budget: list[_core.Segment] = []
 
     @classmethod
     def per_machine(cls, length: int, max_bytes: int | None) -> "SampleCache":
@@ -113,6 +114,9 @@ class SampleCache(SharedAtStart):
             return CacheInfo(0, self._misses_without_store, 0, 0, 0)
         return CacheInfo(*self._store.info())
 
+    def restart_check(self) -> None:
+        self._check = RandomnessCheck()
+
     def clear(self) -> None:
         self._misses_without_store = 0
         self._check.finding = None
@@ -125,7 +129,12 @@ class SampleCache(SharedAtStart):
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is None:
             return create, (self._length, self.max_bytes)
-        handles = [(InheritedHandle(segment.native), segment.size) for segment in self._segments()]
+        # Caches share their budget's descriptor, and a process can be passed each number only once.
+        segments = self._segments()
+        self._budget = self._budget or [
+            _core.Segment.open(os.getpid(), one.native, one.size) for one in segments[1:]
+        ]
+        handles = [(InheritedHandle(one.native), one.size) for one in segments[:1] + self._budget]
         return _inherit, (handles, self._length, self.max_bytes)
 
 

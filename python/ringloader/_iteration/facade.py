@@ -127,12 +127,15 @@ class _Iterator(_torch.BaseIterator):
         if placer is not None:
             placer.fence()
         try:
-            source.fill() if self.tracker is None else self.tracker.fill(source)
+            first: list[Delivery] = []
+            while not first:  # A signal handler or another thread may empty `ready` again.
+                source.fill() if self.tracker is None else self.tracker.fill(source)
+                first = source.ready[:1]
         except StopIteration:
             if self.tracker is not None:
                 self.tracker.end_epoch()
             raise
-        delivery = source.ready[0]
+        delivery = first[0]
         if (error := delivery.error) is not None:
             return delivery, None, error if isinstance(error, Exception) else error.exception()
         if delivery.exhausted:

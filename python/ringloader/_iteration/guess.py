@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import Dataset, RandomSampler
 
 from .. import _seeds
+from .._job.fingerprint import fingerprint
 from .state import LoaderState
 
 MOST_MISSES = 3  # In a row.
@@ -18,8 +19,8 @@ MOST_MISSES = 3  # In a row.
 def give_up(state: LoaderState, reason: str) -> None:
     state.guesses_next_epoch = False
     warnings.warn(
-        f"prefetch_next_epoch is now off for this loader, because {reason}. Its batches are right "
-        "all the same, but each epoch waits for its first one.",
+        f"prefetch_next_epoch is now off for this loader, because {reason}. Each epoch now waits "
+        "for its first batch.",
         stacklevel=2,
     )
 
@@ -43,13 +44,20 @@ class Guesser:
         )
 
     def __iter__(self) -> Iterator[Any]:
+        before = fingerprint(self._dataset, edits_count=True)
         try:
             with _seeds.preserved():
                 guesses = self._draw()
         except Exception as error:
             give_up(self._state, f"its sampler cannot be copied and run: {error!r}")
-        else:
+            return
+        if fingerprint(self._dataset, edits_count=True) == before:
             yield from guesses
+        else:
+            give_up(
+                self._state,
+                "its sampler changes the dataset, and has now done so once more",
+            )
 
     def _draw(self) -> list[Any]:
         values = (

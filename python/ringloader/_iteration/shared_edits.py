@@ -15,8 +15,10 @@ import torch
 
 from .. import _torch
 from .._job.fingerprint import nearest_attributes
+from .._workers.runner import Delivery
 
 _MOST_BYTES = 1 << 16
+_EDITS = "edits of "
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes.c_int.__mro__[1])
 
 
@@ -48,25 +50,29 @@ class SharedEdits:
         for path, value in nearest_attributes(self._dataset):
             with contextlib.suppress(Exception):  # NumPy lacks some of torch's dtypes.
                 if type(value) is torch.Tensor and value.is_shared():
-                    marks[f"edits of {path}"] = _torch.edit_count(value)
-                if path not in self._written_by_workers:
-                    marks[path] = _contents(value)
+                    marks[_EDITS + path] = _torch.edit_count(value)
+                marks[path] = _contents(value)
         return marks
 
     def _changed_since(self, before: dict[str, object]) -> set[str]:
         now = self._marks()
         return {path for path in before if path in now and now[path] != before[path]}
 
-    def watch(self, guesses: Iterator[Any]) -> Iterator[Any]:
+    def watch(self, guesses: Iterator[Any], ready: list[Delivery]) -> Iterator[Any]:
         """Call this as an epoch begins. It passes the guesses on, and notes when they start."""
         at_start, self._at_guess = self._marks(), {}
 
         def noting_the_first() -> Iterator[Any]:
-            self._written_by_workers |= self._changed_since(at_start)
+            if ready and ready[0].number > 0:  # Or the workers may have had nothing to load.
+                self._written_by_workers = set()
+            changed = self._changed_since(at_start)
+            self._written_by_workers |= {path for path in changed if not path.startswith(_EDITS)}
             self._at_guess = self._marks()
             yield from guesses
 
         return noting_the_first()
 
     def exist(self) -> bool:
-        return bool(self._at_guess and self._changed_since(self._at_guess))
+        return bool(
+            self._at_guess and self._changed_since(self._at_guess) - self._written_by_workers
+        )

@@ -82,11 +82,10 @@ class RingSource:
     ) -> None:
         """Brings the workers to the start of an epoch, or new ones in their place."""
         runner = self.runner
-        if runner.supervisor.running:
-            if not self._state.wants_refresh:
-                runner.drain()
-            if self._state.wants_refresh or not runner.catch_up():
-                runner.hand_over()
+        if runner.supervisor.running and not self._state.wants_refresh:
+            runner.drain()
+        if runner.supervisor.running and (self._state.wants_refresh or not runner.catch_up()):
+            runner.hand_over()
         if not runner.supervisor.running:
             self._start(make_job(), shared_seed, transport)
             return
@@ -125,7 +124,7 @@ class RingSource:
 
     def begin_epoch(self, plan: EpochPlan) -> None:
         if plan.guesses is not None:
-            plan.guesses = self._shared_edits.watch(plan.guesses)
+            plan.guesses = self._shared_edits.watch(plan.guesses, self.ready)
         guessed_right = self.runner.begin_epoch(plan)
         if guessed_right is not None:
             self._misses = 0 if guessed_right else self._misses + 1

@@ -6,6 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from multiprocessing import resource_tracker
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -54,6 +55,8 @@ class WorkerProcess:
             if context.get_start_method() == "forkserver":
                 self.process.start()
             else:
+                if context.get_start_method() == "spawn" and os.name == "posix":
+                    resource_tracker.ensure_running()  # Starting that would lift the hold.
                 _core.with_signals_held(self.process.start)
             self.worker.started(self.process.pid or 0)
             self.process.terminate = self.worker.terminate  # type: ignore[method-assign]

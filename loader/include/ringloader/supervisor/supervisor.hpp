@@ -65,10 +65,10 @@ class Supervisor {
   void reconfigure(FrontEnd& front_end);
 
   /// Drops the rest of the epoch. Its batches are not cancelled: in torch they advance the workers'
-  /// random state.
+  /// random state. If workers have been released, it is no longer running afterwards.
   Event drain(FrontEnd& front_end);
   /// Releases the workers, and keeps their answers to HandOver for those of the next start(). One
-  /// that takes longer than the grace period is stopped.
+  /// that finishes no batch in the grace period is stopped.
   Event hand_over(FrontEnd& front_end);
   /// Returns whether the batches that were loaded ahead were the right ones, if there were any.
   std::optional<bool> begin_epoch(FrontEnd& front_end, Epoch epoch);
@@ -120,6 +120,7 @@ class Supervisor {
   void judge_death(FrontEnd& front_end, std::size_t index);
   void replace(FrontEnd& front_end, std::size_t index);
 
+  bool leave_epoch();
   void refill(FrontEnd& front_end);
   void submit(Request request);
   void release_finished_workers();

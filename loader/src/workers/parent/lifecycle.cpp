@@ -22,7 +22,8 @@ void Lifecycle::answered(const Message& message, std::uint64_t job, Status statu
   } else if (std::holds_alternative<Release>(message) && leaving) {
     finished_ = job;
     forbid_reuse();
-    if (job < job_) stop(ipc::Clock::now() + kStopTimeout);  // Its next job waits for a restart.
+    // It has been claimed, and its next job waits for a restart.
+    if (claimed_ >= job) stop(ipc::Clock::now() + kStopTimeout);
   } else if (std::holds_alternative<Release>(message)) {
     released_ = job;
     if (state_ != State::kStopping) deadline_ = ipc::kNever;
@@ -39,6 +40,7 @@ void Lifecycle::park(ipc::Deadline deadline) {
 bool Lifecycle::claim() {
   if (state_ != State::kIdle) return false;
   state_ = State::kServing;
+  claimed_ = job_;
   return true;
 }
 

@@ -56,6 +56,7 @@ class Lifecycle {
   std::uint64_t release_sent_ = 0;
   std::uint64_t released_ = 0;
   std::uint64_t finished_ = 0;
+  std::uint64_t claimed_ = 0;
 };
 
 }  // namespace ringloader::engine
