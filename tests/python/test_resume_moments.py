@@ -7,7 +7,7 @@ import signal
 import pytest
 from torch.utils.data import DistributedSampler, IterableDataset, get_worker_info
 
-from resumable import Rewinding, as_stream, resumed, stateful
+from resumable import Rewinding, RewindsOnFirstUse, as_stream, resumed, stateful
 from support import Calls, identity, linux_only
 
 pytestmark = pytest.mark.filterwarnings("error:The (sampler|dataset) did not")
@@ -143,3 +143,13 @@ def test_a_state_is_right_after_a_worker_has_been_replaced(tmp_path):
     state = loader.state_dict()
     assert state["generation"] == 1
     assert seen + list(resumed(make, state)) == list(range(9))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_state_taken_just_after_a_resume_is_the_one_that_was_loaded(workers):
+    def make():
+        return stateful(as_stream(RewindsOnFirstUse), batch_size=None, num_workers=workers)
+
+    seen = list(itertools.islice(loader := make(), 3))
+    iter(loader := resumed(make, loader.state_dict()))
+    assert seen + list(resumed(make, loader.state_dict())) == list(range(7))

@@ -102,13 +102,13 @@ class _Iterator(_torch.BaseIterator):
                     delivery, batch, error = self._prepare()
             else:
                 delivery, batch, error = self._prepare()
-            position = tracker and tracker.after(delivery)
+            position = tracker.after(delivery) if tracker else None
             # From here to the return there is no call, and so no signal handler runs: a batch
             # counts as delivered exactly if the loop gets it.
             if not ready or ready[0] is not delivery:  # Another thread has taken it.
                 continue
             del ready[0]
-            if tracker:
+            if tracker and position:
                 tracker.position = position
             if delivery.exhausted:
                 continue

@@ -68,6 +68,7 @@ class Cursor:
         self.before: States | None = None  # The generators as the step began, if it may draw.
         self._keys: list[Any] = []
         self._in_step = self._was_interrupted = False
+        self._has_stepped = False  # Until then, a generator has not taken up a loaded state.
         self._takes_snapshot, self._digests = False, True
 
     @property
@@ -157,7 +158,7 @@ class Cursor:
             at_first,
             snapshots,
         )
-        self._in_step = False
+        self._in_step, self._has_stepped = False, True
 
     def digest_of_draws(self, generators: States) -> int:
         return digest(list(only(generators, self.drawn).values()))
@@ -195,7 +196,7 @@ class Cursor:
         mark = mark._replace(at_first=only(self._at_first, self.drawn))
         saved = mark.snapshots[0] if mark.snapshots else Snapshot()
         is_behind = saved.count < mark.count
-        if not ask or self.is_wrapper or mark.count == 0 or (is_behind and self.drawn):
+        if not (ask and self._has_stepped) or self.is_wrapper or (is_behind and self.drawn):
             return mark
         fresh = self.snapshot({})
         is_same = fresh.states is None or (fresh.states == saved.states and not is_behind)

@@ -49,4 +49,4 @@ def forget_loaded_state(dataset: object) -> None:
     for part in (dataset, *getattr(dataset, "__dict__", {}).values()):
         modules = (kind.__module__ for kind in type(part).__mro__)
         if "datasets.iterable_dataset" in modules and offers_state(part):
-            part.load_state_dict({})  # type: ignore[union-attr]
+            part.load_state_dict({})
