@@ -120,7 +120,7 @@ class Generators:
         self._own: dict[str, torch.Generator] = {}
         self._private: States = {}
         self._running = False
-        self._script_seed = 0
+        self._old_seeds: set[int] = set()
 
     def set_own(self, own: Mapping[str, torch.Generator]) -> None:
         first_names = {id(generator): name for name, generator in reversed(list(own.items()))}
@@ -159,16 +159,13 @@ class Generators:
         """`script_seed` is what `torch.initial_seed()` was as the state was loaded."""
         self.restore({name: state for name, state in saved.items() if name not in GLOBALS})
         self._private = only(saved, changed(saved, self.capture()) & set(GLOBALS))
-        self._script_seed = script_seed
+        self._old_seeds = {script_seed, *map(initial_seed, only(saved, ["torch"]).values())}
         self.used |= saved.keys() & set(GLOBALS)
 
     def follow_new_seed(self) -> None:
         """A script that seeds torch anew, as some do for each epoch, means that seed to count."""
-        if self._private:
-            seed = torch.initial_seed()
-            saved = initial_seed(self._private["torch"]) if "torch" in self._private else None
-            if seed not in (self._script_seed, saved):
-                self._private = {}
+        if torch.initial_seed() not in self._old_seeds:
+            self._private = {}
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
         if self._running or not self._private:
