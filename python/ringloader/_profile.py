@@ -94,7 +94,8 @@ class Profile:
             return notes
         if self.cache_saving < _LEAST_SAVING:
             return [*notes, "Caching would save little: a random step or collating takes the time."]
-        names = ", ".join(step.name for step in self._shown() if step.is_cacheable)
+        large = (step for step in self.steps if step.share >= _LEAST_SAVING)
+        names = ", ".join(step.name for step in large if step.is_cacheable)
         size = "" if self.cache_bytes is None else f", and take {format_size(self.cache_bytes)}"
         return [
             *notes,
