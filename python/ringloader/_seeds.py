@@ -73,7 +73,7 @@ def _plain(key: Any) -> Any:
         return sorted(repr(_plain(item)) for item in key)
     if isinstance(key, Sequence):
         return [item if type(item) is int else _plain(item) for item in key]
-    has_address = type(key).__repr__ is object.__repr__
+    has_address = vars(object)["__repr__"] is type(key).__repr__
     return _plain(key.__reduce_ex__(4)[2:3]) if has_address else repr(key)
 
 

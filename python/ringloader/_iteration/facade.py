@@ -120,7 +120,7 @@ class _Iterator(_torch.BaseIterator):
             finally:
                 del error, delivery  # Or its traceback would keep this frame, and the workers.
 
-    _next_data = __next__  # type: ignore[assignment]
+    _next_data = __next__
 
     def _prepare(self) -> tuple[Delivery, Any, Exception | None]:
         source, placer = self._source, self._placer

@@ -51,7 +51,7 @@ class Failure(NamedTuple):
     """An exception on its way from a worker. The message holds the worker's traceback."""
 
     message: str
-    lineage: list[tuple[bytes, int, str]]  # Its class and that one's bases: packed, id, and name.
+    classes: list[tuple[bytes, int, str]]  # Its class and that one's bases: packed, id, and name.
     arguments: bytes
     attributes: dict[str, bytes]
 
@@ -88,9 +88,9 @@ class Failure(NamedTuple):
         return RuntimeError(self.message)
 
     def _classes(self) -> Iterator[type[Exception]]:
-        """Those of the lineage that this process has. One that was defined in a function cannot be
+        """Those of the classes that this process has. One that was defined in a function cannot be
         pickled, but a forked worker has it at the same address as its parent."""
-        for packed, address, name in self.lineage:
+        for packed, address, name in self.classes:
             kind = _unpack(packed)
             if kind is _LOST:
                 known = (one for one in _descendants(Exception) if id(one) == address)

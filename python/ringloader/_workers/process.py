@@ -59,7 +59,7 @@ class WorkerProcess:
                     resource_tracker.ensure_running()  # Starting that would lift the hold.
                 _core.with_signals_held(self.process.start)
             self.worker.started(self.process.pid or 0)
-            self.process.terminate = self.worker.terminate  # type: ignore[method-assign]
+            self.process.terminate = self.worker.terminate
             reaper().processes.append(self)
         except BaseException:
             if self.process.pid is not None:

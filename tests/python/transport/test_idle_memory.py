@@ -44,9 +44,7 @@ def test_the_private_memory_of_a_process_follows_what_it_allocates():
 
 
 @pytest.mark.parametrize("is_short", [False, True])
-def test_idle_workers_give_way_to_new_ones_only_if_memory_is_short(
-    is_short, monkeypatch
-):
+def test_idle_workers_give_way_to_new_ones_only_if_memory_is_short(is_short, monkeypatch):
     reaper().stop(IdlePool.members())
     training, validation = ReuseKey(PidJob, None, None), ReuseKey(PidJob, len, None)
     first = psutil.Process(worker_of_an_epoch(training))

@@ -58,7 +58,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   void collect();
   /// Only a `wanted` batch is made ready for the loop, and counts in the statistics.
   std::optional<Scheduler::Delivery> deliver(bool wanted);
-  /// A worker's answer to that control message, once, if it has answered none since.
+  /// A worker's answer to that question, once, if it has answered no other since.
   std::optional<Result> take_answer(std::size_t worker, std::uint64_t task);
   /// A worker that has died, once.
   std::optional<std::size_t> take_death();

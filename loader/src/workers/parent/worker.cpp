@@ -151,6 +151,7 @@ void Worker::store(const PendingTask& pending, Result result) {
   } else {
     lifecycle_.answered(pending.message, pending.job, result.status);
     follow_lifecycle();
+    if (!is_question(pending.message)) return;
   }
   if (!result.batch || pending.id > abandoned_through_) arrived_.push_back(std::move(result));
 }

@@ -54,6 +54,12 @@ struct Release {
 using Message =
     std::variant<Fetch, Start, BeginEpoch, LoadAhead, Rewind, CatchUp, Inspect, HandOver, Release>;
 
+/// Whether a front end may wait for the answer.
+inline bool is_question(const Message& message) {
+  return std::holds_alternative<BeginEpoch>(message) || std::holds_alternative<Inspect>(message) ||
+         std::holds_alternative<HandOver>(message);
+}
+
 inline bool is_fetch(const Message& message) {
   return std::holds_alternative<Fetch>(message);
 }
