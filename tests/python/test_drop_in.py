@@ -215,7 +215,9 @@ def outcomes(loader):
         try:
             seen.append(next(iterator))
         except Exception as error:
-            seen.append((type(error), str(error).splitlines()[0], str(error).splitlines()[-1]))
+            # Where torch loses an exception's class, ours has that and RuntimeError.
+            kind = RuntimeError if isinstance(error, RuntimeError) else type(error)
+            seen.append((kind, str(error).splitlines()[0], str(error).splitlines()[-1]))
     iterator._shutdown_workers()  # Torch's takes seconds if the collector has to do it.
     return seen
 
