@@ -64,5 +64,6 @@ set_tests_properties(forgets_worker_main PROPERTIES TIMEOUT 60
 
 if(TARGET ringloader::torch)
   ringloader_add_test(torch_test torch/cached_test.cpp torch/data_loader_test.cpp)
+  set_target_properties(torch_test PROPERTIES UNITY_BUILD OFF)  # Each file undefines c10's CHECK.
   target_link_libraries(torch_test PRIVATE ringloader::torch)
 endif()

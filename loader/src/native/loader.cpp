@@ -47,11 +47,11 @@ class Loader::State : public engine::FrontEnd {
   }
 
   void begin_epoch(Sampler sampler) {
-    if (supervisor_.running()) {
-      throw_unless_ready(supervisor_.drain(*this));
-    } else {
+    if (!supervisor_.running()) {
       launcher_.join();
       supervisor_.start(*this);
+    } else if (sampler_) {  // A death before the first epoch counts against that epoch's restarts.
+      throw_unless_ready(supervisor_.drain(*this));
     }
     Supervisor::Epoch epoch{.max_restarts = options_.max_worker_restarts};
     if (options_.seed_per_batch)
