@@ -27,6 +27,10 @@ class PreparedStatefulLoader(StatefulDataLoader[T_co]):
         """The wrapper has its own from the first batch on, and until then asks for this one."""
         return self.state_dict()
 
+    @property
+    def has_loaded_state(self) -> bool:
+        return self._loaded is not None
+
     def state_dict(self) -> dict[str, Any]:
         wrapper = LoaderState.of(self).prepared()
         return {**super().state_dict(), _EPOCH: getattr(wrapper, "iteration", 0)}
@@ -47,9 +51,38 @@ def _loader_being_rebuilt() -> Any:
     while frame is not None and frame.f_globals.get("__name__") == _MODULE:
         if frame.f_code.co_name in ("prepare_data_loader", "skip_first_batches"):
             loader = frame.f_locals.get("dataloader")
-            return getattr(loader, "base_dataloader", loader)
+            loader = getattr(loader, "base_dataloader", loader)
+            if isinstance(loader, PreparedStatefulLoader) and loader.has_loaded_state:
+                loader.load_state_dict({})  # The new one takes over the rest of that epoch.
+            return loader
         frame = frame.f_back
     return None
+
+
+def _is_plain(loader: DataLoader[Any]) -> bool:
+    """Such a loader loses nothing as torchdata's, whose checkpoints the program may have."""
+    settings = {"device": None, **_settings.DEFAULTS}
+    has_defaults = all(getattr(loader, name) == value for name, value in settings.items())
+    return has_defaults and not isinstance(loader, StatefulDataLoader)
+
+
+def _save_before_each_round(dispatcher: Any) -> None:
+    """The dispatcher fetches one batch for each rank, and takes the state before every fetch. It
+    then corrects torchdata's counts, which ours lacks. The right state is the first one."""
+    stock_fetch = dispatcher._fetch_batches
+
+    @functools.wraps(stock_fetch)
+    def fetch(self: Any, iterator: Any) -> Any:
+        if not isinstance(self.base_dataloader, PreparedStatefulLoader):
+            return stock_fetch(self, iterator)
+        self._update_state_dict()
+        self._update_state_dict = lambda: None
+        try:
+            return stock_fetch(self, iterator)
+        finally:
+            del self._update_state_dict
+
+    dispatcher._fetch_batches = fetch
 
 
 def keep_keywords(is_patched: Callable[[], bool]) -> None:
@@ -61,7 +94,7 @@ def keep_keywords(is_patched: Callable[[], bool]) -> None:
     @functools.wraps(stock_init)
     def init(self: Any, dataset: Any, use_stateful_dataloader: bool = False, **kwargs: Any) -> None:
         old = _loader_being_rebuilt() if is_patched() else None
-        if isinstance(old, DataLoader):
+        if isinstance(old, DataLoader) and not (use_stateful_dataloader and _is_plain(old)):
             stock_init(self, dataset, False, **kwargs)
             kwargs |= {name: getattr(old, name) for name in ("device", *_settings.DEFAULTS)}
             if isinstance(old, StatefulDataLoader):
@@ -76,3 +109,4 @@ def keep_keywords(is_patched: Callable[[], bool]) -> None:
             LoaderState.of(self.base_dataloader).prepared = weakref.ref(self)
 
     adapter.__init__ = init
+    _save_before_each_round(sys.modules[_MODULE].DataLoaderDispatcher)

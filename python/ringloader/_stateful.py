@@ -1,14 +1,12 @@
 """A DataLoader that resumes in mid-epoch."""
 
-import contextlib
-import traceback
 from collections.abc import Sized
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset
 
-from . import _seeds, _torch
+from . import _lightning, _seeds, _torch
 from ._iteration.facade import LocalIterator, RingIterator
 from ._iteration.options import Options
 from ._iteration.restore import Resumption
@@ -24,16 +22,7 @@ from ._resume.replay import Replay
 from ._resume.requests import Requests, keys_per_batch
 from ._resume.source import forget_loaded_state, load_states, offers_state, states_of, unpickled
 from ._resume.state import FORMAT, Position, ResumeState, SamplerPosition
-
-
-def _in_lightnings_fit_loop() -> bool:
-    """The one place where the loader looks at its caller; docs/resume.md gives the rule.
-
-    That loop never asks past an epoch's last batch, and takes whatever it resumes for the next
-    epoch. It calls `load_state_dict()` and `iter()` just as a script does that expects the empty
-    rest of the old epoch, so only the caller tells the two apart."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(name.endswith(".loops.fit_loop") and "lightning" in name for name in modules)
+from ._signals import IgnoringErrors
 
 
 class StatefulDataLoader(DataLoader[T_co]):
@@ -129,7 +118,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         cursor = Requests(_torch.index_sampler(self), generators, 0).cursor
         position = Position(sampler=SamplerPosition(cursor.unbegun()))
         if self._worker_count() == 0 and offers_state(self.dataset):
-            with contextlib.suppress(Exception):
+            with IgnoringErrors():
                 position = position._replace(datasets=(states_of(self.dataset),))
         epoch = LoaderState.of(self).seeds.epochs
         return Progress(epoch, generators.worth_saving(generators.current()), position)
@@ -191,11 +180,11 @@ class StatefulDataLoader(DataLoader[T_co]):
         loaded = None
         if not isinstance(state_dict, dict) or state_dict:
             state = self._parse(state_dict)
-            self._advances_sampler = _in_lightnings_fit_loop()
-            if self._advances_sampler and state.position.started:
-                with contextlib.suppress(TypeError):  # Without a length it does ask past the end.
-                    is_over = state.position.finished or state.position.batches == len(self)
-                    state = state._replace(position=state.position._replace(finished=is_over))
+            trainer, position = _lightning.calling_trainer(), state.position
+            self._advances_sampler = trainer is not None
+            length = _lightning.batches_in_epoch(trainer, self) if trainer else None
+            if position.started and position.batches == length:
+                state = state._replace(position=position._replace(finished=True))
             loaded = formats.store(state)
         self._loaded, self._seed_at_load = loaded, torch.initial_seed()
         self._iterator = self._tracker = self._before_first = None

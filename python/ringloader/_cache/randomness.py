@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .._signals import is_from_handler
 from . import draws
 from .samples import fingerprint
 
@@ -82,7 +83,10 @@ class RandomnessCheck:
         watch = draws.Watch()
         try:
             again = reload(index)
-        except Exception:  # The sample has loaded, and a failure of storage now proves nothing.
+        except Exception as error:
+            if is_from_handler(error):
+                raise
+            # The sample has loaded, and a failure of storage now proves nothing.
             return set()
         self._seconds_left -= watch.stop().seconds
         if before is not None and fingerprint(again) != before:

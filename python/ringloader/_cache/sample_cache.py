@@ -6,6 +6,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any, NamedTuple
 
 from .. import _core
+from .._signals import is_from_handler
 from .._transport.handles import InheritedHandle, SharedAtStart
 from .._transport.ranks import share_on_machine
 from .images import UnreadableImage
@@ -63,7 +64,10 @@ class SampleCache(SharedAtStart):
             return MISSING
         try:
             return decode(record)
-        except Exception as error:  # Such as a class that only the writer can import.
+        except Exception as error:
+            if is_from_handler(error):
+                raise
+            # Such as a class that only the writer can import.
             self._warn_once(f"cannot read sample {index} back, and loads it again", error)
             return MISSING
 
@@ -92,6 +96,8 @@ class SampleCache(SharedAtStart):
         except UnreadableImage as unreadable:
             raise unreadable.error from None
         except Exception as error:
+            if is_from_handler(error):
+                raise
             self._warn_once(f"cannot store sample {index}, and will load it each time", error)
             return sample
         return copy

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._signals import is_from_handler
 from .._transport.pickling import reduce_class
 from . import leaves
 from .images import UnreadableImage, reduce_image
@@ -144,7 +145,9 @@ def fingerprint(sample: object) -> list[bytes] | None:
         pickler.dump(sample)
     except UnreadableImage as unreadable:
         raise unreadable.error from None
-    except Exception:
+    except Exception as error:
+        if is_from_handler(error):
+            raise
         return None
     layouts = repr([(leaf.dtype, leaf.shape) for leaf in pickler.leaves]).encode()
     return [file.getvalue(), layouts, *(leaf.elements().tobytes() for leaf in pickler.leaves)]

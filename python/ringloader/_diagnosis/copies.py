@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset
 
 from .. import _seeds, _torch
+from .._signals import is_from_handler
 
 
 def _values_in(index_sampler: Any) -> list[Any]:
@@ -24,6 +25,8 @@ def _copy_of_sampler(loader: Any) -> Any:
     try:
         return copy.deepcopy(sampler, {id(one): one for one in data})
     except Exception as error:
+        if is_from_handler(error):
+            raise
         if any(isinstance(one, Iterator) for one in _seeds.samplers_in(sampler)):
             raise ValueError(
                 "the loader's sampler is an iterator that cannot be copied, so measuring would "

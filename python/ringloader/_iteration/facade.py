@@ -15,6 +15,7 @@ import torch
 
 from .. import _seeds, _torch
 from .._job.job import EpochArgument, TorchJob
+from .._signals import is_from_handler
 from .._workers.runner import Delivery, EpochPlan
 from . import keyed_seeds
 from .bad_samples import BadSampleBudget
@@ -149,6 +150,8 @@ class _Iterator(_torch.BaseIterator):
         try:
             batch = placer.place(delivery)
         except Exception as failure:
+            if is_from_handler(failure):
+                raise
             return delivery, None, failure
         if placer.looks_ahead and len(source.ready) == 1:
             source.look_ahead()  # The next batch's copy runs beside the step for this one.

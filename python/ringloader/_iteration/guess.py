@@ -11,6 +11,7 @@ from torch.utils.data import Dataset, RandomSampler
 
 from .. import _seeds
 from .._job.fingerprint import fingerprint
+from .._signals import is_from_handler
 from .state import LoaderState
 
 MOST_MISSES = 3  # In a row.
@@ -49,6 +50,8 @@ class Guesser:
             with _seeds.preserved():
                 guesses = self._draw()
         except Exception as error:
+            if is_from_handler(error):
+                raise
             give_up(self._state, f"its sampler cannot be copied and run: {error!r}")
             return
         if fingerprint(self._dataset, edits_count=True) == before:

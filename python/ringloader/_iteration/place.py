@@ -1,11 +1,11 @@
 """Pins batches, and moves them to a device."""
 
-import contextlib
 from typing import Any
 
 import torch
 
 from .. import _core, _torch
+from .._signals import IgnoringErrors
 from .._workers.runner import Delivery
 from . import pinning
 from .move import mover_to
@@ -33,7 +33,7 @@ class Placer:
     def send_ahead(self, delivery: Delivery) -> None:
         """Starts the copy of a batch that comes next. If that fails, `place` raises in its turn."""
         if delivery.error is None and delivery.number not in self._sent:
-            with contextlib.suppress(Exception):
+            with IgnoringErrors():
                 self._sent[delivery.number] = self._send(delivery.batch)
 
     def place(self, delivery: Delivery) -> Any:

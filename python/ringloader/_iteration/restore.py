@@ -25,10 +25,11 @@ class Resumption:
         self, state: ResumeState, generators: Generators, rank: int | None, script_seed: int
     ) -> None:
         self._is_foreign = None not in (rank, state.rank) and rank != state.rank
-        self._is_seeded_apart = self._is_foreign and ranks.is_seeded_apart(state, script_seed)
-        self.state = ranks.with_own_seeds(state, rank or 0) if self._is_seeded_apart else state
+        here = generators.capture()
+        self._apart = ranks.seeded_apart(state, here, script_seed) if self._is_foreign else set()
+        self.state = ranks.with_own_seeds(state, rank or 0, self._apart)
         self._generators, self._rank, self._script_seed = generators, rank, script_seed
-        self._scripts = only(generators.capture(), GLOBALS)
+        self._scripts = only(here, GLOBALS)
         self._restored_by_source: States = {}
 
     def leave_global_generators(self) -> None:
@@ -75,7 +76,7 @@ class Resumption:
     def report_stream(self, differs: bool, mark: Mark) -> None:
         if self._is_foreign:
             differs &= bool(mark.at_first or mark.at_iter) and (
-                self._is_seeded_apart or not self.state.position.new_workers
+                bool(self._apart) or not self.state.position.new_workers
             )
         if differs:
             self._warn("The dataset did not repeat its samples")
@@ -98,7 +99,7 @@ class Resumption:
                 sampler.set_epoch(epoch)
         if self._is_foreign:
             self._check_keys_are_own(verdict, index_sampler)
-            drew = self._is_seeded_apart and bool(mark.at_first or mark.at_iter)
+            drew = not self._apart.isdisjoint(mark.at_first | mark.at_iter)
             verdict = (
                 Verdict.DIFFERENT if drew and not mark.ended else as_saved or Verdict.UNCHECKED
             )

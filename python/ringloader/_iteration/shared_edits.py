@@ -4,7 +4,6 @@ A shared epoch counter is the usual way to reach persistent workers. Batches tha
 have not seen such an edit, and so have to be dropped.
 """
 
-import contextlib
 import ctypes
 from collections.abc import Iterator
 from multiprocessing.sharedctypes import SynchronizedBase
@@ -15,6 +14,7 @@ import torch
 
 from .. import _torch
 from .._job.fingerprint import nearest_attributes
+from .._signals import IgnoringErrors
 from .._workers.runner import Delivery
 
 _MOST_BYTES = 1 << 16
@@ -48,7 +48,7 @@ class SharedEdits:
     def _marks(self) -> dict[str, object]:
         marks: dict[str, object] = {}
         for path, value in nearest_attributes(self._dataset):
-            with contextlib.suppress(Exception):  # NumPy lacks some of torch's dtypes.
+            with IgnoringErrors():  # NumPy lacks some of torch's dtypes.
                 if type(value) is torch.Tensor and value.is_shared():
                     marks[_EDITS + path] = _torch.edit_count(value)
                 marks[path] = _contents(value)

@@ -14,6 +14,7 @@ from .._job.collate import BatchLoader
 from .._job.fingerprint import Watcher
 from .._job.job import DATAPIPES, TorchJob
 from .._job.stream import StreamReader
+from .._signals import is_from_handler
 from .._workers.group import WorkerGroup
 from .._workers.idle import keeping_is_on
 from .._workers.main import PartialBatch
@@ -182,6 +183,8 @@ class LocalSource:
         try:
             batch = self._load(number, request)
         except Exception as error:
+            if is_from_handler(error):
+                raise
             if self._reader is not None and isinstance(error, StopIteration):
                 raise
             self.ready.append(Delivery(number, error=error))

@@ -1,6 +1,5 @@
 """Knows how far an iterator's epoch has come, and starts it from there."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from .._resume.generators import Generators, States, own_generators
 from .._resume.requests import Link, Requests
 from .._resume.source import load_states, offers_state, states_of, unpickled
 from .._resume.state import Mark, Pickled, Position, SamplerPosition
+from .._signals import IgnoringErrors
 from .._workers.runner import Delivery, EpochPlan
 from .restore import Resumption
 from .sources import LocalSource, RingSource
@@ -107,6 +107,9 @@ class Tracker:
             LoaderState.of(loader).guesses_next_epoch = False
         self._requests: Requests | None = None
         self._held: _Held | None = None
+        # Both are dropped once the epoch has begun, or they would keep all of its links.
+        self._first_link: Link | None = None
+        self._opening: _Place | None = None
         self._local_reports: tuple[Any, ...] = ()
         self._new_workers, self._abandoned = True, False
 
@@ -156,15 +159,17 @@ class Tracker:
         if self._is_local:
             if stream is not None and not stream.mark.begun:
                 self._generators.run(stream.start)
-            with contextlib.suppress(Exception):  # The loader's state_dict() asks again.
+            with IgnoringErrors():  # The loader's state_dict() asks again.
                 self._local_reports = (None,) if self._dataset_has_state else ()
                 self._local_reports = self._report_locally(stream)
             reports = self._local_reports
         epoch = _Epoch(self._seeds.epochs - 1, start, self._requests, stream)
-        link = None if self._is_stream else self._first_link
-        self._opening = _Place(epoch, start.batches, link, reports, start.next_worker)
-        if not self._awaits_workers:
-            self.position, self._resume = self._opening, None
+        opening = _Place(epoch, start.batches, self._first_link, reports, start.next_worker)
+        self._first_link = None
+        if self._awaits_workers:
+            self._opening = opening
+        else:
+            self.position, self._resume = opening, None
 
     @property
     def _awaits_workers(self) -> bool:
@@ -215,12 +220,12 @@ class Tracker:
 
     def started(self, answers: Callable[[], list[Answer | None]]) -> None:
         """A worker that gives no answer has failed, and each of its batches raises the error."""
-        if not self._awaits_workers:
+        if (opening := self._opening) is None:
             return
         given, resume = answers(), self._resume
-        known = self._opening.reports or (None,) * len(given)
+        known = opening.reports or (None,) * len(given)
         reports = tuple(new.note if new else old for new, old in zip(given, known, strict=True))
-        self.position, self._resume = self._opening._replace(reports=reports), None
+        self.position, self._resume, self._opening = opening._replace(reports=reports), None, None
         if resume is not None and self._is_stream:
             for answer, note in zip(given, known, strict=True):
                 resume.report_stream(answer is not None and answer.differs, read_note(note))
@@ -252,7 +257,7 @@ class Tracker:
         if stream is not None:
             stream.end_step()
         if stream is not None or self._dataset_has_state:
-            with contextlib.suppress(Exception):  # The loader's state_dict() asks again.
+            with IgnoringErrors():  # The loader's state_dict() asks again.
                 self._local_reports = self._report_locally(stream)
 
     def _report_locally(self, stream: Cursor | None) -> tuple[Mark | Pickled | None, ...]:

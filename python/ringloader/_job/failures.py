@@ -7,6 +7,7 @@ from typing import Any
 from torch.utils.data import Subset, get_worker_info
 
 from .. import _seeds
+from .._signals import is_from_handler
 from .._transport.errors import SampleNote, describe_samples
 
 _NEVER_A_BATCH = (
@@ -24,6 +25,11 @@ def _add_note(error: Exception, text: str) -> None:
     is_unseen = sys.version_info < (3, 11) and get_worker_info() is None  # 3.10 prints no notes.
     if is_unseen and not notes and [type(one) for one in error.args] == [str]:
         error.args = (f"{error.args[0]}\n{text}",)
+
+
+def _is_interrupt(error: Exception) -> bool:
+    """In a worker, a signal handler is the dataset's own, such as an alarm for a slow sample."""
+    return get_worker_info() is None and is_from_handler(error)
 
 
 def _describe_key(dataset: Any, key: Any) -> str:
@@ -52,7 +58,8 @@ def load_alone(dataset: Any, key: Any, skips: bool) -> Any:
     try:
         return dataset[key]
     except Exception as error:
-        name_sample(error, dataset, key, _NEVER_A_BATCH if skips else "")
+        if not _is_interrupt(error):
+            name_sample(error, dataset, key, _NEVER_A_BATCH if skips else "")
         raise
 
 
@@ -66,6 +73,8 @@ class Failures:
 
     def add(self, key: Any, error: Exception) -> bool:
         """Returns whether to go on."""
+        if _is_interrupt(error):
+            return False
         name_sample(error, self.dataset, key)
         if self.skips:
             self.found.append((key, error))
@@ -85,6 +94,8 @@ class Failures:
         try:
             return self.dataset.__getitems__(request)
         except Exception as error:
+            if _is_interrupt(error):
+                raise
             keys = list(request) if isinstance(request, Collection) else []
             failed = {0: error} if len(keys) == 1 else self._try_alone(keys)
             if not (self.skips and keys):
@@ -112,6 +123,8 @@ class Failures:
                 try:
                     self.dataset.__getitems__([key])
                 except Exception as error:
+                    if _is_interrupt(error):
+                        raise
                     failed[place] = error
                     if not self.skips:
                         break

@@ -4,7 +4,6 @@ It may miss a change, but it reports none for an equal value. It runs none of th
 objects are known by their exact types, and read through their `__dict__`.
 """
 
-import contextlib
 import enum
 import itertools
 import pathlib
@@ -17,6 +16,7 @@ import torch
 from torch.utils.data import Dataset
 
 from .. import _torch
+from .._signals import IgnoringErrors
 
 Fingerprint = dict[str, object]
 
@@ -115,7 +115,7 @@ def nearest_attributes(dataset: object) -> list[tuple[str, object]]:
     for path, value in found:  # It grows on the way, breadth first.
         if len(found) >= _MOST_ATTRIBUTES:
             break
-        with contextlib.suppress(Exception):  # Another thread may be changing it.
+        with IgnoringErrors():  # Another thread may be changing it.
             found += _parts(path, value)
     return found[1:]
 
@@ -123,7 +123,7 @@ def nearest_attributes(dataset: object) -> list[tuple[str, object]]:
 def _marks(values: Iterable[tuple[str, object]], edits_count: bool) -> Fingerprint:
     marks = {}
     for path, value in values:
-        with contextlib.suppress(Exception):
+        with IgnoringErrors():
             marks[path] = _mark(value, edits_count)
     return marks
 

@@ -91,6 +91,8 @@ class StreamJob(TorchJob):
             self._verdict = Replay(cursor, read_note(argument["resume"])).run()
         if not cursor.mark.begun:
             cursor.start()
+            if previous is not None and not previous.ended:
+                cursor.confirm_start()
         return StreamReader(cursor, self.batched, self.drop_last)
 
     def _load_next(self, request: Any) -> Any:

@@ -1,11 +1,11 @@
 """One pass over a sampler or a stream, which knows its position after each batch."""
 
-import contextlib
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._signals import IgnoringErrors, is_from_handler
 from .digest import digest
 from .generators import GLOBALS, Generators, States, changed, only
 from .source import offers_state, states_of
@@ -61,11 +61,14 @@ class Cursor:
         self._has_rank = any(hasattr(one, "rank") for one in samplers)
         # Torch's own samplers draw from global generators only as they begin.
         self._is_quiet = bool(samplers) and all(
-            type(one).__module__.startswith(("torch.utils.data.", "builtins")) for one in samplers
+            type(one) in (list, tuple, range)
+            or type(one).__module__.startswith("torch.utils.data.")
+            for one in samplers
         )
         self._at_first: States = {}
         self._latest = Snapshot()
         self.before: States | None = None  # The generators as the step began, if it may draw.
+        self._before_peek: States | None = None
         self._keys: list[Any] = []
         self._in_step = self._was_interrupted = False
         self._has_stepped = False  # Until then, a generator has not taken up a loaded state.
@@ -92,7 +95,7 @@ class Cursor:
     def unbegun(self) -> Mark:
         """The position before `start`. Some sources have no state to give until then."""
         snapshot = Snapshot()
-        with contextlib.suppress(Exception):
+        with IgnoringErrors():
             snapshot = self.snapshot({})
         return Mark(epochs=self._epochs(), snapshots=(snapshot,) if snapshot.states else ())
 
@@ -106,6 +109,20 @@ class Cursor:
         snapshots = earlier if self.is_wrapper else self.unbegun().snapshots
         self.go_on_from(Mark(True, epochs=epochs, at_iter=at_iter, snapshots=snapshots))
 
+    def state_after_first_item(self) -> Snapshot:
+        """Reads that item ahead of its step, which still counts what it draws."""
+        self._before_peek = self.generators.capture()
+        self.peeked = [self.attempt()]
+        return self.snapshot({})._replace(count=1)
+
+    def confirm_start(self) -> None:
+        """After an unfinished pass, a source may give that pass's state until it is asked for an
+        item. The state after the first item lets a replay find out."""
+        if self.mark.snapshots:
+            with IgnoringErrors():
+                both = (self.mark.snapshots[0], self.state_after_first_item())
+                self.mark = self.mark._replace(snapshots=both)
+
     def go_on_from(self, mark: Mark) -> None:
         """The iterator stands at `mark`."""
         self._at_first = (self._at_first or self.generators.capture()) | mark.at_first
@@ -116,7 +133,8 @@ class Cursor:
     def begin_step(self) -> None:
         self._was_interrupted, self._in_step = self._in_step, True
         self._count_before = self.count + len(self._keys)
-        self.before = self.generators.capture() if self.may_draw else None
+        self.before = self._before_peek or (self.generators.capture() if self.may_draw else None)
+        self._before_peek = None
         if self.before is not None and self.count == 0 and not self._was_interrupted:
             self._at_first = self.before
             if self.epochal and inspect.isgenerator(self.iterator):  # Only now does it begin.
@@ -174,8 +192,8 @@ class Cursor:
         keeps_generators = self.in_worker if self.ended else draws
         try:
             latest = self.snapshot(only(after, self.drawn) if keeps_generators else {})
-        except Exception:
-            if self.in_worker:
+        except Exception as error:
+            if self.in_worker or is_from_handler(error):
                 raise
             return self.mark.snapshots[:1]  # It is asked again by the loader's state_dict().
         if latest.states is None and not (self.ended and self.in_worker):
@@ -211,6 +229,8 @@ class Cursor:
         try:
             return next(self.iterator), None
         except Exception as error:
+            if not self.in_worker and is_from_handler(error):
+                raise
             if before is None or not isinstance(error, StopIteration):
                 return None, error
         self.generators.restore(before | self.mark.at_iter)
@@ -257,7 +277,9 @@ class Cursor:
                 keys.extend(map(next, itertools.repeat(self.iterator, count - len(keys))))
         except StopIteration:
             pass
-        except Exception:
+        except Exception as error:
+            if is_from_handler(error):
+                raise
             self.count, self.errors = self.count + 1, self.errors + 1
             raise
         if len(keys) < count:

@@ -9,7 +9,7 @@ from torch.utils.data import DistributedSampler
 
 from .. import _seeds
 from .digest import digest
-from .generators import initial_seed, pack_torch
+from .generators import GLOBALS, States, initial_seed, pack_torch
 from .state import Mark, ResumeState
 
 
@@ -32,16 +32,30 @@ def can_stand_in(sampler: Any) -> bool:
     return type(sampler).__iter__ is DistributedSampler.__iter__
 
 
-def is_seeded_apart(state: ResumeState, script_seed: int) -> bool:
-    return "torch" in state.generators and initial_seed(state.generators["torch"]) != script_seed
+def seeded_apart(state: ResumeState, here: States, script_seed: int) -> set[str]:
+    """The generators to which the script gives another seed in this process than it gave them in
+    the saving one. Torch's global one stands for all three."""
+    mark = state.position.sampler.cursor
+    # A sampler that has epochs may seed its own generator for each.
+    reseeded = mark.at_iter.keys() | mark.at_first.keys() if mark.epochs else set()
+    seeds = {name: initial_seed(here[name]) for name in here.keys() - {*GLOBALS, *reseeded}}
+    names = {
+        name
+        for name, seed in (seeds | {"torch": script_seed}).items()
+        if name in state.generators and initial_seed(state.generators[name]) != seed
+    }
+    return names | set(GLOBALS) if "torch" in names else names
 
 
-def with_own_seeds(state: ResumeState, rank: int) -> ResumeState:
+def with_own_seeds(state: ResumeState, rank: int, names: set[str]) -> ResumeState:
     """Ranks that the script has seeded apart must not all go on from the seeds of one."""
-    seed = digest((state.generators["torch"], rank))
-    torch_state = pack_torch(torch.Generator().manual_seed(seed).get_state())
-    position = state.position._replace(base_seed=state.position.base_seed ^ seed)
-    return state._replace(generators=state.generators | {"torch": torch_state}, position=position)
+    generators, base_seed = dict(state.generators), state.position.base_seed
+    for name in names - {"numpy", "python"}:
+        seed = digest((name, generators[name], rank))
+        generators[name] = pack_torch(torch.Generator().manual_seed(seed).get_state())
+        base_seed ^= seed
+    position = state.position._replace(base_seed=base_seed)
+    return state._replace(generators=generators, position=position)
 
 
 def without_generators(mark: Mark) -> Mark:

@@ -1,6 +1,5 @@
 """Brings a new cursor to a saved mark, and checks that it is the same place."""
 
-import contextlib
 import enum
 import random
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _seeds
+from .._signals import IgnoringErrors, is_from_handler
 from .cursor import Cursor
 from .digest import digest
 from .generators import GLOBALS, NO_STATES, States, changed, only
@@ -57,11 +57,22 @@ class Replay:
             return verdict
         if mark.ended and (cursor.collate is not None or self._saved.count == mark.count > 0):
             self._restore_end()
+        elif mark.snapshots and mark.snapshots[-1].count > mark.count:
+            verdict = self._find_start()
         else:
             verdict = self._search()
         cursor.ended = mark.ended
         cursor.go_on_from(mark._replace(errors=cursor.errors, digest=cursor.digest, last_key=None))
         return verdict
+
+    def _find_start(self) -> Verdict:
+        """The saved state is either where the pass began, or what the pass before it left."""
+        wanted = digest(unpickled(self._mark.snapshots[-1].states))
+        for loads in (False, True):
+            self._restart(_Trial(self._saved, self._mark.at_first, loads=loads))
+            if digest(unpickled(self._cursor.state_after_first_item().states)) == wanted:
+                return Verdict.SAME
+        return Verdict.DIFFERENT
 
     def _trials(self) -> list[_Trial]:
         mark, trials = self._mark, []
@@ -111,6 +122,8 @@ class Replay:
             except StopIteration:
                 pass
             except Exception as error:
+                if is_from_handler(error):
+                    raise
                 if mark.digest is not None and cursor.errors > mark.errors:
                     self._fail(f"raised {error!r} at item {cursor.count}", error)
             if cursor.ended and cursor.count < mark.count:
@@ -178,7 +191,7 @@ class Replay:
             self._last_item = cursor.take(size)
             return
         samples = [next(cursor) for _ in range(size)]
-        with contextlib.suppress(Exception):  # The loop has had that one.
+        with IgnoringErrors():  # The loop has had that one.
             cursor.collate(samples)  # It may draw from the generators that the stream draws from.
 
     def _restart(self, trial: _Trial) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from .. import _seeds
+from .._signals import is_from_handler
 from .cursor import Cursor
 from .generators import Generators, States
 from .source import offers_state
@@ -91,7 +92,9 @@ class Requests:
         self.before_draw = self.before_draw or cursor.before
         try:
             keys = cursor.take(cursor.size)
-        except Exception:
+        except Exception as error:
+            if is_from_handler(error):
+                raise
             cursor.ended = cursor.is_cut_short = self._batches  # As it ends torch's generator.
             raise
         cursor.end_step()

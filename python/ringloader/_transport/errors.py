@@ -1,12 +1,12 @@
 """How an exception crosses from a worker, and how errors name samples."""
 
-import contextlib
 import reprlib
 import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .. import _core
+from .._signals import IgnoringErrors, is_from_handler
 
 _LOST: Any = object()
 
@@ -22,7 +22,9 @@ def _pack(value: object) -> bytes:
 def _unpack(packed: bytes) -> Any:
     try:
         return _core.unflatten(packed)
-    except Exception:
+    except Exception as error:
+        if is_from_handler(error):
+            raise
         return _LOST
 
 
@@ -83,7 +85,7 @@ class Failure(NamedTuple):
         """It is of the worker's class and, where torch gives a RuntimeError, of that class too."""
         kind = next(self._classes())
         for build in (self._from_message, self._as_runtime_error):
-            with contextlib.suppress(Exception):
+            with IgnoringErrors():
                 return self._with_attributes(build(kind))
         return RuntimeError(self.message)
 
@@ -127,7 +129,7 @@ class Failure(NamedTuple):
     def _with_attributes(self, error: Exception) -> Exception:
         """Restores each attribute, unless that would take the traceback out of the message."""
         for name, packed in self.attributes.items():
-            with contextlib.suppress(Exception):
+            with IgnoringErrors():
                 text, before, value = str(error), getattr(error, name, None), _unpack(packed)
                 if value is _LOST or value is before:
                     continue

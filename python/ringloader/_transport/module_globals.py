@@ -15,6 +15,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .._signals import IgnoringErrors
+
 MAIN_NAMES = ("__main__", "__mp_main__")
 _ABSENT = object()
 _IMMUTABLE = (bool, int, float, str, bytes, type(None))
@@ -96,7 +98,7 @@ def _keep_imported_objects() -> None:
         others = (other for other in modules if other.get("__name__") != namespace.get("__name__"))
         if any(value is own for other in others for value in list(other.values())):
             key = namespace["__name__"], name
-            with contextlib.suppress(Exception):  # What cannot be compared is the parent's.
+            with IgnoringErrors():  # What cannot be compared is the parent's.
                 if key not in _first_pickles:
                     _first_pickles[key] = pickle.dumps(own)
                 if pickle.dumps(namespace[name]) == _first_pickles[key]:

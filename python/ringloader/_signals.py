@@ -1,0 +1,33 @@
+"""Tells the exception of a signal handler from that of the code which it has interrupted.
+
+A handler raises inside whatever is running. Code that takes any `Exception` for the failure of a
+sample or of a shortcut would swallow it, or count a batch as done that never was.
+"""
+
+import itertools
+import signal
+import traceback
+from types import TracebackType
+
+
+def is_from_handler(error: BaseException) -> bool:
+    """A handler is known by its code. One that has since been replaced, or that is no plain
+    function, is known by its argument: the frame that it was called from."""
+    handlers = map(signal.getsignal, signal.valid_signals())
+    codes = {getattr(handler, "__code__", None) for handler in handlers}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(frame.f_code in codes for frame in frames) or any(
+        value is outer
+        for outer, inner in itertools.pairwise(frames)
+        for value in inner.f_locals.values()
+    )
+
+
+class IgnoringErrors:
+    """As `contextlib.suppress(Exception)`, except for the exception of a signal handler."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
+        return isinstance(error, Exception) and not is_from_handler(error)
