@@ -7,7 +7,13 @@ sample or of a shortcut would swallow it, or count a batch as done that never wa
 import itertools
 import signal
 import traceback
-from types import TracebackType
+from types import FrameType, TracebackType
+
+
+def _was_given(argument: object, frame: FrameType) -> bool:
+    """By name, or last in `*args`."""
+    values = frame.f_locals.values()
+    return any(argument is (one[-1] if type(one) is tuple and one else one) for one in values)
 
 
 def is_from_handler(error: BaseException) -> bool:
@@ -17,9 +23,7 @@ def is_from_handler(error: BaseException) -> bool:
     codes = {getattr(handler, "__code__", None) for handler in handlers}
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     return any(frame.f_code in codes for frame in frames) or any(
-        value is outer
-        for outer, inner in itertools.pairwise(frames)
-        for value in inner.f_locals.values()
+        _was_given(outer, inner) for outer, inner in itertools.pairwise(frames)
     )
 
 

@@ -232,8 +232,6 @@ py::object TorchApi::empty(std::uint32_t dtype, const engine::Dims& shape, std::
 py::object TorchApi::make_storage(const engine::Storage& memory) const {
   // Torch leaves an empty storage free to grow, which a buffer for `out=` counts on.
   if (memory.size == 0) return storage_type_(py::arg("device") = "cpu");
-  // A copy to the device finds its allocator through the storage, so that has to be torch's own.
-  if (memory.staged) return storage(static_cast<PyObject*>(memory.owner.get()));
   const Dtype& byte = dtypes_[dtype_like(py::dtype::of<std::uint8_t>()).value()];
   py::object storage;
   wrap(byte, {memory.data, 1, {static_cast<std::int64_t>(memory.size)}, {1}}, memory, storage);
@@ -247,8 +245,8 @@ py::object TorchApi::make_tensor(const engine::Layout& layout, const engine::Sto
   if (type.item_size != view.item_size) throw engine::CorruptBatch("a dtype has the wrong size");
 
   py::object tensor;
-  if (!storage && !memory.staged && type.is_carrier && view.shape.size() <= kNumpyMaxRank &&
-      memory.size > 0 && view.reach() == memory.size) {
+  if (!storage && type.is_carrier && view.shape.size() <= kNumpyMaxRank && memory.size > 0 &&
+      view.reach() == memory.size) {
     tensor = wrap(type, view, memory, storage);
   } else {
     if (!storage) storage = make_storage(memory);

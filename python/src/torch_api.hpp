@@ -89,9 +89,5 @@ py::object keeper_of(const engine::Storage& memory);
 
 /// An owner that holds the object. Any thread may drop it.
 std::shared_ptr<void> own(py::object object);
-/// The owner of a staged storage is a tensor from torch's pinned allocator. Any thread may drop it.
-inline std::shared_ptr<void> own_pinned(py::object tensor) {
-  return own(std::move(tensor));
-}
 
 }  // namespace ringloader::python

@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import time
 from collections.abc import Mapping
@@ -83,6 +84,23 @@ def seed_everything(seed=0):
     torch.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
+
+
+class Preempted(Exception):
+    pass
+
+
+def preempt():
+    """A signal arrives, and its handler raises."""
+
+    def handler(*_):
+        raise Preempted
+
+    before = signal.signal(signal.SIGTERM, handler)
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def draws():

@@ -453,6 +453,7 @@ def test_a_rank_keeps_the_cache_after_the_first_has_exited(run, environment, tmp
     environment["GLOO_SOCKET_IFNAME"] = "lo"
     run(f"""
         import torch.distributed as dist
+        from ringloader import CachedDataset
         from support import *
 
         def share(rank):

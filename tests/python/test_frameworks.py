@@ -104,7 +104,8 @@ def test_lightning_fits_validates_and_predicts(delivered):
 
 
 @pytest.mark.parametrize("every", [None, 3, 4])  # At an epoch's end, inside one, at its last batch.
-def test_lightning_resumes_with_no_batch_lost(tmp_path, every):
+@pytest.mark.parametrize(("length", "limit"), [(4, None), (8, 4), (8, 0.5)])
+def test_lightning_resumes_with_no_batch_lost(tmp_path, every, length, limit):
     lightning = pytest.importorskip("lightning")
     seen = []
 
@@ -114,9 +115,11 @@ def test_lightning_resumes_with_no_batch_lost(tmp_path, every):
 
     def fit(epochs, **options):
         saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=every)
-        rows = [(torch.full((4,), float(index)), torch.zeros(1)) for index in range(4)]
+        rows = [(torch.full((4,), float(index)), torch.zeros(1)) for index in range(length)]
         quiet = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
-        trainer = lightning.Trainer(max_epochs=epochs, callbacks=[saver, Recorder()], **quiet)
+        trainer = lightning.Trainer(
+            max_epochs=epochs, limit_train_batches=limit, callbacks=[saver, Recorder()], **quiet
+        )
         trainer.fit(lightning_model(), ours(rows, kind=ringloader.StatefulDataLoader), **options)
         return saver.best_model_path
 
@@ -221,6 +224,34 @@ def test_a_prepared_stateful_loader_resumes_a_stream(workers):
         second = make()
         second.load_state_dict(state)
         assert_same([batch[0] for batch in second], expected)
+
+
+def test_skip_first_batches_takes_over_a_loaded_state():
+    accelerate = pytest.importorskip("accelerate")
+
+    def make():
+        return prepare(ours(range(6), kind=ringloader.StatefulDataLoader, num_workers=0))
+
+    with ringloader.patch():
+        list(itertools.islice(first := make(), 2))
+        (second := make()).load_state_dict(first.state_dict())
+        assert torch.cat(list(accelerate.skip_first_batches(second, 2))).tolist() == [2, 3, 4, 5]
+        assert torch.cat(list(second)).tolist() == list(range(6))
+
+
+def test_use_stateful_dataloader_still_loads_torchdatas_states():
+    accelerate = pytest.importorskip("accelerate")
+    pytest.importorskip("torchdata")
+
+    def make(kind):
+        config = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+        return accelerator.prepare(kind(range(6), num_workers=0))
+
+    list(itertools.islice(first := make(theirs), 2))
+    with ringloader.patch():
+        (second := make(ours)).load_state_dict(first.state_dict())
+        assert torch.cat(list(second)).tolist() == [2, 3, 4, 5]
 
 
 def mask_some(rows):

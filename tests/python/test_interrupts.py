@@ -14,7 +14,8 @@ import time
 import pytest
 import torch
 
-from support import Calls, eventually, is_gone, kill_and_wait, linux_only, ours
+import ringloader
+from support import Calls, Preempted, eventually, is_gone, kill_and_wait, linux_only, ours, preempt
 
 
 class Endless(torch.utils.data.IterableDataset):
@@ -43,19 +44,15 @@ def test_a_death_between_epochs_is_reported(refresh):
     assert len(list(loader)) == 1
 
 
-class Preempted(Exception):
-    pass
-
-
 @contextlib.contextmanager
 def preempted_soon(target_thread=None):
-    def preempt(*_):
+    def handler(*_):
         raise Preempted
 
     def send():
         signal.pthread_kill(target_thread or threading.get_ident(), signal.SIGUSR1)
 
-    before = signal.signal(signal.SIGUSR1, preempt)
+    before = signal.signal(signal.SIGUSR1, handler)
     timer = threading.Timer(0.3, send)
     try:
         with pytest.raises(Preempted):
@@ -85,6 +82,25 @@ def test_a_handlers_exception_leaves_next_and_iter_and_loses_nothing(tmp_path, t
             iter(loader)
         (tmp_path / "go").touch()
         assert list(loader) == [0, 1, 2, 3]
+
+
+def test_a_handlers_exception_is_no_bad_sample():
+    dataset = Calls(lambda index: preempt() if index == 1 else index, 4)
+    loader = ours(dataset, batch_size=2, num_workers=0, max_bad_samples=4)
+    with pytest.raises(Preempted):
+        list(loader)
+    assert not loader.stats().bad_samples
+
+
+class PreemptsItsPickling:
+    def __reduce__(self):
+        preempt()
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_a_handlers_exception_leaves_the_cache(check):
+    with pytest.raises(Preempted):
+        ringloader.CachedDataset([PreemptsItsPickling()], check=check)[0]
 
 
 class Stuck(Calls):

@@ -4,8 +4,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -120,19 +118,29 @@ def torchrun_job(folder, kill_at):
     dist.destroy_process_group()
 
 
-def test_a_torchrun_job_resumes(script, environment, tmp_path):
+@pytest.fixture
+def torchrun(script, run, environment):
+    """Runs a program as two ranks."""
     environment.update(GLOO_SOCKET_IFNAME="lo")
-    _, program = script(f"""
-        from pathlib import Path
-        from test_resume_jobs import *
-        torchrun_job(Path({str(tmp_path)!r}), kill_at=6)
-    """)
-    for is_killed in (True, False):
+
+    def torchrun(source):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-        command = [sys.executable, "-m", "torch.distributed.run", *options, program]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        python, program = script(source)
+        return run([python, "-m", "torch.distributed.run", *options, program], check=False)
+
+    return torchrun
+
+
+def test_a_torchrun_job_resumes(torchrun, tmp_path):
+    program = f"""
+        from pathlib import Path
+        from test_resume_jobs import *
+        torchrun_job(Path({str(tmp_path)!r}), kill_at=6)
+    """
+    for is_killed in (True, False):
+        done = torchrun(program)
         assert (done.returncode != 0) == is_killed, done.stderr
     assert "did not repeat" not in done.stderr
     for rank in range(2):
@@ -141,3 +149,36 @@ def test_a_torchrun_job_resumes(script, environment, tmp_path):
             sampler.set_epoch(epoch)
             expected += torch.tensor(list(sampler)).view(-1, 2).tolist()
         assert read_log(tmp_path, rank) == expected
+
+
+def accelerate_job(dispatches):
+    """A dispatcher loads on rank 0, for all ranks."""
+    import accelerate
+
+    config = accelerate.DataLoaderConfiguration(dispatch_batches=dispatches)
+    accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+    first, second = (
+        accelerator.prepare(stateful(range(SAMPLES), batch_size=2, num_workers=1)) for _ in range(2)
+    )
+    batches = iter(first)
+    next(batches)
+    state = first.state_dict()
+    rest = [batch.tolist() for batch in batches]
+    second.load_state_dict(state)
+    assert [batch.tolist() for batch in second] == rest
+    assert len(rest) == 3
+
+
+@pytest.mark.frameworks
+def test_two_ranks_resume_under_accelerate(torchrun):
+    pytest.importorskip("accelerate")
+    done = torchrun("""
+        import ringloader
+        from test_resume_jobs import *
+        ringloader.patch()
+        accelerate_job(dispatches=False)
+        accelerate_job(dispatches=True)
+        dist.destroy_process_group()
+    """)
+    assert done.returncode == 0, done.stderr
+    assert "did not repeat" not in done.stderr

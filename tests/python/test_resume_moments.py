@@ -1,5 +1,6 @@
 """A state is right whenever it is taken."""
 
+import gc
 import itertools
 import os
 import signal
@@ -8,7 +9,8 @@ import pytest
 from torch.utils.data import DistributedSampler, IterableDataset, get_worker_info
 
 from resumable import Rewinding, RewindsOnFirstUse, as_stream, resumed, stateful
-from support import Calls, identity, linux_only
+from ringloader._resume.requests import Link
+from support import Calls, Preempted, identity, linux_only, preempt
 
 pytestmark = pytest.mark.filterwarnings("error:The (sampler|dataset) did not")
 
@@ -50,14 +52,18 @@ def counting_loader(source, workers):
     return stateful(range(16), sampler=source, **options)
 
 
+INTERRUPTS = [(ctrl_c, KeyboardInterrupt), (preempt, Preempted)]
 KINDS = [(Counts, 0), (Counts, 1), (CountsWithState, 0), (CountsWithState, 1), (CountingStream, 0)]
 
 
 @pytest.mark.parametrize(("kind", "workers"), KINDS)
 @pytest.mark.parametrize(("at", "asks_again"), [(1, False), (9, False), (9, True)])
-def test_ctrl_c_in_a_sampler_or_stream_loses_no_sample(kind, workers, at, asks_again):
-    loader, seen = counting_loader(kind(at, ctrl_c), workers), []
-    with pytest.raises(KeyboardInterrupt):
+@pytest.mark.parametrize(("interrupt", "error"), INTERRUPTS)
+def test_an_interrupt_in_a_sampler_or_stream_loses_no_sample(
+    kind, workers, at, asks_again, interrupt, error
+):
+    loader, seen = counting_loader(kind(at, interrupt), workers), []
+    with pytest.raises(error):
         iterator = iter(loader)
         seen.extend(iterator)
     if asks_again:  # The interrupt has ended the generator, but not the epoch.
@@ -80,10 +86,11 @@ def test_a_signal_handler_can_take_a_state(kind, workers):
     assert earlier + list(resumed(lambda: counting_loader(kind(), workers), state)) == seen
 
 
-def test_a_batch_that_ctrl_c_cut_short_comes_after_the_resume():
+@pytest.mark.parametrize(("interrupt", "error"), INTERRUPTS)
+def test_a_batch_that_an_interrupt_cut_short_comes_after_the_resume(interrupt, error):
     options = {"batch_size": None, "num_workers": 0}
-    loader = stateful(Calls(lambda index: index == 2 and ctrl_c(), 4), **options)
-    with pytest.raises(KeyboardInterrupt):
+    loader = stateful(Calls(lambda index: index == 2 and interrupt(), 4), **options)
+    with pytest.raises(error):
         list(loader)
     assert list(resumed(lambda: stateful(range(4), **options), loader.state_dict())) == [2, 3]
 
@@ -153,3 +160,28 @@ def test_a_state_taken_just_after_a_resume_is_the_one_that_was_loaded(workers):
     seen = list(itertools.islice(loader := make(), 3))
     iter(loader := resumed(make, loader.state_dict()))
     assert seen + list(resumed(make, loader.state_dict())) == list(range(7))
+
+
+@pytest.mark.parametrize("kind", [Rewinding, RewindsOnFirstUse])
+def test_a_state_is_right_before_a_workers_first_batch_after_a_break(kind):
+    def make():
+        return stateful(as_stream(kind), batch_size=None, persistent_workers=True)
+
+    list(itertools.islice(loader := make(), 2))
+    iterator = iter(loader)
+    next(iterator)
+    state = loader.state_dict()
+    assert list(resumed(make, state)) == list(iterator)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_past_positions_are_not_kept(workers):
+    def links():
+        gc.collect()
+        return sum(type(one) is Link for one in gc.get_objects())
+
+    iterator = iter(stateful(range(1000), num_workers=workers))
+    next(iterator)
+    before = links()
+    list(itertools.islice(iterator, 500))
+    assert links() < before + 20

@@ -11,7 +11,7 @@ from torch.utils.data import DistributedSampler, IterableDataset
 
 from resumable import KEYS, Crop, Echo, Rewinding, Urn, as_stream, resumed, stateful
 from ringloader._resume.digest import digest
-from support import assert_same, identity, seed_everything
+from support import assert_same, identity, seed_everything, two_epochs
 
 pytestmark = pytest.mark.filterwarnings("error:The (sampler|dataset) did not")
 
@@ -105,6 +105,17 @@ def test_a_replay_that_raises_or_ends_early_is_an_error(changed, reason, workers
     )
 
 
+def test_a_sampler_that_is_a_generator_is_replayed_with_its_draws():
+    def make():
+        return stateful(Echo(), sampler=iter(Urn()), batch_size=None, num_workers=0)
+
+    seed_everything()
+    expected = list(make())
+    seed_everything()
+    state = state_after(make(), 3)
+    assert list(resumed(make, state)) == expected[3:]
+
+
 def distributed(rank, workers, seed=0, kind=DistributedSampler):
     sampler = kind(range(40), 2, rank, seed=seed)
     return stateful(range(40), batch_size=2, sampler=sampler, num_workers=workers)
@@ -125,6 +136,21 @@ def test_rank_1_resumes_from_the_state_of_rank_0_without_a_warning(workers, has_
 def test_rank_1_still_notices_another_seed():
     with pytest.warns(RuntimeWarning, match="did not repeat"):
         list(resumed(lambda: distributed(1, 0, seed=5), state_after(distributed(0, 0), 3)))
+
+
+def test_ranks_with_their_own_generators_do_not_go_on_with_one_order():
+    def make(rank):
+        generator = torch.Generator().manual_seed(rank)
+        loader = stateful(range(40), shuffle=True, generator=generator, num_workers=0)
+        loader.sampler.rank = rank
+        return loader
+
+    state = state_after(make(0), 3)
+    first, second = (resumed(lambda rank=rank: make(rank), state) for rank in range(2))
+    with pytest.warns(RuntimeWarning, match="did not repeat"):
+        epochs = two_epochs(second)
+    for one, other in zip(two_epochs(first), epochs, strict=True):
+        assert one != other
 
 
 class Shard(IterableDataset):

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ class Delivery(NamedTuple):
     error: Exception | Failure | None = None
     note: bytes | None = None  # What `Job.note` gave.
     exhausted: bool = False
-    bad_samples: list[BadSample] | None = None
+    bad_samples: Sequence[BadSample] | None = None
 
 
 @dataclass

@@ -50,7 +50,7 @@ struct Reply {
   std::uint64_t holds_slot;  ///< With kNoRoom: the worker still refers to the slot's memory.
 };
 
-/// The subjects of the channel's messages. The first five open every correspondence, in this order.
+/// The subjects of the channel's messages. Every channel begins with the first five, in order.
 enum MessageKind : std::uint64_t {
   kControlBlock,
   kWorkerBell,
