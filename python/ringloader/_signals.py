@@ -4,10 +4,16 @@ A handler raises inside whatever is running. Code that takes any `Exception` for
 sample or of a shortcut would swallow it, or count a batch as done that never was.
 """
 
+import contextlib
 import itertools
+import os
 import signal
+import sys
+import threading
 import traceback
+from collections.abc import Iterator
 from types import FrameType, TracebackType
+from typing import Any
 
 
 def _was_given(argument: object, frame: FrameType) -> bool:
@@ -35,3 +41,30 @@ class IgnoringErrors:
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
         return isinstance(error, Exception) and not is_from_handler(error)
+
+
+@contextlib.contextmanager
+def raising_dropped_interrupts() -> Iterator[None]:
+    """A signal that arrives during a fork has its handler run inside the next at-fork hook, whose
+    exceptions Python only prints. This raises such an exception at the end of the block."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    report, pid = sys.unraisablehook, os.getpid()
+    dropped: list[BaseException] = []
+
+    def keep(unraisable: Any) -> None:
+        error = unraisable.exc_value
+        is_ours = error is not None and os.getpid() == pid  # The child inherits this hook.
+        if is_ours and (isinstance(error, KeyboardInterrupt) or is_from_handler(error)):
+            dropped.append(error)
+        else:
+            report(unraisable)
+
+    try:
+        sys.unraisablehook = keep
+        yield
+    finally:
+        sys.unraisablehook = report
+    if dropped:
+        raise dropped.pop()

@@ -22,7 +22,7 @@ inline py::object checked(PyObject* result) {
 /// Runs `work` with the GIL released. Unlike py::gil_scoped_release it does not retake the GIL in a
 /// destructor, where the end that Python gives a daemon thread at exit would abort the process.
 template <typename Work>
-void without_gil(Work work) {
+void without_gil(const Work& work) {
   std::exception_ptr failure;
   PyThreadState* state = PyEval_SaveThread();
   try {

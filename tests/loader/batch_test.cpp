@@ -154,7 +154,7 @@ TEST_CASE("windows that interleave in memory are compacted, and share what they 
   matrix.send(encoder, 14, {100, 2}, {100, 1});
   const Payload payload = unflatten(flatten(encoder.finish()));
   const auto layouts = layouts_in(payload, 3);
-  CHECK(payload.size() - payload.body.size() == 4 * 100 * (4 + 2));
+  CHECK(payload.size() - payload.body.size() == std::size_t{4} * 100 * (4 + 2));
   CHECK(layouts[1].view.data == layouts[0].view.data + 8);
   CHECK(layouts[2].header.storage != layouts[0].header.storage);
   CHECK(values_of(layouts[1]).back() == 9913);

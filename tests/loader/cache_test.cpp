@@ -19,7 +19,8 @@ constexpr std::uint64_t kAmple = std::uint64_t{256} << 20;
 // Every fourth record is mapped, and the others are copied. The bytes tell index and generation.
 Bytes content(std::uint64_t index, Generation generation) {
   Bytes bytes(index % 4 == 0 ? kLarge : 1 + (index * 997));
-  std::memset(bytes.data(), static_cast<int>(1 + ((index + (31 * generation)) % 255)),
+  std::memset(bytes.data(),
+              static_cast<int>(1 + ((index + (std::uint64_t{31} * generation)) % 255)),
               bytes.size());
   return bytes;
 }

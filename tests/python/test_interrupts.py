@@ -103,6 +103,22 @@ def test_a_handlers_exception_leaves_the_cache(check):
         ringloader.CachedDataset([PreemptsItsPickling()], check=check)[0]
 
 
+@linux_only
+def test_ctrl_c_during_a_fork_is_not_swallowed(run):
+    done = run("""
+        import _thread
+        from support import *
+
+        once = iter([_thread.interrupt_main])
+        os.register_at_fork(after_in_parent=lambda: [next(once, int)(), time.sleep(0)])
+        loader = ours(range(3), persistent_workers=True)
+        with pytest.raises(KeyboardInterrupt):
+            list(loader)
+        assert len(list(loader)) == 3
+    """)
+    assert "Exception ignored" not in done.stderr
+
+
 class Stuck(Calls):
     is_stuck = True
 

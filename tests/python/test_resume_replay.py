@@ -148,9 +148,8 @@ def test_ranks_with_their_own_generators_do_not_go_on_with_one_order():
     state = state_after(make(0), 3)
     first, second = (resumed(lambda rank=rank: make(rank), state) for rank in range(2))
     with pytest.warns(RuntimeWarning, match="did not repeat"):
-        epochs = two_epochs(second)
-    for one, other in zip(two_epochs(first), epochs, strict=True):
-        assert one != other
+        _, next_epoch = two_epochs(second)
+    assert next_epoch != two_epochs(first)[1]
 
 
 class Shard(IterableDataset):

@@ -6,6 +6,7 @@ import gc
 import multiprocessing
 import os
 import random
+import sys
 import threading
 import time
 import warnings
@@ -42,7 +43,7 @@ class Model:
         )
         self.iterator, self.position = None, 0
         self.failure = None  # What the iterator has raised, or is to raise.
-        self.death_is_due = False
+        self.death_is_due = self.was_interrupted = False
         self.kills = 0  # Three could be taken for the fault of one batch.
         self.draws, self.held = [], []
 
@@ -59,10 +60,13 @@ class Model:
             return
         if self.failure:
             with pytest.raises(RuntimeError, match=self.failure):
+                if self.was_interrupted:  # The batch that was being handed over then comes first.
+                    self.check(next(self.iterator))
                 next(self.iterator)
             self.death_is_due = False
         else:
             self.check(next(self.iterator, None))
+        self.was_interrupted = False
 
     def check(self, batch):
         if self.position == LENGTH:
@@ -112,6 +116,7 @@ class Model:
             while True:
                 time.sleep(0.001)
         eventually(timer.finished.is_set)
+        self.was_interrupted = True
         for batch in batches:
             self.check(batch)
 
@@ -153,7 +158,15 @@ def run_sequence(seed):
     assert all(is_large(*item) for item in model.held), seed
 
 
+def interrupt_again(unraisable):
+    """Python drops an interrupt that lands in a finalizer."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    sys.__unraisablehook__(unraisable)
+
+
 def run_sequences(count):
+    sys.unraisablehook = interrupt_again
     warnings.simplefilter("ignore")
     run_sequence(-1)
     before = census()

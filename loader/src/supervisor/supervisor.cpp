@@ -198,9 +198,10 @@ Event Supervisor::hand_over(FrontEnd& front_end) {
   drop_guess();
   broadcast(HandOver{});
   const auto under_way = [&] {
-    std::vector<Request> requests;
-    for (std::size_t index = 0; index < workers_.size(); ++index)
-      requests.push_back(pipeline_->loading(index));
+    std::vector<Request> requests(workers_.size());
+    for (std::size_t index = 0; index < requests.size(); ++index) {
+      requests[index] = pipeline_->loading(index);
+    }
     return requests;
   };
   for (bool slow_but_moving = true; slow_but_moving;) {

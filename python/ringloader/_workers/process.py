@@ -11,6 +11,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from .. import _core
+from .._signals import raising_dropped_interrupts
 from .._transport.handles import InheritedHandle
 from . import main
 from .reaper import reaper
@@ -57,7 +58,8 @@ class WorkerProcess:
             else:
                 if context.get_start_method() == "spawn" and os.name == "posix":
                     resource_tracker.ensure_running()  # Starting that would lift the hold.
-                _core.with_signals_held(self.process.start)
+                with raising_dropped_interrupts():
+                    _core.with_signals_held(self.process.start)
             self.worker.started(self.process.pid or 0)
             self.process.terminate = self.worker.terminate
             reaper().processes.append(self)

@@ -21,8 +21,8 @@ void WorkerMonitor::adopt(std::shared_ptr<Worker> worker) {
     pool->on_change([] {
       try {
         instance().wake();
-      } catch (
-          const std::system_error&) {  // NOLINT(bugprone-empty-catch): the next wake tries again.
+      } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+        // The next wake tries again.
       }
     });
   }

@@ -60,7 +60,7 @@ class CachedDataset : public torch::data::datasets::Dataset<CachedDataset<Inner>
   }
 
   // A miss gives a copy too, so that a transform never edits a tensor of the dataset's own.
-  Example keep(std::size_t index, engine::Generation generation, Example example) {
+  Example keep(std::size_t index, engine::Generation generation, const Example& example) {
     std::optional<engine::Draft> draft;
     Writer writer;
     try {
