@@ -30,8 +30,9 @@ CMAKE_PREFIX_PATH=$windows/headers configure windows \
 cmake --build build/windows
 
 export WINEPREFIX=$windows/prefix WINEDEBUG=-all WINEPATH=$windows/python/Library/bin
-# NumPy and torch's exceptions need Microsoft's runtime, and crash on Wine's own.
-export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d;\
+# NumPy and torch's exceptions need Microsoft's runtime, and crash on Wine's own. With the mount manager,
+# each stat() takes a millisecond longer.
+export WINEDLLOVERRIDES="mscoree,mshtml,mountmgr.sys,winemenubuilder.exe,winedbg.exe=d;\
 ucrtbase,vcruntime140,vcruntime140_1,msvcp140,msvcp140_1,msvcp140_atomic_wait=n,b"
 export KMP_AFFINITY=disabled
 unset PYTHONDONTWRITEBYTECODE

@@ -19,7 +19,9 @@ complete_openmp_files = set()
 def remove_empty_openmp_files():
     """A process that is killed while LLVM's OpenMP registers it leaves an empty file, and the next
     process with its id would abort."""
-    for entry in os.scandir("/dev/shm") if os.path.isdir("/dev/shm") else ():
+    for entry in (
+        os.scandir("/dev/shm") if sys.platform == "linux" and os.path.isdir("/dev/shm") else ()
+    ):
         if entry.inode() in complete_openmp_files:
             continue
         if name := re.fullmatch(r"__KMP_REGISTERED_LIB_(\d+)(_\d+)?", entry.name):
