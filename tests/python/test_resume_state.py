@@ -48,8 +48,8 @@ def test_a_distributed_checkpoint_loads_into_a_new_loader(tmp_path, kind, worker
     make = functools.partial(LOADERS[kind], batch_size=2, num_workers=workers, collate_fn=identity)
     loader, loaded = make(), make()
     list(itertools.islice(loader, steps))
-    dcp.save({"loader": loader}, checkpoint_id=tmp_path, no_dist=True)
-    dcp.load({"loader": loaded}, checkpoint_id=tmp_path, no_dist=True)
+    dcp.save({"loader": loader}, checkpoint_id=tmp_path)
+    dcp.load({"loader": loaded}, checkpoint_id=tmp_path)
     assert loaded.state_dict() == loader.state_dict()
     assert resumed(make, through_json(loader.state_dict())).state_dict() == loader.state_dict()
 
@@ -152,24 +152,32 @@ def test_the_manual_describes_every_field():
     assert {name for name in fields if not re.search(rf"[`.]{name}`", manual)} == set()
 
 
+@pytest.fixture(params=write_states.SETUPS)
+def stored_setup(request):
+    draw = torch.randint(2**30, (), generator=torch.Generator().manual_seed(0))
+    if request.param == "seed_per_batch" and draw != 398764591:
+        pytest.skip("this torch draws other large integers than the one that wrote the states")
+    return request.param
+
+
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("setup", write_states.SETUPS)
-def test_stored_states_resume_to_the_batches_that_their_release_gave(version, setup):
-    entries = {key: entry for key, entry in write_states.read(version).items() if key[0] == setup}
+def test_stored_states_resume_to_the_batches_that_their_release_gave(version, stored_setup):
+    entries = {
+        key: entry for key, entry in write_states.read(version).items() if key[0] == stored_setup
+    }
     assert len(entries) == 8
     for (_, workers, place), (state, batches) in entries.items():
         assert state["ringloader_format"] == version
-        got = write_states.resume(setup, workers, state)
-        if (version, setup, place) == (1, "seed_per_batch", "finished"):
+        got = write_states.resume(stored_setup, workers, state)
+        if (version, stored_setup, place) == (1, "seed_per_batch", "finished"):
             # From the next epoch on, the keys count towards each seed.
             got, batches = ([[key for key, _ in one] for one in both] for both in (got, batches))
         assert got == batches, (workers, place)
 
 
-@pytest.mark.parametrize("setup", write_states.SETUPS)
-def test_a_migrated_state_can_be_saved_again_in_the_same_epoch(setup):
-    state, batches = write_states.read(1)[setup, 2, "middle"]
-    make = functools.partial(write_states.make, setup, 2)
+def test_a_migrated_state_can_be_saved_again_in_the_same_epoch(stored_setup):
+    state, batches = write_states.read(1)[stored_setup, 2, "middle"]
+    make = functools.partial(write_states.make, stored_setup, 2)
     loader = resumed(make, state)
     first = next(iter(loader))
     assert loader.state_dict()["ringloader_format"] == 2
