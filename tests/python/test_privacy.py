@@ -26,6 +26,7 @@ class Child:
         self._pid = os.fork()
         if self._pid == 0:
             try:
+                torch.set_num_threads(1)  # GNU's OpenMP would wait for the parent's threads.
                 before()
                 ready.set()
                 os._exit(0 if self._go.wait(60) and check() else 1)

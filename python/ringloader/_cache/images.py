@@ -57,6 +57,7 @@ def _rebuild(
         plain.frombytes(pixels.data)
     if palette is not None:
         plain.putpalette(*palette)
+        plain.load()  # From Pillow 13 on, only this passes the palette to `im`.
     image = plain if kind is Image.Image else kind.__new__(kind)
     vars(image).update(attributes)
     image.im, image.readonly = plain.im, 0
