@@ -7,13 +7,16 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
+import ringloader
 from support import (
     START_METHODS,
     Calls,
@@ -182,6 +185,56 @@ def test_close_from_another_thread_ends_a_wait():
     with pytest.raises(RuntimeError, match="closed"):
         next(iterator)
     closer.join()
+
+
+class SlowToOpen(int):
+    """Unpickling it lets other threads run."""
+
+    def __reduce__(self):
+        return open_slowly, (int(self),)
+
+
+def open_slowly(number):
+    time.sleep(0.001)
+    return number
+
+
+@pytest.mark.parametrize(
+    ("kind", "workers"),
+    [
+        (ringloader.DataLoader, 2),
+        (ringloader.StatefulDataLoader, 2),
+        (ringloader.StatefulDataLoader, 0),
+    ],
+)
+def test_threads_that_share_an_iterator_get_each_batch_once(kind, workers, request):
+    request.addfinalizer(functools.partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-6)
+    iterator = iter(kind(Calls(SlowToOpen, 600), batch_size=None, num_workers=workers))
+    time.sleep(0.3)  # So that each thread finds a batch waiting.
+    with ThreadPoolExecutor(4) as pool:
+        shares = pool.map(lambda _: [int(batch) for batch in iterator], range(4))
+        assert sorted(batch for share in shares for batch in share) == list(range(600))
+
+
+@linux_only
+def test_a_child_forked_while_a_thread_waits_for_a_batch_gets_an_error_and_does_not_hang(run):
+    done = run("""
+        import signal, threading
+        from support import *
+        iterator = iter(ours(Calls(lambda index: time.sleep(2), 2), batch_size=None))
+        threading.Thread(target=lambda: next(iterator), daemon=True).start()
+        time.sleep(0.3)
+        if os.fork() == 0:
+            signal.alarm(20)
+            try:
+                next(iterator)
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert "belongs to the process that forked this one" in done.stdout
 
 
 def test_workers_outlive_the_thread_that_started_them():

@@ -5,7 +5,11 @@ attributes. Torch's base class also draws the seeds and starts the sampler, at t
 torch's own iterators do.
 """
 
+import collections
+import contextlib
 import functools
+import os
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -40,6 +44,12 @@ class _Iterator(_torch.BaseIterator):
         self._read_options = read_options
         self._options = read_options(loader)
         self.tracker = tracker
+        # Threads that share the iterator take turns, unless all that it does is call the dataset.
+        # Each process has its own lock, since a fork may come while another thread holds it.
+        is_plain = tracker is None and isinstance(self, LocalIterator)
+        self._locks: dict[int, contextlib.AbstractContextManager[Any]] = collections.defaultdict(
+            contextlib.nullcontext if is_plain else threading.RLock
+        )
         _torch.BaseIterator.__init__(self, loader)
         self._state = LoaderState.of(loader)
         if tracker is not None:
@@ -98,12 +108,13 @@ class _Iterator(_torch.BaseIterator):
     def __next__(self) -> Any:
         ready, tracker = self._source.ready, self.tracker
         while True:
-            if _torch.profiler_may_be_on():
-                with torch.autograd.profiler.record_function(self._profile_name):
+            with self._locks[os.getpid()]:
+                if _torch.profiler_may_be_on():
+                    with torch.autograd.profiler.record_function(self._profile_name):
+                        delivery, batch, error = self._prepare()
+                else:
                     delivery, batch, error = self._prepare()
-            else:
-                delivery, batch, error = self._prepare()
-            position = tracker.after(delivery) if tracker else None
+                position = tracker.after(delivery) if tracker else None
             # From here to the return there is no call, and so no signal handler runs: a batch
             # counts as delivered exactly if the loop gets it.
             if not ready or ready[0] is not delivery:  # Another thread has taken it.
