@@ -229,6 +229,18 @@ def test_an_edit_in_mid_epoch_does_not_hide_later_ones():
         assert next(iter(loader)) == 10
 
 
+@pytest.mark.parametrize("between_epochs", [0, 100])
+def test_a_shared_step_counter_is_never_stale_at_the_start_of_an_epoch(between_epochs):
+    with ahead(dataset := Counted(), batch_size=None) as loader:
+        for _ in range(3):
+            expected = dataset.epoch.value
+            for step, batch in enumerate(loader):
+                assert step > 0 or batch == expected
+                time.sleep(0.02)
+                dataset.epoch.value += 1
+            dataset.epoch.value += between_epochs
+
+
 class TellsTheDataset(DistributedSampler):
     def set_epoch(self, epoch):
         self.epoch = self.dataset.epoch = epoch

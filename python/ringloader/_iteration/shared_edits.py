@@ -5,7 +5,7 @@ have not seen such an edit, and so have to be dropped.
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.sharedctypes import SynchronizedBase
 from typing import Any
 
@@ -37,12 +37,16 @@ def _contents(value: Any) -> bytes | None:
 
 
 class SharedEdits:
-    """Workers write to shared memory too. So contents that change during an epoch are theirs, and
-    do not count. A tensor's count of edits is this process's own, and always does."""
+    """Workers write to shared memory too, and their edits do not count. Contents are taken for
+    theirs if they have changed while the loop waited for an epoch's first batch, before any step
+    could edit them, and for as long as they change in every epoch. A tensor's count of edits is
+    this process's own, and always counts."""
 
     def __init__(self, dataset: object) -> None:
         self._dataset = dataset
         self._written_by_workers: set[str] = set()
+        self._changing: set[str] = set()
+        self._at_start: dict[str, object] | None = None  # Until the first batch has come.
         self._at_guess: dict[str, object] = {}
 
     def _marks(self) -> dict[str, object]:
@@ -58,21 +62,28 @@ class SharedEdits:
         now = self._marks()
         return {path for path in before if path in now and now[path] != before[path]}
 
+    def fill(self, wait_for_batch: Callable[[], None]) -> None:
+        """Call this for each batch."""
+        before, self._at_start = self._at_start, None
+        wait_for_batch()
+        if before:
+            changed = self._changed_since(before)
+            self._written_by_workers |= {path for path in changed if not path.startswith(_EDITS)}
+
     def watch(self, guesses: Iterator[Any], ready: list[Delivery]) -> Iterator[Any]:
         """Call this as an epoch begins. It passes the guesses on, and notes when they start."""
-        at_start, self._at_guess = self._marks(), {}
+        at_start = self._at_start = self._marks()
+        self._at_guess = {}
 
         def noting_the_first() -> Iterator[Any]:
             if ready and ready[0].number > 0:  # Or the workers may have had nothing to load.
-                self._written_by_workers = set()
-            changed = self._changed_since(at_start)
-            self._written_by_workers |= {path for path in changed if not path.startswith(_EDITS)}
+                self._changing = set()
+            self._changing |= self._changed_since(at_start)
             self._at_guess = self._marks()
             yield from guesses
 
         return noting_the_first()
 
     def exist(self) -> bool:
-        return bool(
-            self._at_guess and self._changed_since(self._at_guess) - self._written_by_workers
-        )
+        theirs = self._written_by_workers & self._changing
+        return bool(self._at_guess and self._changed_since(self._at_guess) - theirs)

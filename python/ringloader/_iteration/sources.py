@@ -1,5 +1,6 @@
 """Where an iterator's batches come from: workers on the ring, or the loop's own process."""
 
+import functools
 import multiprocessing
 import warnings
 from collections.abc import Callable
@@ -57,6 +58,7 @@ class RingSource:
 
     _transport: Transport
     _staleness: StalenessCheck | None
+    fill: Callable[[], None]
 
     def __init__(self, loader: Any, workers: int, base_seed: int) -> None:
         self._state = state = LoaderState.of(loader)
@@ -126,6 +128,7 @@ class RingSource:
     def begin_epoch(self, plan: EpochPlan) -> None:
         if plan.guesses is not None:
             plan.guesses = self._shared_edits.watch(plan.guesses, self.ready)
+            self.fill = functools.partial(self._shared_edits.fill, self.runner.fill)
         guessed_right = self.runner.begin_epoch(plan)
         if guessed_right is not None:
             self._misses = 0 if guessed_right else self._misses + 1
