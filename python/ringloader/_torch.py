@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from ._signals import IgnoringErrors
+
 OPTIONAL_NAMES: list[str] = []
 
 
@@ -176,6 +178,13 @@ def _reduce_shared(storage: torch.UntypedStorage) -> Any:
 def edit_count(tensor: torch.Tensor) -> int | None:
     """A number that rises with each in-place edit. None where torch keeps none."""
     return None if _version is None or tensor.is_inference() else tensor._version
+
+
+def edit_counts(tensors: list[torch.Tensor]) -> list[int | None]:
+    """The same for many, at a fraction of the cost where all of them keep a count."""
+    with IgnoringErrors():
+        return [tensor._version for tensor in tensors]
+    return [edit_count(tensor) for tensor in tensors]
 
 
 # torch.as_tensor() keeps the bits of these scalars when it is given a list of them.

@@ -17,7 +17,7 @@ ORDER = [
     *["__init__", "__main__", "_startup", "_compare", "_profile", "_patch", "_accelerate"],
     *["_import_hook", "_stateful", "_lightning", "_loader", "_diagnosis", "_stats", "_iteration"],
     *["_settings", "_job", "_resume", "_seeds", "_workers", "_cached_dataset", "_threaded_dataset"],
-    *["_cache", "_shared_list", "_transport", "_signals", "_torch", "_core"],
+    *["_cache", "_shared_list", "_transport", "_torch", "_signals", "_core"],
 ]
 WITHOUT_TORCH = {"_workers", "_shared_list", "_transport"}
 CPP_ORDER = [

@@ -62,9 +62,9 @@ def _drop_if_unused(image: ImageSegment | None) -> None:
 def _versions(tensors: list[Any]) -> list[int | None]:
     if not tensors:
         return []
-    from .._torch import edit_count
+    from .._torch import edit_counts
 
-    return [edit_count(tensor) for tensor in tensors]
+    return edit_counts(tensors)
 
 
 def _memory_of(tensors: Iterable[Any]) -> list[tuple[int, int]]:
