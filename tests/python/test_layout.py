@@ -106,6 +106,7 @@ WITHOUT_A_NAME = """
     from torch.utils.data import TensorDataset
     from torchvision import tv_tensors
 
+    torch.multiprocessing.set_start_method("fork")
     torch.set_num_threads(1)
 
     def batches(kind):
