@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import multiprocessing
 import socket
 
 import psutil
@@ -327,7 +328,10 @@ def test_the_hugging_face_trainer(check_patch, tmp_path):
 
 
 @linux_only
-def test_fifty_evaluations_leave_memory_and_processes_flat(delivered, tmp_path):
+def test_fifty_evaluations_leave_memory_and_processes_flat(delivered, tmp_path, request):
+    default = multiprocessing.get_start_method()
+    request.addfinalizer(lambda: multiprocessing.set_start_method(default, force=True))
+    multiprocessing.set_start_method("fork", force=True)  # Each evaluation has new workers.
     me, trainer = psutil.Process(), trainer_in(tmp_path)
 
     def census(evaluations):
