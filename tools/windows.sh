@@ -1,7 +1,9 @@
 # Sourced by ./dev: cross-builds with MinGW, then runs the Catch2 suites and the Python tests under
 # Wine, with PyPI's torch for Windows. It needs Debian and micromamba.
 
-need_system_packages wine wine64 g++-mingw-w64-x86-64-posix
+# Without the preloader, Linux now and then puts a new process's heap at an address that Windows reserves,
+# and CreateProcess fails with "Internal error".
+need_system_packages wine wine64 wine64-preloader g++-mingw-w64-x86-64-posix
 windows=$PWD/build/wine
 
 # NumPy comes from PyPI, because conda's brings a second OpenMP. pip cannot resolve for another OS.
