@@ -9,11 +9,16 @@ dependencies:
   - pillow
   - scikit-learn
   - cloudpickle
+  - python-xxhash
+  - tabulate
+  - tqdm
+  - wrapt
   # Building. conda-forge's libtorch links only with conda-forge's compiler.
   - gxx
   - cmake
   - ninja
   - libboost-headers
+  - libjpeg-turbo
   - pybind11
   - scikit-build-core
   - python-build
@@ -33,12 +38,16 @@ dependencies:
   - fastai
   - pytorch_geometric
   - torchdata
+  - timm
+  - webdataset
   # Checking and charts
   - clang-format=22
   - clang-tools=22
   - clang-22  # Its headers, for clang-tidy.
   - ruff=0.16
   - actionlint
+  - types-tabulate
+  - types-tqdm
   - matplotlib-base
   - pip:
       - mypy==2.3.*

@@ -48,15 +48,20 @@ endfunction()
 
 ringloader_add_test(ipc_test ipc/memory_test.cpp ipc/process_test.cpp ipc/${os}_test.cpp)
 ringloader_add_test(loader_test
-  loader/batch_test.cpp loader/cache_test.cpp
-  loader/fault_test.cpp loader/lifecycle_test.cpp loader/loader_test.cpp loader/memory_test.cpp
-  loader/pinning_test.cpp loader/scheduler_test.cpp)
+  loader/batch/batch_test.cpp
+  loader/cache/cache_test.cpp
+  loader/memory/memory_test.cpp
+  loader/native/fault_test.cpp
+  loader/native/loader_test.cpp
+  loader/pinning/pinning_test.cpp
+  loader/pipeline/scheduler_test.cpp
+  loader/workers/lifecycle_test.cpp)
 target_compile_definitions(loader_test PRIVATE
   STAND_IN_DRIVER="$<TARGET_FILE_NAME:stand_in_driver>"
   STAND_IN_DRIVER_PATH="$<TARGET_FILE:stand_in_driver>")
 add_dependencies(loader_test stand_in_driver)
 
-add_executable(forgets_worker_main loader/forgets_worker_main.cpp)
+add_executable(forgets_worker_main loader/native/forgets_worker_main.cpp)
 target_link_libraries(forgets_worker_main PRIVATE ringloader::loader)
 add_test(NAME forgets_worker_main COMMAND forgets_worker_main)
 set_tests_properties(forgets_worker_main PROPERTIES TIMEOUT 60

@@ -2,7 +2,8 @@
 # in tests/support/cuda/. Torch's allocators, streams and pin thread are real, and the GPU is not.
 
 mock=$PWD/build/cuda-mock
-packages=(torch==2.16.0 'nvidia-cuda-crt==13.2.*' numpy cloudpickle psutil pytest pytest-timeout)
+packages=(torch==2.16.0 'nvidia-cuda-crt==13.2.*' numpy cloudpickle tabulate tqdm wrapt xxhash
+  psutil pytest pytest-timeout)
 
 create_cuda_environment() {
   echo "Downloading the CUDA build of torch (once; about 5 GB)..."

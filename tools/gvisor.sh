@@ -25,7 +25,7 @@ PYTHON
 
 build_module
 if (($# == 0)); then
-  set -- tests/python/test_drop_in.py tests/python/test_faults.py \
+  set -- tests/python/parity/test_drop_in.py tests/python/workers/test_faults.py \
     -k '(shuffled_random or a_death_names or parent_is_killed or exit_is_silent) and not server'
 fi
 in_sandbox "$(command -v python)" -m pytest -p no:cacheprovider "$@"

@@ -9,7 +9,8 @@ windows=$PWD/build/wine
 # NumPy comes from PyPI, because conda's brings a second OpenMP. pip cannot resolve for another OS.
 from_conda=(python=3.13 cloudpickle pytest pytest-timeout pytest-xdist)
 from_pypi=(torch==2.16.0 torchvision==0.29.2 numpy filelock setuptools sympy 'mpmath<1.4' networkx
-  jinja2 markupsafe fsspec psutil hypothesis sortedcontainers attrs pillow)
+  jinja2 markupsafe fsspec psutil hypothesis sortedcontainers attrs pillow tabulate tqdm colorama
+  wrapt xxhash)
 
 create_windows_python() {
   rm -rf "$windows"

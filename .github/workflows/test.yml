@@ -60,6 +60,7 @@ jobs:
             --channel conda-forge python=3.12 pytorch=2.13.*=cpu* torchvision numpy pillow
             scikit-learn cloudpickle cmake libboost-headers catch2 pybind11 pytest pytest-timeout
             hypothesis psutil lightning accelerate transformers datasets monai
+            tabulate tqdm wrapt python-xxhash
       - name: Build with MSVC
         run: |
           cmake -S . -B build/msvc -DRINGLOADER_PYTHON=ON -DRINGLOADER_TORCH=ON \

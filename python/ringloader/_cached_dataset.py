@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, SupportsIndex
 
 from ._cache import sample_cache
-from ._cache.draws import Watch
 from ._cache.sample_cache import MISSING, CacheInfo, SampleCache
 from ._cache.samples import fingerprint
 from ._cache.wrapping import Dataset, T_co, check_dataset, check_transform, loads_in_batches
+from ._random.draws import Watch
 
 
 def _length_of(dataset: Any) -> int:

@@ -9,10 +9,10 @@ from torch.utils.data import RandomSampler
 
 from ._diagnosis import measure
 from ._diagnosis.wrappers import iterated_by
-from ._iteration.facade import LocalIterator, RingIterator, ThreadedIterator
+from ._iteration.iterators import LocalIterator, RingIterator, ThreadedIterator
+from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options, mark_as_own_shuffle
 from ._iteration.sources import starts_processes
-from ._iteration.state import LoaderState
 from ._stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)

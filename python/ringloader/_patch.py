@@ -30,7 +30,7 @@ def _stock_inits() -> dict[Any, Callable[[Any, Any], None]]:
 
 def _init_with_workers(self: Any, loader: Any) -> None:
     from . import _torch
-    from ._iteration.facade import RingIterator
+    from ._iteration.iterators import RingIterator
     from ._iteration.options import Options
     from ._iteration.sources import starts_processes
 
@@ -43,7 +43,7 @@ def _init_with_workers(self: Any, loader: Any) -> None:
 
 def _init_without_workers(self: Any, loader: Any) -> None:
     from . import _torch
-    from ._iteration.facade import LocalIterator
+    from ._iteration.iterators import LocalIterator
     from ._iteration.options import Options
 
     if type(self) is _torch.LocalIterator and loader.num_workers == 0:
@@ -77,7 +77,7 @@ def _update() -> None:
 @functools.cache
 def _hook_accelerate() -> None:
     def install() -> None:
-        from ._accelerate import keep_keywords
+        from ._frameworks.accelerate import keep_keywords
 
         keep_keywords(lambda: bool(_active))
 

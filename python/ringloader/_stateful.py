@@ -6,22 +6,24 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset
 
-from . import _lightning, _seeds, _torch
-from ._iteration.facade import LocalIterator, RingIterator
+from . import _torch
+from ._frameworks import lightning
+from ._iteration.iterators import LocalIterator, RingIterator
+from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options
-from ._iteration.restore import Resumption
 from ._iteration.sources import starts_processes
-from ._iteration.state import LoaderState
-from ._iteration.track import Progress, Tracker, generators_of
 from ._loader import DataLoader, T_co, inherit_signature
+from ._random.seeds import samplers_in
 from ._resume import state as formats
+from ._resume.format1 import migrate
 from ._resume.generators import Generators, own_generators
-from ._resume.migrate import migrate
-from ._resume.ranks import rank_of
+from ._resume.other_rank import rank_of
 from ._resume.replay import Replay
 from ._resume.requests import Requests, keys_per_batch
+from ._resume.restore import Resumption
 from ._resume.source import forget_loaded_state, load_states, offers_state, states_of, unpickled
 from ._resume.state import FORMAT, Position, ResumeState, SamplerPosition
+from ._resume.trackers import Progress, Tracker, generators_of
 from ._signals import IgnoringErrors
 
 
@@ -141,7 +143,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         if isinstance(self.dataset, IterableDataset):
             return {"dataset": "iterable", "num_workers": self._worker_count(), **shape}
         outer = _torch.index_sampler(self)
-        replicas = (getattr(one, "num_replicas", None) for one in _seeds.samplers_in(outer))
+        replicas = (getattr(one, "num_replicas", None) for one in samplers_in(outer))
         return {
             "dataset": "map-style",
             "len(dataset)": len(self.dataset) if isinstance(self.dataset, Sized) else None,
@@ -180,9 +182,9 @@ class StatefulDataLoader(DataLoader[T_co]):
         loaded = None
         if not isinstance(state_dict, dict) or state_dict:
             state = self._parse(state_dict)
-            trainer, position = _lightning.calling_trainer(), state.position
+            trainer, position = lightning.calling_trainer(), state.position
             self._advances_sampler = trainer is not None
-            length = _lightning.batches_in_epoch(trainer, self) if trainer else None
+            length = lightning.batches_in_epoch(trainer, self) if trainer else None
             if position.started and position.batches == length:
                 state = state._replace(position=position._replace(finished=True))
             loaded = formats.store(state)

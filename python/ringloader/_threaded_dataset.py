@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._cache import draws
 from ._cache.threads import ThreadPool
 from ._cache.wrapping import Dataset, T_co, check_dataset, check_transform
+from ._random import draws
 
 
 class ThreadedDataset(Dataset[T_co]):

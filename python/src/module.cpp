@@ -32,7 +32,7 @@ PYBIND11_MODULE(_core, module) {
   bind_batches(module);
   bind_segments(module);
   bind_cache(module);
-  bind_images(module);
+  bind_packed_job(module);
   bind_worker_loop(module);
   bind_workers(module);
   bind_history(module);

@@ -52,8 +52,9 @@ def script(tmp_path):
 
 
 @pytest.fixture
-def environment():
-    path = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+def environment(request):
+    helpers = [str(Path(__file__).parent), str(request.path.parent)]
+    path = [*helpers, *filter(None, [os.environ.get("PYTHONPATH")])]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
 
 

@@ -24,6 +24,16 @@ START_METHODS = multiprocessing.get_all_start_methods()
 QUICK = "fork" if "fork" in START_METHODS else "spawn"
 if "forkserver" in START_METHODS:  # Or each of its children would take seconds to import these.
     multiprocessing.set_forkserver_preload(["__main__", "torch", "pytest"])
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+ON_LOOPBACK = [
+    "--rdzv-backend",
+    "c10d",
+    "--rdzv-endpoint",
+    "127.0.0.1:0",
+    "--local-addr",
+    "127.0.0.1",
+]
+
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals or /proc")
 
 

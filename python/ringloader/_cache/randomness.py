@@ -8,8 +8,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .._random import draws
 from .._signals import is_from_handler
-from . import draws
 from .samples import fingerprint
 
 _MOST_RELOADS = 16

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from .draws import LOADING_THREAD
+from .._random.draws import LOADING_THREAD
 
 _Task = tuple[Future[Any], contextvars.Context, Callable[[Any], Any], Any]
 

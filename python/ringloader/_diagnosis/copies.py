@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset, IterableDataset
 
-from .. import _seeds, _torch
+from .. import _torch
+from .._random import states
+from .._random.seeds import samplers_in
 from .._signals import is_from_handler
 
 
 def _values_in(index_sampler: Any) -> list[Any]:
-    samplers = _seeds.samplers_in(index_sampler)
+    samplers = samplers_in(index_sampler)
     return [value for one in samplers for value in getattr(one, "__dict__", {}).values()]
 
 
@@ -27,7 +29,7 @@ def _copy_of_sampler(loader: Any) -> Any:
     except Exception as error:
         if is_from_handler(error):
             raise
-        if any(isinstance(one, Iterator) for one in _seeds.samplers_in(sampler)):
+        if any(isinstance(one, Iterator) for one in samplers_in(sampler)):
             raise ValueError(
                 "the loader's sampler is an iterator that cannot be copied, so measuring would "
                 "use it up"
@@ -59,7 +61,7 @@ def rebuild(loader: Any, kind: type, workers: int, persistent: bool, **keywords:
 def undisturbed(loader: Any) -> Iterator[None]:
     """Leaves the global generators, the loader's and its samplers' as they were."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_seeds.preserved())
+        stack.enter_context(states.preserved())
         for one in [loader.generator, *_values_in(_torch.index_sampler(loader))]:
             if isinstance(one, torch.Generator):
                 stack.callback(one.set_state, one.get_state())

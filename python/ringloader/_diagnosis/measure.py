@@ -7,9 +7,9 @@ from torch.utils.data import Subset
 
 from .. import _torch
 from .._cached_dataset import CachedDataset
+from .._iteration.loader_state import LoaderState
 from .._iteration.sources import starts_processes
-from .._iteration.state import LoaderState
-from .._job.collate import loads_one_by_one
+from .._job.batch_loader import loads_one_by_one
 from .._stats import Stats
 from .._threaded_dataset import ThreadedDataset
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _torch
-from .._iteration.facade import RingIterator
-from .._iteration.state import LoaderState
+from .._iteration.iterators import RingIterator
+from .._iteration.loader_state import LoaderState
 from .._stats import Stats
 from .measure import stats_of, traits_of, why_left_alone
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from .._job.collate import BatchLoader
+from .._job.batch_loader import BatchLoader
 from .generators import Generators
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from .. import _core, _seeds, _torch
-from .state import LoaderState
+from .. import _core, _torch
+from .._random.seeds import samplers_in
+from .loader_state import LoaderState
 
 
 def _first_int(objects: list[Any], name: str) -> int | None:
@@ -26,7 +27,7 @@ def _seeds_of(*numbers: int) -> _core.BatchSeeds:
 def begin_epoch(loader: Any) -> tuple[_core.BatchSeeds, _core.BatchSeeds] | None:
     """The seeds of this epoch and of the next. None where nothing tells the epoch."""
     state = LoaderState.of(loader)
-    samplers = _seeds.samplers_in(_torch.index_sampler(loader))
+    samplers = samplers_in(_torch.index_sampler(loader))
     epoch = _first_int(samplers, "epoch")
     if epoch is None:
         epoch = _first_int([state.prepared()], "iteration")

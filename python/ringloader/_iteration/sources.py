@@ -10,21 +10,24 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data.graph_settings import apply_sharding
 
-from .. import _core, _seeds
-from .._job.collate import BatchLoader
+from .. import _core
+from .._job.batch_loader import BatchLoader
 from .._job.fingerprint import Watcher
 from .._job.job import DATAPIPES, TorchJob
 from .._job.stream import StreamReader
+from .._placement import pinning
+from .._prefetch import next_epoch
+from .._prefetch.shared_memory import SharedEdits
+from .._random import states
+from .._random.seeds import batch_seed, seed_batch
 from .._signals import is_from_handler
 from .._workers.group import WorkerGroup
 from .._workers.idle import keeping_is_on
 from .._workers.main import PartialBatch
 from .._workers.reaper import reaper
 from .._workers.runner import CLOSED_MESSAGE, Delivery, EpochPlan, EpochRunner, PipelineOptions
-from . import guess, pinning
-from .shared_edits import SharedEdits
+from .loader_state import LoaderState
 from .staleness import StalenessCheck
-from .state import LoaderState
 
 
 def _context_of(loader: Any) -> Any:
@@ -132,9 +135,9 @@ class RingSource:
         guessed_right = self.runner.begin_epoch(plan)
         if guessed_right is not None:
             self._misses = 0 if guessed_right else self._misses + 1
-        if self._misses >= guess.MOST_MISSES and self._state.guesses_next_epoch:
+        if self._misses >= next_epoch.MOST_MISSES and self._state.guesses_next_epoch:
             self.runner.supervisor.drop_guess()
-            guess.give_up(
+            next_epoch.give_up(
                 self._state, f"a copy of its sampler gave other indices {self._misses} times"
             )
 
@@ -198,8 +201,8 @@ class LocalSource:
     def _load(self, number: int, request: Any) -> Any:
         if self._plan.seeds is None:
             return self._fetch(request)
-        with _seeds.preserved():
-            _seeds.seed_batch(_seeds.batch_seed(self._plan.seeds, number, request))
+        with states.preserved():
+            seed_batch(batch_seed(self._plan.seeds, number, request))
             return self._fetch(request)
 
     def _fetch(self, request: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import Subset, get_worker_info
 
-from .. import _seeds
+from .._random import states
 from .._signals import is_from_handler
 from .._transport.errors import SampleNote, describe_samples
 
@@ -118,7 +118,7 @@ class Failures:
 
     def _try_alone(self, keys: list[Any]) -> dict[int, Exception]:
         failed = {}
-        with _seeds.preserved():
+        with states.preserved():
             for place, key in enumerate(keys):
                 try:
                     self.dataset.__getitems__([key])

@@ -9,9 +9,11 @@ import torch
 from torch.utils.data import Dataset, IterDataPipe, MapDataPipe
 from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
-from .. import _core, _seeds, _torch
+from .. import _core, _torch
+from .._random import states
+from .._random.seeds import batch_seed, seed_batch, seed_worker
 from .._workers.main import Exhausted
-from .collate import BatchLoader
+from .batch_loader import BatchLoader
 from .fingerprint import Fingerprint, Watcher
 from .stream import StreamReader
 
@@ -50,7 +52,7 @@ class TorchJob:
         self._batches = BatchLoader(loop, self.collate_fn)
         _torch.name_worker_thread()
         torch.set_num_threads(1)
-        _seeds.seed_worker(start.base_seed, index)
+        seed_worker(start.base_seed, index)
         seed_datapipe(self.dataset, setup)
         _torch.set_worker_info(
             id=index, num_workers=workers, seed=start.base_seed + index, dataset=self.dataset
@@ -78,7 +80,7 @@ class TorchJob:
         if self.is_stream:
             return self._load_next(request)
         if seeds is not None:
-            _seeds.seed_batch(_seeds.batch_seed(seeds, number, request))
+            seed_batch(batch_seed(seeds, number, request))
         return self._batches.load(self.dataset, request, self.batched)
 
     def _load_next(self, request: Any) -> Any:
@@ -96,10 +98,10 @@ class TorchJob:
         return None if self.watcher is None else self.watcher.compare(question)
 
     def hand_over(self) -> dict[str, Any]:
-        return _seeds.get_state()
+        return states.get_state()
 
     def take_over(self, state: dict[str, Any]) -> None:
-        _seeds.continue_from(state)
+        states.continue_from(state)
 
     def owned_objects(self) -> Iterator[object]:
         """The dataset, those that it wraps, and functions that are objects with a state."""

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _seeds
+from .._random.seeds import seed_batch
 from .._signals import IgnoringErrors, is_from_handler
-from .cursor import Cursor
-from .digest import digest
+from .checksum import digest
+from .cursors import Cursor
 from .generators import GLOBALS, NO_STATES, States, changed, only
 from .source import load_own_iterator, load_states, unpickled
 from .state import Mark, Snapshot
@@ -175,7 +175,7 @@ class Replay:
 
     def _reseed(self) -> None:
         self._cursor.drawn.update(GLOBALS)
-        _seeds.seed_batch(random.getrandbits(64) ^ self._mark.draws)
+        seed_batch(random.getrandbits(64) ^ self._mark.draws)
 
     def _fail(self, what: str, cause: Exception | None) -> None:
         name = "sampler" if self._cursor.collate is None else "dataset"

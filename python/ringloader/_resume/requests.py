@@ -5,9 +5,9 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from .. import _seeds
+from .._random.seeds import samplers_in
 from .._signals import is_from_handler
-from .cursor import Cursor
+from .cursors import Cursor
 from .generators import Generators, States
 from .source import offers_state
 from .state import Mark
@@ -46,7 +46,7 @@ class Requests:
         self._batches = is_plain_batch_sampler(index_sampler)
         self._drops_last = self._batches and index_sampler.drop_last
         source = index_sampler.sampler if self._batches else index_sampler
-        samplers = _seeds.samplers_in(source)
+        samplers = samplers_in(source)
         size = keys_per_batch(index_sampler)
         self.cursor = Cursor(source, generators, size, snapshot_every, samplers=samplers)
         self.last = Link(0, self.cursor.mark)

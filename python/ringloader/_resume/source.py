@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from .digest import digest
+from .checksum import digest
 from .state import Pickled, pickled
 
 

@@ -81,7 +81,7 @@ class _Server:
             self._job = job
         self._loop = loop
         self._inherited = inherited
-        self._image: _core.MappedImage | None = None
+        self._image: _core.MappedJob | None = None
         self._leftovers: Leftovers | None = None
         self._has_served = False
         self._has_pickled = False
@@ -194,7 +194,7 @@ class _Server:
         directory: str,
         path: list[str],
     ) -> None:
-        self._image = _core.MappedImage(self._loop.take_segment(image_id))
+        self._image = _core.MappedJob(self._loop.take_segment(image_id))
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update(environment.items() - os.environ.items())

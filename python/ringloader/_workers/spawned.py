@@ -9,7 +9,7 @@ from .. import _core
 from .group import WorkerGroup
 from .idle import IdlePool, KeptProcess, ReuseKey, keeping_is_on
 from .main import Job
-from .snapshot import Snapshot
+from .packed_job import PackedJob
 
 
 class SpawnedGroup(WorkerGroup):
@@ -20,7 +20,7 @@ class SpawnedGroup(WorkerGroup):
     ) -> None:
         super().__init__(job, job_setup, context, owner)
         self._key = key
-        self._snapshot = Snapshot(job, watch=persistent)
+        self._snapshot = PackedJob(job, watch=persistent)
         self._settle_by = time.monotonic() + _core.GRACE_SECONDS
 
     def catch_up(self) -> list[tuple[int, int]] | None:

@@ -1,0 +1,1 @@
+"""All that ringloader knows of each training framework."""

@@ -1,0 +1,1 @@
+"""Looks at a program's objects and surroundings, and changes nothing."""

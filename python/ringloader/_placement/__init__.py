@@ -1,0 +1,1 @@
+"""Pins batches, and moves them to a device."""

@@ -1,0 +1,1 @@
+"""Loads the next epoch ahead, and drops what has gone out of date."""

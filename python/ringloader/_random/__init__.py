@@ -1,0 +1,1 @@
+"""Random generators: their states, their seeds, and who draws from them."""

@@ -1,0 +1,90 @@
+"""Applies the seeds of the engine's `SeedPlan` to the three global generators that datasets draw
+from: torch's, NumPy's and Python's."""
+
+import contextlib
+import hashlib
+import random
+import sys
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+import numpy.random  # NumPy would import it on first use, which is anew in every forked worker.
+import torch
+import torch.distributed as dist
+
+from .. import _core
+
+_LOW_WORD = 0xFFFFFFFF
+
+
+@contextlib.contextmanager
+def _no_tracebacks() -> Iterator[None]:
+    """For each kind of device, seeding formats the stack, which takes a new process 3 ms."""
+    before = getattr(sys, "tracebacklimit", None)
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        del sys.tracebacklimit
+        if before is not None:
+            sys.tracebacklimit = before
+
+
+def seed_worker(base_seed: int, index: int) -> None:
+    """Seeds as torch seeds worker number `index`."""
+    random.seed(base_seed + index)
+    with _no_tracebacks():
+        torch.manual_seed(base_seed + index)
+    entropy = [index, base_seed & _LOW_WORD, base_seed >> 32, 0]
+    np.random.seed(np.random.SeedSequence(entropy).generate_state(4))
+
+
+def draw_base_seed(generator: torch.Generator | None) -> int:
+    """The draw that each new iterator of torch's makes."""
+    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+
+
+def samplers_in(index_sampler: Any) -> list[Any]:
+    """A sampler, and those that it wraps, outermost first."""
+    found = [index_sampler]
+    for outer in found:  # It grows on the way.
+        inner = (getattr(outer, name, None) for name in ("batch_sampler", "sampler", "_sampler"))
+        found += [one for one in inner if one is not None and not any(one is old for old in found)]
+    return found
+
+
+def has_several_ranks(index_sampler: Any) -> bool:
+    counts = [getattr(sampler, "num_replicas", 1) for sampler in samplers_in(index_sampler)]
+    if dist.is_available() and dist.is_initialized():
+        counts.append(dist.get_world_size())
+    return _core.has_several_ranks() or any(type(count) is int and count > 1 for count in counts)
+
+
+def _plain(key: Any) -> Any:
+    """A value whose repr is the same in every process that has drawn this key."""
+    if isinstance(key, (int, float, str, bytes, type(None))):
+        return key.item() if isinstance(key, np.generic) else key
+    if hasattr(key, "tolist"):
+        return key.tolist()
+    if isinstance(key, Mapping):
+        return _plain(list(key.items()))
+    if isinstance(key, Set):
+        return sorted(repr(_plain(item)) for item in key)
+    if isinstance(key, Sequence):
+        return [item if type(item) is int else _plain(item) for item in key]
+    has_address = vars(object)["__repr__"] is type(key).__repr__
+    return _plain(key.__reduce_ex__(4)[2:3]) if has_address else repr(key)
+
+
+def batch_seed(seeds: _core.BatchSeeds, number: int, request: Any) -> int:
+    keys = repr(_plain(request)).encode() if seeds.by_keys else b""
+    return seeds.of(number, keys and hashlib.sha256(keys).digest())
+
+
+def seed_batch(seed: int) -> None:
+    """Saved loader states depend on this: never change it."""
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    # The third word keeps NumPy's stream apart from Python's, which has the same algorithm.
+    np.random.seed([seed & _LOW_WORD, seed >> 32, 1])

@@ -1,0 +1,109 @@
+"""The jobs of a StatefulDataLoader's workers. Each reports where its dataset stands: as an epoch
+begins, and then in a note with each outcome."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._job.job import EpochArgument, TorchJob
+from .._job.stream import StreamReader
+from .cursors import Cursor
+from .generators import Generators, changed
+from .replay import Replay, Verdict
+from .source import forget_loaded_state, load_states, states_of, unpickled
+
+_INDEX_BYTES = 4
+
+
+class Answer(NamedTuple):
+    note: bytes
+    differs: bool = False  # A replay read other samples than were read before.
+
+
+def write_note(worker: int, position: object) -> bytes:
+    return worker.to_bytes(_INDEX_BYTES, "little") + pickle.dumps(position, pickle.HIGHEST_PROTOCOL)
+
+
+def author_of(note: bytes) -> int:
+    return int.from_bytes(note[:_INDEX_BYTES], "little")
+
+
+def read_note(note: bytes) -> Any:
+    return pickle.loads(note[_INDEX_BYTES:])
+
+
+def collate_of(job: TorchJob) -> Callable[[list[Any]], object]:
+    """`collate_fn`, as a function of a list of samples even where the loader makes no batches."""
+    collate = job.collate_fn
+    return collate if job.batched else lambda samples: collate(*samples)
+
+
+@dataclass(eq=False)
+class StatefulDatasetJob(TorchJob):
+    """For a map-style dataset that has `state_dict()`."""
+
+    def begin_epoch(self, argument: EpochArgument) -> Answer:
+        super().begin_epoch(argument)
+        if argument["resume"] is not None:
+            load_states([self.dataset], unpickled(read_note(argument["resume"])))
+        return Answer(self.note())
+
+    def note(self) -> bytes:
+        return write_note(self._index, states_of(self.dataset))
+
+
+@dataclass(eq=False)
+class StreamJob(TorchJob):
+    """For an iterable dataset."""
+
+    batch_size: int = 1
+    snapshot_every: int = 1
+    _drawn: frozenset[str] = frozenset()  # The generators that no longer follow from the seed.
+    _has_resumed = False
+
+    def take_over(self, state: dict[str, Any]) -> None:
+        seeded = Generators().capture()
+        super().take_over(state)
+        self._drawn = frozenset(changed(seeded, Generators().capture()))
+
+    def begin_epoch(self, argument: EpochArgument) -> Answer:
+        self._verdict = Verdict.UNCHECKED
+        super().begin_epoch(argument)
+        return Answer(self.note(), self._verdict is Verdict.DIFFERENT)
+
+    def _open_stream(self, argument: EpochArgument) -> StreamReader:
+        if (previous := vars(self).get("_cursor")) is not None:
+            self._drawn = frozenset(previous.drawn)
+        if self._has_resumed:
+            forget_loaded_state(self.dataset)
+        self._cursor = cursor = Cursor(
+            self.dataset,
+            Generators(),
+            self.batch_size,
+            self.snapshot_every,
+            collate=collate_of(self),
+            in_worker=True,
+        )
+        cursor.drawn |= self._drawn
+        self._has_resumed = argument["resume"] is not None
+        if self._has_resumed:
+            self._verdict = Replay(cursor, read_note(argument["resume"])).run()
+        if not cursor.mark.begun:
+            cursor.start()
+            if previous is not None and not previous.ended:
+                cursor.confirm_start()
+        return StreamReader(cursor, self.batched, self.drop_last)
+
+    def _load_next(self, request: Any) -> Any:
+        if not self._cursor.ended:
+            self._cursor.begin_step()
+        return super()._load_next(request)
+
+    def note(self) -> bytes:
+        self._cursor.end_step()
+        return write_note(self._index, self._cursor.mark)
+
+    def stop(self) -> None:
+        vars(self).pop("_cursor", None)
+        super().stop()

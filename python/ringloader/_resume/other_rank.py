@@ -1,0 +1,63 @@
+"""Resumes from the state of another rank, as Lightning has every rank do from that of rank 0."""
+
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import DistributedSampler
+
+from .._random.seeds import samplers_in
+from .checksum import digest
+from .generators import GLOBALS, States, initial_seed, pack_torch
+from .state import Mark, ResumeState
+
+
+def ranked_samplers(index_sampler: Any) -> list[Any]:
+    samplers = samplers_in(index_sampler)
+    return [one for one in samplers if type(getattr(one, "rank", None)) is int and one.rank >= 0]
+
+
+def rank_of(index_sampler: Any, dataset: Any) -> int | None:
+    for owner in ranked_samplers(index_sampler) + ranked_samplers(dataset):
+        return int(owner.rank)
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank()
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() else None
+
+
+def can_stand_in(sampler: Any) -> bool:
+    """Whether another value of `rank` is all that it takes to give that rank's keys."""
+    return type(sampler).__iter__ is DistributedSampler.__iter__
+
+
+def seeded_apart(state: ResumeState, here: States, script_seed: int) -> set[str]:
+    """The generators to which the script gives another seed in this process than it gave them in
+    the saving one. Torch's global one stands for all three."""
+    mark = state.position.sampler.cursor
+    # A sampler that has epochs may seed its own generator for each.
+    reseeded = mark.at_iter.keys() | mark.at_first.keys() if mark.epochs else set()
+    seeds = {name: initial_seed(here[name]) for name in here.keys() - {*GLOBALS, *reseeded}}
+    names = {
+        name
+        for name, seed in (seeds | {"torch": script_seed}).items()
+        if name in state.generators and initial_seed(state.generators[name]) != seed
+    }
+    return names | set(GLOBALS) if "torch" in names else names
+
+
+def with_own_seeds(state: ResumeState, rank: int, names: set[str]) -> ResumeState:
+    """Ranks that the script has seeded apart must not all go on from the seeds of one."""
+    generators, base_seed = dict(state.generators), state.position.base_seed
+    for name in names - {"numpy", "python"}:
+        seed = digest((name, generators[name], rank))
+        generators[name] = pack_torch(torch.Generator().manual_seed(seed).get_state())
+        base_seed ^= seed
+    position = state.position._replace(base_seed=base_seed)
+    return state._replace(generators=generators, position=position)
+
+
+def without_generators(mark: Mark) -> Mark:
+    snapshots = tuple(snapshot._replace(generators={}) for snapshot in mark.snapshots[:1])
+    return mark._replace(at_iter={}, at_first={}, snapshots=snapshots)

@@ -1,0 +1,143 @@
+"""Takes up a loaded state in the loop's process, and reports a replay that differs."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from . import other_rank
+from .cursors import Cursor
+from .generators import GLOBALS, Generators, States, changed, only
+from .replay import Replay, Verdict
+from .requests import Link, Requests
+from .state import Mark, ResumeState
+
+
+class Resumption:
+    """One resume. Make it before the iterator, which draws seeds that the run has already had.
+
+    Args:
+        rank: That of this process.
+        script_seed: `torch.initial_seed()` as the state was loaded.
+    """
+
+    def __init__(
+        self, state: ResumeState, generators: Generators, rank: int | None, script_seed: int
+    ) -> None:
+        self._is_foreign = None not in (rank, state.rank) and rank != state.rank
+        here = generators.capture()
+        self._apart = (
+            other_rank.seeded_apart(state, here, script_seed) if self._is_foreign else set()
+        )
+        self.state = other_rank.with_own_seeds(state, rank or 0, self._apart)
+        self._generators, self._rank, self._script_seed = generators, rank, script_seed
+        self._scripts = only(here, GLOBALS)
+        self._restored_by_source: States = {}
+
+    def leave_global_generators(self) -> None:
+        """Undoes the draws of the iterator and the replay. Only the first call counts."""
+        self._generators.restore(self._scripts)
+        self._scripts = {}
+
+    def finish(self) -> None:
+        """From here on, the loader draws what the saved one would have drawn next."""
+        self.leave_global_generators()
+        saved = self.state.generators
+        if saved:  # Format 1 has none.
+            saved = saved | self._restored_by_source
+        self._generators.go_on_from(saved, self._script_seed)
+
+    @contextlib.contextmanager
+    def watching_source(self) -> Iterator[None]:
+        """Keeps what a `load_state_dict()` sets of generators that the state knows nothing of."""
+        before = self._generators.capture()
+        yield
+        after = self._generators.capture()
+        unknown = changed(before, after) - self.state.generators.keys()
+        self._restored_by_source |= only(after, unknown)
+
+    def _replay(self, cursor: Cursor, mark: Mark) -> Verdict:
+        replay = Replay(cursor, mark)
+        with self.watching_source():
+            verdict = replay.run()
+        if cursor.peeked:  # The source has drawn one item ahead from what it restored.
+            self._restored_by_source |= only(self._generators.capture(), replay.loaded)
+        return verdict
+
+    def local_stream(self, cursor: Cursor) -> None:
+        mark = self.stream_mark(self.state.position.streams[0], in_worker=False)
+        self.report_stream(self._replay(cursor, mark) is Verdict.DIFFERENT, mark)
+
+    def stream_mark(self, mark: Mark, in_worker: bool) -> Mark:
+        position = self.state.position
+        if self._is_foreign and in_worker and position.new_workers:  # They seed themselves.
+            mark = other_rank.without_generators(mark)
+        is_over = position.finished and mark.begun and not mark.snapshots
+        return mark._replace(ended=True) if is_over else mark
+
+    def report_stream(self, differs: bool, mark: Mark) -> None:
+        if self._is_foreign:
+            differs &= bool(mark.at_first or mark.at_iter) and (
+                bool(self._apart) or not self.state.position.new_workers
+            )
+        if differs:
+            self._warn("The dataset did not repeat its samples")
+
+    def sampler(self, requests: Requests, index_sampler: Any) -> Link:
+        """Returns the link at which the loop goes on."""
+        position, cursor = self.state.position, requests.cursor
+        mark, ahead, pending = position.sampler
+        scripts_epochs = [sampler.epoch for sampler in cursor.epochal]
+        as_saved = self._replay_as_saved_rank(index_sampler) if self._is_foreign else None
+        verdict = self._replay(cursor, mark)
+        link = requests.begin(position.batches, pending)
+        for _ in range(ahead):
+            if cursor.ended:
+                break
+            requests.draw()
+        # Lightning sets the epoch only after iter(), and a script may have set the next one.
+        for sampler, epoch in zip(cursor.epochal, scripts_epochs, strict=True):
+            if epoch > sampler.epoch:
+                sampler.set_epoch(epoch)
+        if self._is_foreign:
+            self._check_keys_are_own(verdict, index_sampler)
+            drew = not self._apart.isdisjoint(mark.at_first | mark.at_iter)
+            verdict = (
+                Verdict.DIFFERENT if drew and not mark.ended else as_saved or Verdict.UNCHECKED
+            )
+        # Once an epoch has ended, the saved generators decide the next, whatever the replay gave.
+        if verdict is Verdict.DIFFERENT and not (mark.ended and (mark.at_first or mark.at_iter)):
+            self._warn("The sampler did not repeat its order", mark.ended)
+        return link
+
+    def _replay_as_saved_rank(self, index_sampler: Any) -> Verdict | None:
+        """The checksum is of the other rank's keys, so those are drawn to compare with it."""
+        samplers = other_rank.ranked_samplers(index_sampler)
+        if not samplers or not all(map(other_rank.can_stand_in, samplers)):
+            return None
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._generators.restore, self._generators.capture())
+            for sampler in samplers:
+                undo.callback(setattr, sampler, "rank", sampler.rank)
+                sampler.rank = self.state.rank
+            cursor = Requests(index_sampler, self._generators, 0).cursor
+            return Replay(cursor, self.state.position.sampler.cursor).run()
+
+    def _check_keys_are_own(self, verdict: Verdict, index_sampler: Any) -> None:
+        mark, _, pending = self.state.position.sampler
+        repeats = verdict is Verdict.SAME and any(snapshot.states for snapshot in mark.snapshots)
+        if pending or (repeats and other_rank.ranked_samplers(index_sampler)):
+            raise ValueError(
+                "this state does not fit the loader: it holds indices that rank "
+                f"{self.state.rank} had drawn, and this is rank {self._rank}. Save a state for "
+                "each rank, or use a sampler whose state is only its position"
+            )
+
+    def _warn(self, what: str, had_ended: bool = False) -> None:
+        effect = "the rest of this epoch may lose some samples and repeat others"
+        if had_ended:
+            effect = "later epochs will differ from those of the saved run, and may repeat its own"
+        remedy = "Give it state_dict() and load_state_dict()."
+        if self._is_foreign:
+            remedy = f"The state is that of rank {self.state.rank}: save one for each rank."
+        warnings.warn(f"{what}, so {effect}. {remedy}", RuntimeWarning, stacklevel=2)

@@ -1,0 +1,116 @@
+"""A job, serialised once into a segment that all spawned workers map copy-on-write."""
+
+import queue
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from .. import _core
+from .._transport.pickling import no_collections
+from .idle import spare_images
+from .job_pickler import dump_job
+from .process import WorkerProcess
+
+_MOST_SPARES = 2
+_IDLE_SECONDS = 1.7  # As for the ring.
+_LEAST_EXPIRING = 16 * 2**20  # A smaller spare is not worth a thread.
+
+
+class JobSegment:
+    """A segment for images. A private mapping shows later writes on the pages that it has not
+    dirtied, which would tear a dataset; so it is used again only when no worker maps it."""
+
+    def __init__(self, size: int) -> None:
+        self.segment = _core.Segment(size + size // 64)  # A dataset may grow a little.
+        self.memory = self.segment.map(writable=True)
+        self.readers: weakref.WeakSet[WorkerProcess] = weakref.WeakSet()
+        self.snapshot: weakref.ref[
+            PackedJob
+        ]  # While it lives, a dead reader gets a successor.
+        self.deaths: queue.SimpleQueue[object] = queue.SimpleQueue()  # Its snapshots', and its own.
+        if size >= _LEAST_EXPIRING:
+            arguments = (weakref.ref(self, self.deaths.put), self.deaths)
+            threading.Thread(target=_expire, args=arguments, name="ringloader", daemon=True).start()
+
+    def can_take(self, size: int) -> bool:
+        fits = size <= self.segment.size <= 2 * size
+        if self.snapshot() is not None:
+            return fits and not self.readers
+        return fits and all(reader.worker.dead for reader in self.readers)
+
+
+def _expire(image: weakref.ref[JobSegment], deaths: queue.SimpleQueue[object]) -> None:
+    """Drops the spare once no snapshot has used it for a while. Until then it sleeps."""
+    timeout = None
+    while image() is not None:
+        try:
+            deaths.get(timeout=timeout)
+            timeout = _IDLE_SECONDS
+        except queue.Empty:
+            timeout = None
+            _drop_if_unused(image())
+
+
+def _drop_if_unused(image: JobSegment | None) -> None:
+    if image is None or image.snapshot() is not None:
+        return
+    spares = spare_images()
+    for reference in spares.keyrefs():
+        if (owner := reference()) is not None and spares.get(owner) is image:
+            spares.pop(owner, None)
+
+
+def _versions(tensors: list[Any]) -> list[int | None]:
+    if not tensors:
+        return []
+    from .._torch import edit_counts
+
+    return edit_counts(tensors)
+
+
+def _memory_of(tensors: Iterable[Any]) -> list[tuple[int, int]]:
+    """The address and size of each one's storage, in rising order."""
+    storages = (tensor.untyped_storage() for tensor in tensors if _core.is_leaf(tensor, False))
+    return sorted({(storage.data_ptr(), storage.nbytes()) for storage in storages})
+
+
+class PackedJob:
+    image: JobSegment
+
+    @no_collections()
+    def __init__(self, job: object, watch: bool) -> None:
+        """With `watch`, `update` will follow the in-place edits of the job's tensors."""
+        self._pickle, self._leaves, self.inherited, tensors = dump_job(job)
+        self._watched = [tensor for tensor in tensors if not tensor.is_inference()] if watch else []
+        self._versions = _versions(self._watched)
+
+    @no_collections()
+    def write(self, owner: object) -> None:
+        image = _core.JobPacker(self._pickle, self._leaves)
+        spares = spare_images()
+        spare = spares.pop(owner, None)
+        if spare is None or not spare.can_take(image.size):
+            del spare
+            spare = JobSegment(image.size)
+        spare.snapshot = weakref.ref(self, spare.deaths.put)
+        self.image = spares[owner] = spare
+        for oldest in spares.keyrefs()[:-_MOST_SPARES]:
+            spares.pop(oldest() or self, None)
+        image.write(spare.memory)
+        if not self._watched:
+            self._pickle, self._leaves = b"", []
+
+    def update(self) -> list[tuple[int, int]] | None:
+        """Rewrites the tensors that have been edited, while the workers are idle, and returns
+        their ranges. None if a tensor has changed its shape."""
+        versions = _versions(self._watched)
+        if versions == self._versions and None not in versions:
+            return []
+        edited = _memory_of(
+            tensor
+            for tensor, old, new in zip(self._watched, self._versions, versions, strict=True)
+            if old != new
+        )
+        self._versions = versions
+        return _core.JobPacker(self._pickle, self._leaves).update(self.image.memory, edited)
