@@ -18,7 +18,7 @@ from ._diagnosis.copies import rebuild, undisturbed
 from ._diagnosis.measure import usable_cores
 from ._diagnosis.wrappers import unwrap
 from ._loader import DataLoader, options_of
-from ._signals import is_from_handler
+from ._signals import ordinary_errors
 from ._stats.tables import html_table
 from ._stats.verdict import MOST_WORKERS
 
@@ -195,9 +195,7 @@ def compare(
                 rates, first = _time_setting(inner, setting, batches, seconds, bad)
                 trials.append(Trial(*setting, statistics.median(rates), first))
                 spreads.append((min(rates), max(rates)))
-            except Exception as error:
-                if is_from_handler(error):
-                    raise
+            except ordinary_errors() as error:
                 # Torch cannot spawn a lambda, for one.
                 if not trials and setting == settings[-1]:
                     raise

@@ -33,6 +33,13 @@ def is_from_handler(error: BaseException) -> bool:
     )
 
 
+def ordinary_errors(is_in_worker: bool = False) -> tuple[type[Exception], ...]:
+    """`except ordinary_errors():` is `except Exception:`, but lets a signal handler's pass. Where
+    a worker runs the program's code, a handler is that code's own."""
+    error = sys.exc_info()[1]
+    return (Exception,) if is_in_worker or error is None or not is_from_handler(error) else ()
+
+
 class IgnoringErrors:
     """As `contextlib.suppress(Exception)`, except for the exception of a signal handler."""
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._random import draws
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 from .samples import fingerprint
 
 _MOST_RELOADS = 16
@@ -83,9 +83,7 @@ class RandomnessCheck:
         watch = draws.Watch()
         try:
             again = reload(index)
-        except Exception as error:
-            if is_from_handler(error):
-                raise
+        except ordinary_errors():
             # The sample has loaded, and a failure of storage now proves nothing.
             return set()
         self._seconds_left -= watch.stop().seconds

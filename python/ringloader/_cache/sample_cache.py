@@ -6,7 +6,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 from .._transport.handles import InheritedHandle, SharedAtStart
 from .._transport.ranks import share_on_machine
 from .images import UnreadableImage
@@ -64,9 +64,7 @@ class SampleCache(SharedAtStart):
             return MISSING
         try:
             return decode(record)
-        except Exception as error:
-            if is_from_handler(error):
-                raise
+        except ordinary_errors() as error:
             # Such as a class that only the writer can import.
             self._warn_once(f"cannot read sample {index} back, and loads it again", error)
             return MISSING
@@ -95,9 +93,7 @@ class SampleCache(SharedAtStart):
                 record.publish()
         except UnreadableImage as unreadable:
             raise unreadable.error from None
-        except Exception as error:
-            if is_from_handler(error):
-                raise
+        except ordinary_errors() as error:
             self._warn_once(f"cannot store sample {index}, and will load it each time", error)
             return sample
         return copy

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 from .._transport.pickling import reduce_class
 from . import leaves
 from .images import UnreadableImage, reduce_image
@@ -145,9 +145,7 @@ def fingerprint(sample: object) -> list[bytes] | None:
         pickler.dump(sample)
     except UnreadableImage as unreadable:
         raise unreadable.error from None
-    except Exception as error:
-        if is_from_handler(error):
-            raise
+    except ordinary_errors():
         return None
     layouts = repr([(leaf.dtype, leaf.shape) for leaf in pickler.leaves]).encode()
     return [file.getvalue(), layouts, *(leaf.elements().tobytes() for leaf in pickler.leaves)]

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset, IterableDataset
 from .. import _torch
 from .._random import states
 from .._random.seeds import samplers_in
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 
 
 def _values_in(index_sampler: Any) -> list[Any]:
@@ -26,9 +26,7 @@ def _copy_of_sampler(loader: Any) -> Any:
     data = [loader.dataset, *(one for one in _values_in(sampler) if isinstance(one, Dataset))]
     try:
         return copy.deepcopy(sampler, {id(one): one for one in data})
-    except Exception as error:
-        if is_from_handler(error):
-            raise
+    except ordinary_errors() as error:
         if any(isinstance(one, Iterator) for one in samplers_in(sampler)):
             raise ValueError(
                 "the loader's sampler is an iterator that cannot be copied, so measuring would "

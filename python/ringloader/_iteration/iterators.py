@@ -24,7 +24,7 @@ from .._placement.placer import Placer
 from .._prefetch.next_epoch import Guesser, make_shuffle_foreseeable
 from .._random.seeds import draw_base_seed, has_several_ranks
 from .._resume.trackers import Tracker
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 from .._workers.runner import Delivery, EpochPlan
 from . import keyed_seeds
 from .bad_samples import BadSampleBudget
@@ -161,9 +161,7 @@ class _Iterator(_torch.BaseIterator):
             return delivery, delivery.batch, None
         try:
             batch = placer.place(delivery)
-        except Exception as failure:
-            if is_from_handler(failure):
-                raise
+        except ordinary_errors() as failure:
             return delivery, None, failure
         if placer.looks_ahead and len(source.ready) == 1:
             source.look_ahead()  # The next batch's copy runs beside the step for this one.

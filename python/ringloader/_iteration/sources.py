@@ -20,7 +20,7 @@ from .._prefetch import next_epoch
 from .._prefetch.shared_memory import SharedEdits
 from .._random import states
 from .._random.seeds import batch_seed, seed_batch
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 from .._workers.group import WorkerGroup
 from .._workers.idle import keeping_is_on
 from .._workers.main import PartialBatch
@@ -188,9 +188,7 @@ class LocalSource:
         self._number += 1
         try:
             batch = self._load(number, request)
-        except Exception as error:
-            if is_from_handler(error):
-                raise
+        except ordinary_errors() as error:
             if self._reader is not None and isinstance(error, StopIteration):
                 raise
             self.ready.append(Delivery(number, error=error))

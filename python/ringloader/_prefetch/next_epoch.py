@@ -13,7 +13,7 @@ from .._iteration.loader_state import LoaderState
 from .._job.fingerprint import fingerprint
 from .._random import states
 from .._random.seeds import draw_base_seed, samplers_in
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 
 MOST_MISSES = 3  # In a row.
 
@@ -50,9 +50,7 @@ class Guesser:
         try:
             with states.preserved():
                 guesses = self._draw()
-        except Exception as error:
-            if is_from_handler(error):
-                raise
+        except ordinary_errors() as error:
             give_up(self._state, f"its sampler cannot be copied and run: {error!r}")
             return
         if fingerprint(self._dataset, edits_count=True) == before:

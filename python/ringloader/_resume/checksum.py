@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 
 _SCALARS = frozenset({bool, int, float, complex, str, type(None)})
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
@@ -31,9 +31,7 @@ def _fold(value: Any, crc: int, depth: int, seen: dict[int, object]) -> int:
             return _text(repr(value), crc)
         crc = _text(kind.__name__, crc)
         return _fold_contents(value, crc, depth - 1, seen) if depth else crc
-    except Exception as error:
-        if is_from_handler(error):
-            raise
+    except ordinary_errors():
         # Of an object that hides its contents, such as a file, only the type counts.
         return crc
 

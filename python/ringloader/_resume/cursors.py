@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._signals import IgnoringErrors, is_from_handler
+from .._signals import IgnoringErrors, ordinary_errors
 from .checksum import digest
 from .generators import GLOBALS, Generators, States, changed, only
 from .source import offers_state, states_of
@@ -192,8 +192,8 @@ class Cursor:
         keeps_generators = self.in_worker if self.ended else draws
         try:
             latest = self.snapshot(only(after, self.drawn) if keeps_generators else {})
-        except Exception as error:
-            if self.in_worker or is_from_handler(error):
+        except ordinary_errors():
+            if self.in_worker:
                 raise
             return self.mark.snapshots[:1]  # It is asked again by the loader's state_dict().
         if latest.states is None and not (self.ended and self.in_worker):
@@ -228,9 +228,7 @@ class Cursor:
         self.may_be_stale = False
         try:
             return next(self.iterator), None
-        except Exception as error:
-            if not self.in_worker and is_from_handler(error):
-                raise
+        except ordinary_errors(self.in_worker) as error:
             if before is None or not isinstance(error, StopIteration):
                 return None, error
         self.generators.restore(before | self.mark.at_iter)
@@ -277,9 +275,7 @@ class Cursor:
                 keys.extend(map(next, itertools.repeat(self.iterator, count - len(keys))))
         except StopIteration:
             pass
-        except Exception as error:
-            if is_from_handler(error):
-                raise
+        except ordinary_errors():
             self.count, self.errors = self.count + 1, self.errors + 1
             raise
         if len(keys) < count:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._random.seeds import seed_batch
-from .._signals import IgnoringErrors, is_from_handler
+from .._signals import IgnoringErrors, ordinary_errors
 from .checksum import digest
 from .cursors import Cursor
 from .generators import GLOBALS, NO_STATES, States, changed, only
@@ -121,9 +121,7 @@ class Replay:
                 self._skip_batch(min(cursor.size, mark.count - cursor.count))
             except StopIteration:
                 pass
-            except Exception as error:
-                if is_from_handler(error):
-                    raise
+            except ordinary_errors() as error:
                 if mark.digest is not None and cursor.errors > mark.errors:
                     self._fail(f"raised {error!r} at item {cursor.count}", error)
             if cursor.ended and cursor.count < mark.count:

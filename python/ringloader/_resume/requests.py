@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from .._random.seeds import samplers_in
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 from .cursors import Cursor
 from .generators import Generators, States
 from .source import offers_state
@@ -92,9 +92,7 @@ class Requests:
         self.before_draw = self.before_draw or cursor.before
         try:
             keys = cursor.take(cursor.size)
-        except Exception as error:
-            if is_from_handler(error):
-                raise
+        except ordinary_errors():
             cursor.ended = cursor.is_cut_short = self._batches  # As it ends torch's generator.
             raise
         cursor.end_step()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._signals import IgnoringErrors, is_from_handler
+from .._signals import IgnoringErrors, ordinary_errors
 
 _LOST: Any = object()
 
@@ -22,9 +22,7 @@ def _pack(value: object) -> bytes:
 def _unpack(packed: bytes) -> Any:
     try:
         return _core.unflatten(packed)
-    except Exception as error:
-        if is_from_handler(error):
-            raise
+    except ordinary_errors():
         return _LOST
 
 

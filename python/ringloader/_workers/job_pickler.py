@@ -31,7 +31,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .._signals import is_from_handler
+from .._signals import ordinary_errors
 from .._transport import module_globals, pickling
 from .._transport.handles import SharedAtStart
 
@@ -197,9 +197,7 @@ def _dump(job: object, also_inherited: set[type]) -> tuple[io.BytesIO, _JobPickl
     try:
         pickler.dump(job)
         pickler.dump(dict(pickler.by_value))
-    except Exception as error:
-        if is_from_handler(error):
-            raise
+    except ordinary_errors() as error:
         culprit = type(pickler.latest)
         # Other packages' locks and queues say so through multiprocessing's assert_spawning().
         if "through inheritance" in str(error) and culprit not in also_inherited:

@@ -25,9 +25,7 @@ class JobSegment:
         self.segment = _core.Segment(size + size // 64)  # A dataset may grow a little.
         self.memory = self.segment.map(writable=True)
         self.readers: weakref.WeakSet[WorkerProcess] = weakref.WeakSet()
-        self.snapshot: weakref.ref[
-            PackedJob
-        ]  # While it lives, a dead reader gets a successor.
+        self.snapshot: weakref.ref[PackedJob]  # While it lives, a dead reader gets a successor.
         self.deaths: queue.SimpleQueue[object] = queue.SimpleQueue()  # Its snapshots', and its own.
         if size >= _LEAST_EXPIRING:
             arguments = (weakref.ref(self, self.deaths.put), self.deaths)
