@@ -8,12 +8,12 @@ from torch.utils.data import IterableDataset
 
 from . import _torch
 from ._frameworks import lightning
+from ._inspect.samplers import SamplerChain
 from ._iteration.iterators import LocalIterator, RingIterator
 from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options
 from ._iteration.sources import starts_processes
 from ._loader import DataLoader, T_co, inherit_signature
-from ._random.seeds import samplers_in
 from ._resume import state as formats
 from ._resume.format1 import migrate
 from ._resume.generators import Generators, own_generators
@@ -143,7 +143,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         if isinstance(self.dataset, IterableDataset):
             return {"dataset": "iterable", "num_workers": self._worker_count(), **shape}
         outer = _torch.index_sampler(self)
-        replicas = (getattr(one, "num_replicas", None) for one in samplers_in(outer))
+        replicas = (getattr(one, "num_replicas", None) for one in SamplerChain(outer))
         return {
             "dataset": "map-style",
             "len(dataset)": len(self.dataset) if isinstance(self.dataset, Sized) else None,

@@ -7,6 +7,7 @@ from torch.utils.data import Subset
 
 from .. import _torch
 from .._cached_dataset import CachedDataset
+from .._inspect import launcher
 from .._iteration.loader_state import LoaderState
 from .._iteration.sources import starts_processes
 from .._job.batch_loader import loads_one_by_one
@@ -17,8 +18,7 @@ from .._threaded_dataset import ThreadedDataset
 def usable_cores() -> int:
     """This process's share of the cores, where a launcher has put several ranks on the machine."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, (cores or 1) // max(1, int(ranks) if ranks.isdecimal() else 1))
+    return max(1, (cores or 1) // launcher.ranks_on_this_machine())
 
 
 def traits_of(loader: Any) -> frozenset[str]:

@@ -10,13 +10,8 @@ from typing import Any
 import torch
 
 from .. import _core, _torch
-from .._random.seeds import samplers_in
+from .._inspect.samplers import SamplerChain
 from .loader_state import LoaderState
-
-
-def _first_int(objects: list[Any], name: str) -> int | None:
-    values = (getattr(one, name, None) for one in objects)
-    return next((value for value in values if type(value) is int), None)
 
 
 def _seeds_of(*numbers: int) -> _core.BatchSeeds:
@@ -27,16 +22,16 @@ def _seeds_of(*numbers: int) -> _core.BatchSeeds:
 def begin_epoch(loader: Any) -> tuple[_core.BatchSeeds, _core.BatchSeeds] | None:
     """The seeds of this epoch and of the next. None where nothing tells the epoch."""
     state = LoaderState.of(loader)
-    samplers = samplers_in(_torch.index_sampler(loader))
-    epoch = _first_int(samplers, "epoch")
+    samplers = SamplerChain(_torch.index_sampler(loader))
+    epoch = samplers.number("epoch")
     if epoch is None:
-        epoch = _first_int([state.prepared()], "iteration")
+        epoch = getattr(state.prepared(), "iteration", None)
     if epoch is None:
         return None
     # A program that never calls `set_epoch` must still get new draws.
     repeats = state.passes[epoch]
     state.passes[epoch] += 1
-    run_seed = _first_int(samplers, "initial_seed")  # Accelerate's sampler reseeds the generator.
+    run_seed = samplers.number("initial_seed")  # Accelerate's sampler reseeds the generator.
     if run_seed is None:
         run_seed = (loader.generator or torch.default_generator).initial_seed()
     following = (epoch, repeats + 1) if repeats else (epoch + 1, 0)

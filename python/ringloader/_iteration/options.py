@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _settings, _torch
-from .._random.seeds import samplers_in
+from .._inspect.samplers import SamplerChain
 
 _READS_ON = (
     "a batch of an IterableDataset depends on all that its worker has read before, so no other "
@@ -111,7 +111,7 @@ class Options(NamedTuple):
             "prefetch_next_epoch" in own
             and any(
                 getattr(sampler, "_made_by_shuffle", False) is True
-                for sampler in samplers_in(_torch.index_sampler(loader))
+                for sampler in SamplerChain(_torch.index_sampler(loader))
             )
         )
         return cls(

@@ -1,18 +1,18 @@
 """Guesses at the next epoch's first requests, for `prefetch_next_epoch`."""
 
-import copy
 import itertools
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import Dataset, RandomSampler
+from torch.utils.data import RandomSampler
 
+from .._inspect.samplers import SamplerChain
 from .._iteration.loader_state import LoaderState
 from .._job.fingerprint import fingerprint
 from .._random import states
-from .._random.seeds import draw_base_seed, samplers_in
+from .._random.seeds import draw_base_seed
 from .._signals import ordinary_errors
 
 MOST_MISSES = 3  # In a row.
@@ -34,16 +34,14 @@ class Guesser:
     def __init__(self, loader: Any, index_sampler: Any, count: int, draws_seed: bool) -> None:
         """With `draws_seed`, a base seed is drawn before each epoch's shuffle."""
         self._state = LoaderState.of(loader)
-        self._originals = (index_sampler, loader.generator)
+        self._generator = loader.generator
         self._dataset = loader.dataset
         self._count = count
         self._draws_seed = draws_seed
-        self._samplers = samplers_in(index_sampler)
+        self._samplers = SamplerChain(index_sampler)
         # Read now, since some samplers count up by themselves as they end.
-        epochs = (getattr(sampler, "epoch", None) for sampler in self._samplers)
-        self._next_epoch = next(
-            (epoch + 1 for epoch in epochs if type(epoch) is int), self._state.seeds.epochs
-        )
+        epoch = self._samplers.number("epoch")
+        self._next_epoch = self._state.seeds.epochs if epoch is None else epoch + 1
 
     def __iter__(self) -> Iterator[Any]:
         before = fingerprint(self._dataset, edits_count=True)
@@ -62,15 +60,8 @@ class Guesser:
             )
 
     def _draw(self) -> list[Any]:
-        values = (
-            value for one in self._samplers for value in getattr(one, "__dict__", {}).values()
-        )
-        datasets = [self._dataset, *(value for value in values if isinstance(value, Dataset))]
-        not_copied = {id(dataset): dataset for dataset in datasets}
-        index_sampler, generator = copy.deepcopy(self._originals, not_copied)
-        for sampler in samplers_in(index_sampler):
-            if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(self._next_epoch)
+        index_sampler, generator = self._samplers.copy_with(self._generator, self._dataset)
+        SamplerChain(index_sampler).set_epoch(self._next_epoch)
         if self._draws_seed:
             iter(index_sampler)
             draw_base_seed(generator)
@@ -80,6 +71,6 @@ class Guesser:
 def make_shuffle_foreseeable(index_sampler: Any) -> None:
     """`shuffle=True` draws from the global generator, after all the loop's own draws. So it gets a
     generator of its own, seeded once from that one."""
-    for sampler in samplers_in(index_sampler):
+    for sampler in SamplerChain(index_sampler):
         if type(sampler) is RandomSampler and sampler.generator is None:
             sampler.generator = torch.Generator().manual_seed(draw_base_seed(None))

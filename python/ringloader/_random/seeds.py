@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import numpy.random  # NumPy would import it on first use, which is anew in every forked worker.
 import torch
-import torch.distributed as dist
 
 from .. import _core
+from .._inspect import launcher
+from .._inspect.samplers import SamplerChain
 
 _LOW_WORD = 0xFFFFFFFF
 
@@ -45,20 +46,9 @@ def draw_base_seed(generator: torch.Generator | None) -> int:
     return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
 
 
-def samplers_in(index_sampler: Any) -> list[Any]:
-    """A sampler, and those that it wraps, outermost first."""
-    found = [index_sampler]
-    for outer in found:  # It grows on the way.
-        inner = (getattr(outer, name, None) for name in ("batch_sampler", "sampler", "_sampler"))
-        found += [one for one in inner if one is not None and not any(one is old for old in found)]
-    return found
-
-
 def has_several_ranks(index_sampler: Any) -> bool:
-    counts = [getattr(sampler, "num_replicas", 1) for sampler in samplers_in(index_sampler)]
-    if dist.is_available() and dist.is_initialized():
-        counts.append(dist.get_world_size())
-    return _core.has_several_ranks() or any(type(count) is int and count > 1 for count in counts)
+    counts = [one.num_replicas for one in SamplerChain(index_sampler).having("num_replicas")]
+    return _core.has_several_ranks() or max([launcher.world_size(), *counts]) > 1
 
 
 def _plain(key: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from .._random.seeds import samplers_in
+from .._inspect.samplers import SamplerChain
 
 T = TypeVar("T")
 States = dict[str, bytes]  # By name: one of GLOBALS, "loader", or "sampler" and its depth.
@@ -103,7 +103,7 @@ def only(states: States, names: Iterable[str]) -> States:
 def own_generators(generator: object, index_sampler: object) -> dict[str, torch.Generator]:
     """The `generator` of a loader and those of its samplers. One may have several names."""
     found = {"loader": generator}
-    for depth, sampler in enumerate(samplers_in(index_sampler)):
+    for depth, sampler in enumerate(SamplerChain(index_sampler)):
         found[f"sampler{depth}"] = getattr(sampler, "generator", None)
     return {name: one for name, one in found.items() if isinstance(one, torch.Generator)}
 

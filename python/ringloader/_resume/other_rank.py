@@ -1,30 +1,20 @@
 """Resumes from the state of another rank, as Lightning has every rank do from that of rank 0."""
 
-import os
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
-from .._random.seeds import samplers_in
+from .._inspect import launcher
+from .._inspect.samplers import SamplerChain
 from .checksum import digest
 from .generators import GLOBALS, States, initial_seed, pack_torch
 from .state import Mark, ResumeState
 
 
-def ranked_samplers(index_sampler: Any) -> list[Any]:
-    samplers = samplers_in(index_sampler)
-    return [one for one in samplers if type(getattr(one, "rank", None)) is int and one.rank >= 0]
-
-
 def rank_of(index_sampler: Any, dataset: Any) -> int | None:
-    for owner in ranked_samplers(index_sampler) + ranked_samplers(dataset):
-        return int(owner.rank)
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank()
-    rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isdecimal() else None
+    owners = SamplerChain(index_sampler).with_rank + SamplerChain(dataset).with_rank
+    return int(owners[0].rank) if owners else launcher.rank()
 
 
 def can_stand_in(sampler: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from .._random.seeds import samplers_in
+from .._inspect.samplers import SamplerChain
 from .._signals import ordinary_errors
 from .cursors import Cursor
 from .generators import Generators, States
@@ -46,7 +46,7 @@ class Requests:
         self._batches = is_plain_batch_sampler(index_sampler)
         self._drops_last = self._batches and index_sampler.drop_last
         source = index_sampler.sampler if self._batches else index_sampler
-        samplers = samplers_in(source)
+        samplers = SamplerChain(source).samplers
         size = keys_per_batch(index_sampler)
         self.cursor = Cursor(source, generators, size, snapshot_every, samplers=samplers)
         self.last = Link(0, self.cursor.mark)

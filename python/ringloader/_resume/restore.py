@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from .._inspect.samplers import SamplerChain
 from . import other_rank
 from .cursors import Cursor
 from .generators import GLOBALS, Generators, States, changed, only
@@ -112,7 +113,7 @@ class Resumption:
 
     def _replay_as_saved_rank(self, index_sampler: Any) -> Verdict | None:
         """The checksum is of the other rank's keys, so those are drawn to compare with it."""
-        samplers = other_rank.ranked_samplers(index_sampler)
+        samplers = SamplerChain(index_sampler).with_rank
         if not samplers or not all(map(other_rank.can_stand_in, samplers)):
             return None
         with contextlib.ExitStack() as undo:
@@ -126,7 +127,7 @@ class Resumption:
     def _check_keys_are_own(self, verdict: Verdict, index_sampler: Any) -> None:
         mark, _, pending = self.state.position.sampler
         repeats = verdict is Verdict.SAME and any(snapshot.states for snapshot in mark.snapshots)
-        if pending or (repeats and other_rank.ranked_samplers(index_sampler)):
+        if pending or (repeats and SamplerChain(index_sampler).with_rank):
             raise ValueError(
                 "this state does not fit the loader: it holds indices that rank "
                 f"{self.state.rank} had drawn, and this is rank {self._rank}. Save a state for "

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _torch
+from .._inspect.samplers import SamplerChain
 from .._iteration.loader_state import LoaderState
 from .._iteration.sources import LocalSource, RingSource
 from .._job.job import TorchJob, seed_datapipe
-from .._random.seeds import samplers_in
 from .._signals import IgnoringErrors
 from .._workers.runner import Delivery, EpochPlan
 from .cursors import Cursor
@@ -214,7 +214,7 @@ class Tracker:
     def _shuffle_as_saved(self, saved: States) -> None:
         """`prefetch_next_epoch` gives `shuffle=True` a generator, and may have been on in only one
         of the two runs."""
-        for depth, sampler in enumerate(samplers_in(self._index_sampler)):
+        for depth, sampler in enumerate(SamplerChain(self._index_sampler)):
             if self._generator is None and getattr(sampler, "_made_by_shuffle", False):
                 sampler.generator = torch.Generator() if f"sampler{depth}" in saved else None
                 self._generators.set_own(own_generators(None, self._index_sampler))
