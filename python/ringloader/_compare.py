@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 import torch.utils.data
+from tqdm import tqdm
 
 from . import _patch, _torch
 from ._diagnosis.copies import rebuild, undisturbed
@@ -19,7 +20,7 @@ from ._diagnosis.measure import usable_cores
 from ._diagnosis.wrappers import unwrap
 from ._loader import DataLoader, options_of
 from ._signals import ordinary_errors
-from ._stats.tables import html_table
+from ._stats.tables import html_table, text_table
 from ._stats.verdict import MOST_WORKERS
 
 # Settings within this factor of the fastest are as good, and then the cheapest is advised.
@@ -95,8 +96,7 @@ class Comparison:
         return lines
 
     def __str__(self) -> str:
-        row = "{:11}{:>8}{:>12}{:>12}{:>9}{:>17}".format
-        return "\n".join([*itertools.starmap(row, [_HEADER, *self._rows()]), *self._advice()])
+        return text_table(_HEADER, self._rows(), self._advice())
 
     def _repr_html_(self) -> str:
         return html_table(_HEADER, self._rows(), self._advice())
@@ -146,12 +146,6 @@ def _time_setting(
         return _time(trial, batches, seconds)
 
 
-def _show_progress(done: int, total: int, label: str) -> None:
-    bar = "#" * (20 * done // total)
-    end = "\n" if done == total else ""
-    print(f"\r[{bar:20}] {done}/{total} {label:40}", end=end, file=sys.stderr, flush=True)
-
-
 def _settings_with(workers: int) -> list[_Setting]:
     if workers == 0:
         return [("torch", 0, False)]
@@ -188,9 +182,9 @@ def compare(
     settings = [setting for count in counts for setting in _settings_with(count)]
     bad = options_of(inner).max_bad_samples
     trials, spreads = [], []
-    with undisturbed(inner), _patch.suspended():
-        for done, setting in enumerate(settings):  # It grows on the way.
-            _show_progress(done, len(settings), "{}, {} workers".format(*setting))
+    with undisturbed(inner), _patch.suspended(), tqdm(total=len(settings)) as progress:
+        for setting in settings:  # It grows on the way.
+            progress.set_description("{}, {} workers".format(*setting))
             try:
                 rates, first = _time_setting(inner, setting, batches, seconds, bad)
                 trials.append(Trial(*setting, statistics.median(rates), first))
@@ -199,11 +193,12 @@ def compare(
                 # Torch cannot spawn a lambda, for one.
                 if not trials and setting == settings[-1]:
                     raise
-                print(f"\nThat setting is left out. It fails with {error!r}", file=sys.stderr)
+                progress.write(f"That setting is left out. It fails with {error!r}", sys.stderr)
             is_last = num_workers is None and setting == settings[-1]
             if is_last and (more := _more_workers(trials) or 0) > setting[1]:
                 settings += _settings_with(more)
-    _show_progress(len(settings), len(settings), "done")
+            progress.total = len(settings)
+            progress.update()
     comparison = Comparison(trials, tuple(spreads))
     print(comparison)
     return comparison

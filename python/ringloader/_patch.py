@@ -13,8 +13,9 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
+import wrapt
+
 from . import _settings
-from ._import_hook import after_import
 
 _active: list["Patch"] = []
 _suspensions = 0
@@ -76,12 +77,12 @@ def _update() -> None:
 
 @functools.cache
 def _hook_accelerate() -> None:
-    def install() -> None:
+    def install(module: Any) -> None:
         from ._frameworks.accelerate import keep_keywords
 
-        keep_keywords(lambda: bool(_active))
+        keep_keywords(module, lambda: bool(_active))
 
-    after_import("accelerate.data_loader", install)
+    wrapt.register_post_import_hook(install, "accelerate.data_loader")
 
 
 class Patch:
@@ -150,4 +151,4 @@ def suspended() -> Iterator[None]:
 @functools.cache
 def patch_for_run() -> None:
     """Has the patch applied once torch is imported, with the flags of `ringloader run`."""
-    after_import("torch", lambda: _apply(*_settings.read_flags()))
+    wrapt.register_post_import_hook(lambda _: _apply(*_settings.read_flags()), "torch")

@@ -22,7 +22,7 @@ from ._iteration.options import Options
 from ._iteration.sources import starts_processes
 from ._job.job import EpochArgument, TorchJob
 from ._loader import DataLoader, options_of
-from ._stats.tables import format_size, html_table
+from ._stats.tables import format_size, html_table, text_table
 
 _LEAST_SHARE_SHOWN = 0.005
 _LEAST_SAVING = 0.05
@@ -104,10 +104,7 @@ class Profile:
         ]
 
     def __str__(self) -> str:
-        rows = [_HEADER, *self._rows()]
-        width = max(len(row[0]) for row in rows)
-        table = [f"{name:{width}}{share:>7}{ms:>11}  {mark}" for name, share, ms, mark in rows]
-        return "\n".join([self._summary(), *table, *self._notes()])
+        return f"{self._summary()}\n{text_table(_HEADER, self._rows(), self._notes())}"
 
     def _repr_html_(self) -> str:
         return html_table(_HEADER, self._rows(), [self._summary(), *self._notes()])

@@ -15,7 +15,6 @@ from .._iteration.loader_state import LoaderState
 from .._loader import DataLoader, T_co
 from .._stateful import StatefulDataLoader
 
-_MODULE = "accelerate.data_loader"
 _EPOCH = "accelerate_iteration"
 
 
@@ -48,7 +47,7 @@ def _loader_being_rebuilt() -> Any:
     """Programs import Accelerate's functions by name, so a hook on those would miss some calls.
     They are found on the stack instead."""
     frame: Any = sys._getframe(2)
-    while frame is not None and frame.f_globals.get("__name__") == _MODULE:
+    while frame is not None and frame.f_globals.get("__name__") == "accelerate.data_loader":
         if frame.f_code.co_name in ("prepare_data_loader", "skip_first_batches"):
             loader = frame.f_locals.get("dataloader")
             loader = getattr(loader, "base_dataloader", loader)
@@ -85,8 +84,8 @@ def _save_before_each_round(dispatcher: Any) -> None:
     dispatcher._fetch_batches = fetch
 
 
-def keep_keywords(is_patched: Callable[[], bool]) -> None:
-    adapter = getattr(sys.modules[_MODULE], "DataLoaderAdapter", None)
+def keep_keywords(module: Any, is_patched: Callable[[], bool]) -> None:
+    adapter = getattr(module, "DataLoaderAdapter", None)
     if adapter is None:  # Before version 0.34, Accelerate's wrappers were themselves the loaders.
         return
     stock_init = adapter.__init__
@@ -109,4 +108,4 @@ def keep_keywords(is_patched: Callable[[], bool]) -> None:
             LoaderState.of(self.base_dataloader).prepared = weakref.ref(self)
 
     adapter.__init__ = init
-    _save_before_each_round(sys.modules[_MODULE].DataLoaderDispatcher)
+    _save_before_each_round(module.DataLoaderDispatcher)

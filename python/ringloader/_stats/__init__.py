@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._transport.errors import describe_samples
-from .tables import format_size, html_table
+from .tables import format_size, html_table, text_table
 from .verdict import verdict_on
 
 _MOST_BAD_SAMPLES_SHOWN = 10
@@ -113,7 +113,7 @@ class Stats:
         return rows + listed("left out", bad)
 
     def __str__(self) -> str:
-        return "\n".join([*(f"{name:10} {value}" for name, value in self._rows()), self.verdict])
+        return text_table((), self._rows(), [self.verdict])
 
     def _repr_html_(self) -> str:
         return html_table((), self._rows(), [self.verdict])

@@ -1,6 +1,7 @@
-"""Sizes as text, and tables for notebooks."""
+"""Sizes and tables, as text and for notebooks."""
 
 import html
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -12,19 +13,19 @@ def format_size(count: float) -> str:
     return f"{count:.4g} TiB"
 
 
-def _escape(text: str) -> str:
-    """A notebook would also take the text between two dollar signs for mathematics."""
-    return html.escape(text).replace("$", "<span>$</span>")
+def _table(style: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    from tabulate import tabulate  # Only a program that prints a table pays for this import.
+
+    return str(tabulate(rows, header, style, disable_numparse=True))
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str]) -> str:
+    return "\n".join([_table("plain", header, rows), *notes])
 
 
 def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str]) -> str:
-    """A table, and a paragraph for each note below it."""
-
-    def row(tag: str, cells: Sequence[str]) -> str:
-        inner = (f'<{tag} style="text-align: left">{_escape(cell)}</{tag}>' for cell in cells)
-        return f"<tr>{''.join(inner)}</tr>"
-
-    head = f"<thead>{row('th', header)}</thead>" if header else ""
-    body = "".join(row("td", cells) for cells in rows)
-    paragraphs = "".join(f"<p>{_escape(note)}</p>" for note in notes)
-    return f"<table>{head}<tbody>{body}</tbody></table>{paragraphs}"
+    page = _table("html", header, rows) + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+    # A notebook would align cells to the right, and take text between dollar signs for mathematics.
+    return re.sub("<(t[dh])>", r'<\1 style="text-align: left">', page).replace(
+        "$", "<span>$</span>"
+    )
