@@ -49,12 +49,10 @@ class Comparison:
     """What `compare()` measured. `print()` shows a table and the advice."""
 
     trials: list[Trial]
-    spreads: tuple[tuple[float, float], ...] = ()
+    spreads: tuple[tuple[float, float], ...]
     """For each trial, the batches a second of its slowest round and of its fastest."""
 
     def _spread(self, trial: Trial) -> tuple[float, float]:
-        if not self.spreads:
-            return trial.batches_per_second, trial.batches_per_second
         return self.spreads[self.trials.index(trial)]
 
     def _as_fast_as(self, leader: Trial) -> list[Trial]:
@@ -72,7 +70,7 @@ class Comparison:
         for trial in self.trials:
             name, workers, persistent, rate, first = trial
             slowest, fastest = self._spread(trial)
-            spread = f"+/-{(fastest - slowest) / 2 / rate:.0%}" if self.spreads else ""
+            spread = f"+/-{(fastest - slowest) / 2 / rate:.0%}"
             kept = "yes" if persistent else "no"
             yield name, str(workers), kept, f"{rate:.1f}", spread, f"{first * 1e3:.0f}"
 

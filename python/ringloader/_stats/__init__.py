@@ -37,33 +37,33 @@ class Stats:
     """Shared memory of the process's ring, which all its loaders share."""
     ring_bytes_in_use: int
     """The part of it that is lent to workers or held by batches."""
-    prefetch_hits: int = 0
+    prefetch_hits: int
     """With `prefetch_next_epoch`, the epochs whose first batches had been loaded ahead."""
-    prefetch_misses: int = 0
+    prefetch_misses: int
     """Those for which the guess was wrong."""
-    epochs: int = 0
+    epochs: int
     """Epochs that have begun."""
-    start_seconds: float = 0
+    start_seconds: float
     """The part of `wait_seconds` that came before the first batch of an epoch."""
-    first_start_seconds: float = 0
+    first_start_seconds: float
     """The part of that which belongs to the first epoch."""
-    cpu_seconds: float = 0
+    cpu_seconds: float
     """Processor time of the workers."""
-    starved_seconds: float = 0
+    starved_seconds: float
     """Time in which they had work and no core. Only Linux tells this."""
-    cores: int = 0
+    cores: int
     """The cores that this process, or this rank, can use."""
-    worker_batches: tuple[int, ...] = ()
+    worker_batches: tuple[int, ...]
     """The batches of each worker."""
-    first_fetch_seconds: tuple[float, ...] = ()
+    first_fetch_seconds: tuple[float, ...]
     """Each worker's longest fetch of an epoch's first batch."""
-    slowest_samples: tuple[tuple[float, Any], ...] = ()
+    slowest_samples: tuple[tuple[float, Any], ...]
     """The slowest samples that took 17 ms or more: seconds, and the sampler's index."""
-    bad_samples: tuple[tuple[Any, str], ...] = ()
+    bad_samples: tuple[tuple[Any, str], ...]
     """The samples that `max_bad_samples` has left out: the sampler's index, and the error."""
-    traits: frozenset[str] = frozenset()
+    traits: frozenset[str]
     """The kind of dataset and the options in use, as far as the verdict depends on them."""
-    left_alone: str | None = None
+    left_alone: str | None
     """Why this loader does not run on the ring, if it does not."""
 
     @property
@@ -75,17 +75,16 @@ class Stats:
         def listed(name: str, values: list[str]) -> list[tuple[str, str]]:
             return [("" if place else name, value.strip()) for place, value in enumerate(values)]
 
-        loop = [f"{self.wait_seconds:.3f} s waiting, {self.compute_seconds:.3f} s computing"]
+        loop = [
+            f"{self.wait_seconds:.3f} s waiting, {self.compute_seconds:.3f} s computing",
+            f"{self.start_seconds:.3f} s of the waiting at the starts of epochs",
+        ]
         workers = [
             f"{self.fetch_seconds:.3f} s fetching, {self.collate_seconds:.3f} s collating, "
-            f"{self.send_seconds:.3f} s sending, {self.idle_seconds:.3f} s idle"
+            f"{self.send_seconds:.3f} s sending, {self.idle_seconds:.3f} s idle",
+            f"{self.cpu_seconds:.3f} s on a core, {self.starved_seconds:.3f} s waiting for one",
+            f"{', '.join(map(str, self.worker_batches)) or 0} batches each",
         ]
-        if self.epochs:
-            loop.append(f"{self.start_seconds:.3f} s of the waiting at the starts of epochs")
-            workers.append(
-                f"{self.cpu_seconds:.3f} s on a core, {self.starved_seconds:.3f} s waiting for one"
-            )
-            workers.append(f"{', '.join(map(str, self.worker_batches))} batches each")
         rows = [
             ("delivered", f"{self.batches} batches, {format_size(self.bytes)}"),
             *listed("loop", loop),

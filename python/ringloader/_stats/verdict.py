@@ -27,7 +27,7 @@ def _duration(seconds: float) -> str:
 
 def _too_few_shards(stats: "Stats") -> str | None:
     counts = stats.worker_batches
-    if "stream" not in stats.traits or max(counts, default=0) < 2 * max(stats.epochs, 1):
+    if "stream" not in stats.traits or max(counts) < 2 * stats.epochs:
         return None
     busy = sum(count > 0 for count in counts)
     remedy = (
@@ -81,8 +81,6 @@ def _starts_slowly(stats: "Stats") -> bool:
 
 
 def _slow_start(stats: "Stats") -> str | None:
-    if not stats.epochs:
-        return None
     workers, traits = len(stats.worker_batches), stats.traits
     is_kept = "persistent_workers" in traits
     slow_firsts = sum(stats.first_fetch_seconds) * (1 if is_kept else stats.epochs)
@@ -155,7 +153,7 @@ def _slow_storage(stats: "Stats") -> str | None:
     blocked = work - stats.cpu_seconds - stats.starved_seconds
     # On a busy machine each wait for storage ends in a wait for a core, so that is left aside.
     is_most = blocked > max(stats.cpu_seconds, work / 8)
-    if not stats.worker_batches or not is_most or _fills_the_cores(stats):
+    if not is_most or _fills_the_cores(stats):
         return None
     workers = _workers_needed(stats, stats.cores * work / (stats.cpu_seconds or 1e-9))
     cause = f"The workers wait for storage or a network for {blocked / work:.0%} of their time."
@@ -167,8 +165,6 @@ def _slow_storage(stats: "Stats") -> str | None:
 
 
 def _busy_cores(stats: "Stats") -> str:
-    if not stats.worker_batches:  # An earlier release has measured this.
-        return "Most of the work is in the dataset: add workers, or make it cheaper."
     is_starved = stats.starved_seconds > _work(stats) / 4
     if len(stats.worker_batches) < stats.cores and not (is_starved or _fills_the_cores(stats)):
         return (

@@ -35,14 +35,22 @@ def test_stats_book_the_loops_own_time():
     assert loader.stats().compute_seconds >= 0.1
 
 
-def test_the_verdict_follows_the_figures():
-    def verdict(**figures):
-        return dataclasses.replace(ours([]).stats(), batches=1, **figures).verdict
-
-    assert "keeps up" in verdict(wait_seconds=1, compute_seconds=99)
-    assert "in the dataset" in verdict(wait_seconds=1, fetch_seconds=2, collate_seconds=1)
-    assert "in collating" in verdict(wait_seconds=1, fetch_seconds=1, collate_seconds=2)
-    assert "mostly idle" in verdict(wait_seconds=1, fetch_seconds=1, idle_seconds=2)
+@pytest.mark.parametrize(
+    ("figures", "said"),
+    [
+        ({"compute_seconds": 99}, "keeps up"),
+        ({}, "in the dataset, and there are cores to spare: try num_workers=4"),
+        ({"cores": 1}, "cores are saturated"),
+        ({"cpu_seconds": 0.1}, "wait for storage"),
+        ({"collate_seconds": 4}, "in collating"),
+        ({"send_seconds": 4}, "Sending batches"),
+        ({"idle_seconds": 4}, "mostly idle"),
+    ],
+)
+def test_the_verdict_follows_the_figures(figures, said):
+    seconds = {"wait_seconds": 2, "compute_seconds": 1, "fetch_seconds": 3, "cpu_seconds": 3}
+    usual = {"batches": 9, "epochs": 1, "worker_batches": (9,), "cores": 8, **seconds}
+    assert said in dataclasses.replace(ours([]).stats(), **usual | figures).verdict
 
 
 # These build each problem so large that no load on the machine can pass for another cause.
@@ -74,12 +82,6 @@ def test_the_verdict_on_saturated_cores():
     finally:
         os.sched_setaffinity(0, cores)
     assert "more workers cannot help" in verdict and "CachedDataset" in verdict
-
-
-def test_the_verdict_on_cores_to_spare():
-    figures = {"wait_seconds": 2, "compute_seconds": 1, "fetch_seconds": 3, "cpu_seconds": 3}
-    stats = dataclasses.replace(ours([]).stats(), batches=9, worker_batches=(9,), **figures)
-    assert "cores to spare: try num_workers=4" in dataclasses.replace(stats, cores=8).verdict
 
 
 @linux_only  # Elsewhere, the start of the workers would outweigh the problem.
@@ -174,9 +176,9 @@ def test_anything_else_is_a_type_error(name):
 
 
 def test_a_notebook_gets_tables_in_which_the_users_text_stays_text():
-    stats = dataclasses.replace(ours([]).stats(), bad_samples=(("<b>", "OSError: <script>"),))
+    stats = dataclasses.replace(ours([]).stats(), bad_samples=(("<b>", "OSError: <script> $1$"),))
     assert "<table>" in stats._repr_html_() and "&lt;script&gt;" in stats._repr_html_()
-    assert "<b>" not in stats._repr_html_()
+    assert "<b>" not in stats._repr_html_() and "$1$" not in stats._repr_html_()
     assert "<td" in comparison_of((90, 110), (300, 310))._repr_html_()
 
 

@@ -31,14 +31,6 @@ def test_a_loader_that_was_pickled_with_a_loaded_state_resumes(stored):
     assert [batch.tolist() for batch in stored["pending"]] == [[2, 3], [4, 5]]
 
 
-def test_pickled_reports_open_and_print(stored):
-    assert stored["stats"].batches == 3
-    assert "3 batches" in str(stored["stats"])
-    assert stored["comparison"].best[:3] == ("ringloader", 2, True)
-    assert "num_workers=2" in str(stored["comparison"])
-    assert isinstance(stored["patch"], ringloader.Patch)
-
-
 def test_a_state_resumes_to_the_draws_that_its_release_gave():
     stored = torch.load(STORED / "loader_state_1_reseeded.pt", weights_only=True)
     loader = ours(Calls(noisy, 10), kind=ringloader.StatefulDataLoader, batch_size=2, shuffle=True)
