@@ -6,6 +6,7 @@ import importlib.util
 import os
 import runpy
 import sys
+from typing import Any
 
 from . import __version__, _settings
 from ._patch import patch_for_run
@@ -42,17 +43,11 @@ def run(target: str, arguments: list[str], is_module: bool) -> None:
 
 
 def _add_arguments(runner: argparse.ArgumentParser) -> None:
-    for flag, text in [
-        ("--stats", "at exit, print each loader's batches and verdict to stderr"),
-        ("--seed-per-batch", "make each batch's random draws independent of the workers"),
-        ("--prefetch-next-epoch", "have persistent workers load the next epoch's first batches"),
-    ]:
-        runner.add_argument(flag, action="store_true", default=None, help=text)
-    for flag, text in [
-        ("--max-worker-restarts", "replace up to N dead workers in each epoch"),
-        ("--max-bad-samples", "leave up to N failing samples of each epoch out of their batches"),
-    ]:
-        runner.add_argument(flag, type=int, metavar="N", help=text)
+    report = "at exit, print each loader's batches and verdict to stderr"
+    runner.add_argument("--stats", action="store_true", help=report)
+    for name, (default, summary, _) in _settings.KEYWORDS.items():
+        kind: Any = {"action": "store_true"} if default is False else {"type": int, "metavar": "N"}
+        runner.add_argument(f"--{name.replace('_', '-')}", default=None, help=summary, **kind)
     runner.add_argument(
         "-m", dest="is_module", action="store_true", help="run a module, as python -m does"
     )
@@ -71,13 +66,10 @@ def main() -> None:
     options = parser.parse_args()
     if not options.is_module and not os.path.exists(options.script):
         runner.error(f"no such file: {options.script}")
-    given = {name: getattr(options, name) for name in _settings.DEFAULTS}
-    settings = {name: value for name, value in given.items() if value is not None}
     try:
-        _settings.check(settings)
+        _settings.write_flags(_settings.given(vars(options)), options.stats)
     except ValueError as error:
         runner.error(str(error))
-    _settings.write_flags(settings, bool(options.stats))
     if options.stats:
         atexit.register(_say_if_no_loader_ran, os.getpid())
     run(options.script, options.arguments, options.is_module)

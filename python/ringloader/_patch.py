@@ -125,15 +125,7 @@ def patch(
     The keywords are those of `ringloader.DataLoader`. Each is set for every loader that it fits and
     that has not set it itself. Where patches differ on a keyword, the latest holds.
     """
-    given = {
-        "seed_per_batch": seed_per_batch,
-        "max_worker_restarts": max_worker_restarts,
-        "max_bad_samples": max_bad_samples,
-        "prefetch_next_epoch": prefetch_next_epoch,
-    }
-    settings = {name: value for name, value in given.items() if value is not None}
-    _settings.check(settings)
-    return _apply(settings)
+    return _apply(_settings.given(locals()))
 
 
 @contextlib.contextmanager

@@ -2,14 +2,29 @@
 
 import json
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
-DEFAULTS: dict[str, Any] = {
-    "seed_per_batch": False,
-    "max_worker_restarts": 0,
-    "max_bad_samples": 0,
-    "prefetch_next_epoch": False,
+
+class Keyword(NamedTuple):
+    default: bool | int
+    summary: str  # The help of its flag.
+    why_not_for_streams: str
+
+
+_READS_ON = "gives batches that depend on all that a worker has read, so no other can load them"
+KEYWORDS = {
+    "seed_per_batch": Keyword(
+        False, "make each batch's draws independent of the workers", _READS_ON
+    ),
+    "max_worker_restarts": Keyword(0, "replace up to N dead workers in each epoch", _READS_ON),
+    "max_bad_samples": Keyword(
+        0, "leave up to N failing samples of each epoch out", "cannot go on after it has raised"
+    ),
+    "prefetch_next_epoch": Keyword(
+        False, "load the next epoch's first batches ahead", "cannot take back what was read from it"
+    ),
 }
+DEFAULTS = {name: keyword.default for name, keyword in KEYWORDS.items()}
 LARGEST_COUNT = 2**31 - 1
 # By this variable the flags of `ringloader run` reach the Pythons that the script starts.
 _FLAGS = "RINGLOADER_RUN_FLAGS"
@@ -26,6 +41,13 @@ def check(settings: dict[str, Any]) -> None:
             raise ValueError(f"{name} should be a non-negative int, not {value!r}")
         elif value > LARGEST_COUNT:
             raise ValueError(f"{name} should be between 0 and {LARGEST_COUNT}, not {value!r}")
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """The keywords among these values that are not None, checked."""
+    settings = {name: values[name] for name in KEYWORDS if values[name] is not None}
+    check(settings)
+    return settings
 
 
 def write_flags(settings: dict[str, Any], stats: bool) -> None:

@@ -9,17 +9,6 @@ import torch
 from .. import _settings, _torch
 from .._inspect.samplers import SamplerChain
 
-_READS_ON = (
-    "a batch of an IterableDataset depends on all that its worker has read before, so no other "
-    "worker can load it"
-)
-_NOT_FOR_STREAMS = {
-    "seed_per_batch": _READS_ON,
-    "max_worker_restarts": _READS_ON,
-    "max_bad_samples": "an IterableDataset that has raised cannot go on to its next sample",
-    "prefetch_next_epoch": "what was read from an IterableDataset cannot be checked or put back",
-}
-
 
 def _check_count(name: str, value: Any) -> None:
     try:
@@ -64,7 +53,8 @@ def mark_as_own_shuffle(sampler: object) -> None:
 def _why_unfit(name: str, loader: Any) -> str | None:
     """Why this loader cannot have the keyword, if it cannot."""
     if _torch.reads_a_stream(loader):
-        return f"{name} needs a map-style dataset: {_NOT_FOR_STREAMS[name]}"
+        reason = _settings.KEYWORDS[name].why_not_for_streams
+        return f"{name} needs a map-style dataset: an IterableDataset {reason}"
     if name == "prefetch_next_epoch" and not loader.persistent_workers:
         return (
             "prefetch_next_epoch needs persistent_workers=True and num_workers > 0, since the "
