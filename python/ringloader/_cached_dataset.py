@@ -10,7 +10,15 @@ from typing import Any, SupportsIndex
 from ._cache import sample_cache
 from ._cache.sample_cache import MISSING, CacheInfo, SampleCache
 from ._cache.samples import fingerprint
-from ._cache.wrapping import Dataset, T_co, check_dataset, check_transform, loads_in_batches
+from ._cache.wrapping import (
+    Dataset,
+    T_co,
+    apply_to_field,
+    check_dataset,
+    check_field,
+    check_transform,
+    loads_in_batches,
+)
 from ._random.draws import Watch
 
 
@@ -37,6 +45,7 @@ class CachedDataset(Dataset[T_co]):
     `max_bytes` keeps what it has. By default, caches share half the memory that is available.
     """
 
+    field: Any = None  # For pickles from before there was one.
     _loads_together = True
 
     def __init__(
@@ -44,13 +53,16 @@ class CachedDataset(Dataset[T_co]):
         dataset: Any,
         transform: Callable[[Any], T_co] | None = None,
         *,
+        field: Any = None,
         max_bytes: float | None = None,
         check: bool = True,
     ) -> None:
         check_transform("CachedDataset", transform)
+        check_field("CachedDataset", field)
         self._cache = sample_cache.create(_length_of(dataset), _checked_limit(max_bytes))
         self._dataset = dataset
         self.transform = transform
+        self.field = field
         self.check = check
 
     @classmethod
@@ -59,12 +71,13 @@ class CachedDataset(Dataset[T_co]):
         dataset: Any,
         transform: Callable[[Any], T_co] | None = None,
         *,
+        field: Any = None,
         max_bytes: float | None = None,
         check: bool = True,
     ) -> "CachedDataset[T_co]":
         """One cache for all the ranks of a machine. Every rank must call this with the same
         dataset, after `torch.distributed.init_process_group`."""
-        cached = cls(dataset, transform, max_bytes=max_bytes, check=check)
+        cached = cls(dataset, transform, field=field, max_bytes=max_bytes, check=check)
         cached._cache = SampleCache.per_machine(len(dataset), cached._cache.max_bytes)
         return cached
 
@@ -92,7 +105,7 @@ class CachedDataset(Dataset[T_co]):
 
     def __getitem__(self, index: SupportsIndex) -> T_co:
         sample = self._sample(self._place(index))
-        return sample if self.transform is None else self.transform(sample)
+        return apply_to_field(self.transform, sample, self.field)  # type: ignore[no-any-return]
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[T_co]:
         """Loads the misses together, if the dataset has a `__getitems__`."""
@@ -106,8 +119,7 @@ class CachedDataset(Dataset[T_co]):
         for at, place in enumerate(places):
             if samples[at] is MISSING:  # An index that comes twice gets a copy of its own.
                 samples[at] = loaded.pop(place) if place in loaded else self._sample(place)
-            if self.transform is not None:
-                samples[at] = self.transform(samples[at])
+            samples[at] = apply_to_field(self.transform, samples[at], self.field)
         return samples
 
     def _place(self, index: SupportsIndex) -> int:

@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ._cache.threads import ThreadPool
-from ._cache.wrapping import Dataset, T_co, check_dataset, check_transform
+from ._cache.wrapping import (
+    Dataset,
+    T_co,
+    apply_to_field,
+    check_dataset,
+    check_field,
+    check_transform,
+)
 from ._random import draws
 
 
@@ -15,20 +22,30 @@ class ThreadedDataset(Dataset[T_co]):
     """Loads the samples of a batch on up to `threads` threads, for storage that is slow to answer.
 
     `dataset[key]` must be safe to call from several threads. `transform` then runs on the samples
-    in order, on the calling thread, so random steps belong there.
+    in order, on the calling thread, so random steps belong there. With `field`, it gets only that
+    index or key of each sample.
     """
 
+    field: Any = None  # For pickles from before there was one.
+
     def __init__(
-        self, dataset: Any, transform: Callable[[Any], T_co] | None = None, *, threads: int = 16
+        self,
+        dataset: Any,
+        transform: Callable[[Any], T_co] | None = None,
+        *,
+        field: Any = None,
+        threads: int = 16,
     ) -> None:
         check_dataset("ThreadedDataset", dataset, "__getitem__")
         check_transform("ThreadedDataset", transform)
+        check_field("ThreadedDataset", field)
         if isinstance(threads, bool) or not hasattr(threads, "__index__"):
             raise TypeError(f"threads must be an integer, not {threads!r}")
         if threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
         self.dataset = dataset
         self.transform = transform
+        self.field = field
         self.threads = operator.index(threads)
         self._pool = ThreadPool()
         self._watching = True
@@ -51,7 +68,7 @@ class ThreadedDataset(Dataset[T_co]):
         return [self._transformed(load.result()) for load in loads]
 
     def _transformed(self, sample: Any) -> T_co:
-        return sample if self.transform is None else self.transform(sample)
+        return apply_to_field(self.transform, sample, self.field)  # type: ignore[no-any-return]
 
     def _warn_of_draws(self, watch: draws.Watch) -> None:
         self._watching = False

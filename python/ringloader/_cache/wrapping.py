@@ -1,6 +1,8 @@
 """What the classes that wrap a dataset have in common."""
 
+import copy
 import sys
+from collections.abc import Callable, Hashable, MutableMapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 T_co = TypeVar("T_co", covariant=True)
@@ -34,6 +36,42 @@ def check_dataset(wrapper: str, dataset: object, *methods: str) -> None:
 def check_transform(wrapper: str, transform: object) -> None:
     if transform is not None and not callable(transform):
         raise TypeError(f"{wrapper}'s transform must be callable or None, not {transform!r}")
+
+
+def check_field(wrapper: str, field: object) -> None:
+    if isinstance(field, (bool, slice)) or not isinstance(field, Hashable):
+        raise TypeError(f"{wrapper}'s field must be an index, a key or None, not {field!r}")
+
+
+def apply_to_field(transform: Callable[[Any], Any] | None, sample: Any, field: Any) -> Any:
+    """The sample after `transform`, which gets all of it or only `sample[field]`. The result is a
+    new container of the same class, since the sample may be the dataset's own."""
+    if transform is None:
+        return sample
+    if field is None:
+        return transform(sample)
+    result = transform(_part_of(sample, field))
+    if not isinstance(sample, tuple):
+        sample = copy.copy(sample)
+        sample[field] = result
+        return sample
+    parts = list(sample)
+    parts[field] = result
+    return getattr(type(sample), "_make", type(sample))(parts)
+
+
+def _part_of(sample: Any, field: Any) -> Any:
+    if not isinstance(sample, (tuple, list, MutableMapping)):
+        kind = type(sample).__name__
+        raise TypeError(
+            f"field={field!r} needs samples that are tuples, lists or dicts, not {kind}"
+        )
+    try:
+        return sample[field]
+    except (LookupError, TypeError) as error:
+        # An IndexError would end a `for` loop over the dataset in silence.
+        has = f"the keys {list(sample)}" if hasattr(sample, "keys") else f"{len(sample)} parts"
+        raise ValueError(f"field={field!r} is not in the sample, which has {has}") from error
 
 
 def loads_in_batches(dataset: object) -> bool:
