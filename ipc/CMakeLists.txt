@@ -17,7 +17,7 @@ else()
 endif()
 
 ringloader_add_library(ipc
-  ${os}/available_memory.cpp ${os}/clocks.cpp
+  ${os}/available_memory.cpp ${os}/clocks.cpp ${os}/mapped_regions.cpp
   src/mapping.cpp ${os}/child.cpp ${os}/handle_channel.cpp ${os}/doorbell.cpp ${os}/fork.cpp
   ${os}/handle.cpp ${os}/library.cpp ${os}/process.cpp ${os}/segment.cpp ${os}/this_process.cpp
   ${os}/handle_queue.cpp ${os}/open_files.cpp ${os}/signals.cpp ${os}/wait.cpp)

@@ -12,6 +12,7 @@ pybind11_add_module(_core NO_EXTRAS
   src/bind_packed_job.cpp
   src/bind_segments.cpp
   src/bind_supervisor.cpp
+  src/bind_walk.cpp
   src/bind_worker_loop.cpp
   src/bind_workers.cpp
   src/collate.cpp

@@ -47,6 +47,9 @@ class Packed(SharedAtStart):
     def read(self, index: int) -> Any:
         return _core.unflatten(self._records[self._offsets[index] : self._offsets[index + 1]])
 
+    def _walked(self) -> dict[str, object]:
+        return {"offsets": self._offsets, "records": self._records}
+
     def __deepcopy__(self, memo: object) -> "Packed":
         return self
 

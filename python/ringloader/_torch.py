@@ -48,6 +48,7 @@ __all__ = ["BaseIterator", "LocalIterator", "WorkersIterator"]
 _ITERABLE_KIND = _required("torch.utils.data.dataloader:_DatasetKind.Iterable")
 _worker_module = _required("torch.utils.data._utils.worker")
 _WorkerInfo = _required("torch.utils.data._utils.worker:WorkerInfo")
+without_overrides = _required("torch._C:DisableTorchFunction")
 pin_memory = _required("torch.utils.data._utils.pin_memory:pin_memory")
 
 _set_thread_name = _optional("torch.multiprocessing:_set_thread_name")
@@ -123,9 +124,17 @@ def name_worker_thread() -> None:
         _set_thread_name("pt_data_worker")
 
 
-def with_current_initial_seed(state: torch.Tensor) -> torch.Tensor:
+def with_initial_seed_of(own: bytes, state: bytes) -> bytes:
     """The state of a CPU generator begins with the seed that `initial_seed()` reports."""
-    return torch.cat([torch.get_rng_state()[:8], state[8:]])
+    return own[:8] + state[8:]
+
+
+def is_plain_memory(tensor: torch.Tensor) -> bool:
+    """Whether its elements lie at `data_ptr()`, by its strides, and are all that it holds."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return tensor.layout is torch.strided and not (
+        is_wrapper or tensor.is_nested or tensor.is_quantized
+    )
 
 
 def set_worker_info(**fields: Any) -> None:

@@ -38,6 +38,7 @@ PYBIND11_MODULE(_core, module) {
   bind_history(module);
   bind_pinning(module);
   bind_supervisor(module);
+  bind_walk(module);
 }
 
 }  // namespace ringloader::python

@@ -76,6 +76,7 @@ void bind_packed_job(py::module_& module);
 void bind_pinning(py::module_& module);
 void bind_supervisor(py::module_& module);
 void bind_segments(py::module_& module);
+void bind_walk(py::module_& module);
 void bind_worker_loop(py::module_& module);
 void bind_workers(py::module_& module);
 

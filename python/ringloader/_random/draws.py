@@ -1,46 +1,26 @@
-"""Notices draws from the global generators, and changes none of them."""
+"""Notices draws from the generators, and changes none of them."""
 
-import random
-import sys
 import threading
 import time
+from collections.abc import Mapping
+from typing import Any
 
-import numpy.random
-
-from .. import _core
+from . import states
 
 LOADING_THREAD = "ringloader-load"
 # These threads draw on nobody's behalf but the caller's.
 _HARMLESS_THREADS = (LOADING_THREAD, "QueueFeederThread")
-_MT19937_BYTES = 4 * (624 + 1)  # Its words, and its position among them.
+_OWNERS = {"torch": "torch's", "numpy": "NumPy's", "python": "Python's"}
+_latest: states.States = {}
 
 
-class _NumpyState:
-    """get_state() takes longer than the rest of a miss. As long as the generator's own words are
-    the same, only a spare normal draw can have gone, so without one the last answer still holds."""
-
-    def __init__(self) -> None:
-        self._last: tuple[bytes, int] = b"", 1
-
-    def __call__(self) -> object:
-        bits = numpy.random.mtrand._rand._bit_generator
-        if type(bits) is not numpy.random.MT19937:
-            return repr(numpy.random.get_state(legacy=False))
-        words = bytes(_core.memory_at(bits.ctypes.state_address, _MT19937_BYTES))
-        last = self._last
-        if words != last[0] or last[1]:
-            last = self._last = words, numpy.random.get_state(legacy=False)["has_gauss"]
-        return last
-
-
-_numpy_state = _NumpyState()
-
-
-def _states() -> dict[str, object]:
-    states = {"Python's": random.getstate(), "NumPy's": _numpy_state()}
-    if torch := sys.modules.get("torch"):
-        states["torch's"] = torch.get_rng_state().numpy().tobytes()
-    return states
+def _global_states() -> states.States:
+    """To see that a state still holds is quicker than to read it."""
+    global _latest
+    latest, generators = _latest, states.global_generators() | states.device_generators()
+    if latest.keys() != generators.keys() or states.changed(latest):
+        latest = _latest = states.capture(generators)
+    return latest
 
 
 def _has_company() -> bool:
@@ -52,29 +32,35 @@ def _has_company() -> bool:
 
 
 class Watch:
-    """Watches the generators from its creation until `stop`."""
+    """Watches the global generators and these private ones, from its creation until `stop`."""
 
-    def __init__(self) -> None:
+    def __init__(self, private: Mapping[str, Any] | None = None) -> None:
         self.drawn: set[str] = set()
         self.had_company = _has_company()  # If so, a draw may have been another thread's.
         self.seconds = 0.0
-        self._before = _states()
+        self._private = private
+        self._before = _global_states() | states.capture(private or {})
         self._start = time.perf_counter()
 
     def stop(self) -> "Watch":
         self.seconds = time.perf_counter() - self._start
-        after = _states()
-        self.drawn = {name for name, state in self._before.items() if after[name] != state}
+        self.drawn = set(states.changed(self._before))
+        for name, generator in states.device_generators().items():
+            if name not in self._before and generator.get_offset():  # CUDA has just started.
+                self.drawn.add(name)
         if self.drawn:
             self.had_company |= _has_company()
         return self
 
     def drawn_by_others(self) -> set[str]:
         """Which generators change while this thread rests, for longer than the watch lasted."""
-        rest = Watch()
+        rest = Watch(self._private)
         time.sleep(min(1.0, 2 * self.seconds + 0.02))
         return rest.stop().drawn
 
 
 def describe(generators: set[str]) -> str:
-    return f"draws from {' and '.join(sorted(generators))} global random generator"
+    owners = sorted(_OWNERS[name] for name in generators & _OWNERS.keys())
+    named = [f"{' and '.join(owners)} global random generator"] if owners else []
+    named += [f"the random generator {name}" for name in sorted(generators - _OWNERS.keys())]
+    return f"draws from {' and '.join(named)}"

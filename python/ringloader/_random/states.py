@@ -1,44 +1,141 @@
-"""The states of the global generators."""
+"""Reads, compares and restores random generators of every kind, global and private.
 
+A state is bytes. Saved loader states hold them, so their layouts must never change.
+"""
+
+import array
 import contextlib
+import ctypes
+import json
 import random
-from collections.abc import Iterator
+import struct
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import torch
+import numpy.random  # NumPy would import it on first use, which is anew in every forked worker.
 
-from .. import _torch
+from .._inspect.objects import Kind, walk
+
+States = dict[str, tuple[Any, bytes]]  # Generators and their states, by name.
+
+_PYTHON_TAIL = struct.Struct("<?d")  # Whether there is a spare normal deviate, and its value.
+_NUMPY_TAIL = struct.Struct("<iid")  # The position among the words, and then the same.
+_NUMPY_WORDS = 4 * 624
+_NO_SPARE = bytes(12)
 
 
-def get_state() -> dict[str, Any]:
-    """Of types that `torch.load(weights_only=True)` accepts."""
-    name, words, *rest = np.random.get_state()
+def global_generators() -> dict[str, Any]:
+    """Torch's is among them once torch has been imported."""
+    torch = sys.modules.get("torch")
+    found = {"torch": torch.default_generator} if torch else {}
+    return found | {"numpy": np.random.mtrand._rand, "python": vars(random)["_inst"]}
+
+
+def device_generators() -> dict[str, Any]:
+    """The default generators of the GPUs, if this process uses them. A forked worker cannot."""
+    torch = sys.modules.get("torch")
+    found = torch.cuda.default_generators if torch and torch.cuda.is_initialized() else ()
+    return {str(generator.device): generator for generator in found}
+
+
+def private_generators(root: object, name: str = "dataset") -> dict[str, Any]:
+    """Those that `root` leads to, by path, and that this process can read."""
+    found = {part.path: part.value for part in walk(root, name) if part.kind is Kind.GENERATOR}
+    devices = {"cpu", *(["cuda"] if device_generators() else [])}
+    torch = sys.modules.get("torch")
     return {
-        "torch": torch.get_rng_state(),
-        "numpy": (name, torch.from_numpy(np.asarray(words, np.int64)), *rest),
-        "python": random.getstate(),
+        path: one
+        for path, one in found.items()
+        if not (torch and isinstance(one, torch.Generator)) or one.device.type in devices
     }
 
 
-def set_state(state: dict[str, Any]) -> None:
-    name, words, *rest = state["numpy"]
-    torch.set_rng_state(state["torch"].cpu())
-    np.random.set_state((name, words.cpu().numpy().astype(np.uint32), *rest))
-    version, words, gaussian = state["python"]
-    random.setstate((version, tuple(words), gaussian))
+def _as_json(state: Mapping[str, Any]) -> bytes:
+    return json.dumps(state, default=lambda value: value.tolist()).encode()
 
 
-def continue_from(state: dict[str, Any]) -> None:
-    """As `set_state`, but `torch.initial_seed()` stays this worker's own."""
-    set_state({**state, "torch": _torch.with_current_initial_seed(state["torch"])})
+def state_of(generator: Any) -> bytes:
+    if isinstance(generator, random.Random):
+        _, words, spare = random.Random.getstate(generator)
+        return array.array("I", words).tobytes() + _PYTHON_TAIL.pack(spare is not None, spare or 0)
+    if isinstance(generator, np.random.RandomState):
+        state: Any = generator.get_state(legacy=False)
+        if state["bit_generator"] != "MT19937":
+            return _as_json(state)
+        tail = _NUMPY_TAIL.pack(state["state"]["pos"], state["has_gauss"], state["gauss"])
+        return bytes(state["state"]["key"].tobytes() + tail)
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    if isinstance(generator, np.random.BitGenerator):
+        # Spawning a child is a draw too, although it cannot be undone.
+        children = getattr(getattr(generator, "seed_seq", None), "n_children_spawned", 0)
+        return _as_json({**generator.state, "children": children})
+    return bytes(generator.get_state().numpy())
+
+
+def set_state(generator: Any, state: bytes) -> None:
+    if isinstance(generator, random.Random):
+        has_spare, spare = _PYTHON_TAIL.unpack(state[-_PYTHON_TAIL.size :])
+        words = tuple(array.array("I", state[: -_PYTHON_TAIL.size]))
+        random.Random.setstate(generator, (3, words, spare if has_spare else None))
+    elif isinstance(generator, np.random.RandomState):
+        if state.startswith(b'{"bit_generator"'):
+            generator.set_state(json.loads(state))
+        else:
+            key = array.array("I", state[:_NUMPY_WORDS]).tolist()
+            generator.set_state(("MT19937", key, *_NUMPY_TAIL.unpack(state[_NUMPY_WORDS:])))
+    elif isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
+        bits: Any = getattr(generator, "bit_generator", generator)
+        bits.state = {key: one for key, one in json.loads(state).items() if key != "children"}
+    else:
+        torch = sys.modules["torch"]
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+def _is_in(generator: Any, state: bytes) -> bool:
+    """NumPy takes long to give a state. Without a spare deviate, each draw moves the words."""
+    if type(generator) is np.random.RandomState and state.endswith(_NO_SPARE):
+        bits = generator._bit_generator
+        if type(bits) is np.random.MT19937:
+            return state.startswith(ctypes.string_at(bits.ctypes.state_address, _NUMPY_WORDS + 4))
+    return state_of(generator) == state
+
+
+def capture(generators: Mapping[str, Any] | None = None) -> States:
+    """By default, of the global generators."""
+    named = global_generators() if generators is None else generators
+    return {name: (generator, state_of(generator)) for name, generator in named.items()}
+
+
+def restore(states: States) -> None:
+    for generator, state in states.values():
+        set_state(generator, state)
+
+
+def changed(states: States) -> list[str]:
+    """The names of those that have been drawn from, or seeded anew."""
+    return [name for name, (generator, state) in states.items() if not _is_in(generator, state)]
 
 
 @contextlib.contextmanager
-def preserved() -> Iterator[None]:
+def preserved(generators: Mapping[str, Any] | None = None) -> Iterator[None]:
     """Leaves the generators as they were."""
-    state = get_state()
+    states = capture(generators)
     try:
         yield
     finally:
-        set_state(state)
+        restore(states)
+
+
+def get_state() -> dict[str, bytes]:
+    return {name: state_of(generator) for name, generator in global_generators().items()}
+
+
+def continue_from(saved: dict[str, bytes]) -> None:
+    """Sets the global generators, but `torch.initial_seed()` stays this worker's own."""
+    from .. import _torch
+
+    saved = {**saved, "torch": _torch.with_initial_seed_of(get_state()["torch"], saved["torch"])}
+    restore({name: (generator, saved[name]) for name, generator in global_generators().items()})

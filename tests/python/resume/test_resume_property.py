@@ -151,13 +151,13 @@ def stop_and_resume(case, seed):
             state = chance.choice(interrupt_next(loader, iterator, seen, moment))
         else:
             state = loader.state_dict()
-        generators = states.get_state()
+        generators = states.capture()
         # A state leaves out NumPy's and Python's generators until the loader has drawn from them.
         seed_everything(chance.choice([0, 99]) if len(seen) > 1 else 0)
         loader = build(case)
         loader.load_state_dict(chance.choice([through_a_file, through_json])(state))
         if restores_generators:
-            states.set_state(generators)
+            states.restore(generators)
     run(loader, seen)
     return seen
 

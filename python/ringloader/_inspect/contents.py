@@ -1,0 +1,434 @@
+"""What each kind of object holds. Classes are known by name, so no library has to be imported."""
+
+import collections
+import contextlib
+import copyreg
+import enum
+import functools
+import gc
+import io
+import os
+import pathlib
+import pickle
+import random
+import re
+import stat
+import sys
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import program
+from .memory import Memory, file_identity
+from .program import attributes, class_name, module_name, of_class
+
+Step = tuple[str, object]  # ".name" or "[key]" goes on from the owner. Any other starts a new path.
+
+
+class Kind(enum.Enum):
+    DATA = enum.auto()
+    CODE = enum.auto()
+    GENERATOR = enum.auto()
+    FILE = enum.auto()
+    SHARED_MEMORY = enum.auto()
+    PROXY = enum.auto()  # Its state is in another process.
+    UNREADABLE = enum.auto()
+
+
+class Contents(NamedTuple):
+    """What an object holds beside its attributes."""
+
+    state: str | bytes | Callable[[], str | bytes] = ""  # A function, where reading takes time.
+    parts: Sequence[Step] = ()
+    items: Any = None  # A list, tuple, dict or set.
+    memory: Memory | None = None
+    kind: Kind = Kind.DATA
+    unread: str | None = None  # Why some of it cannot be read.
+    has_attributes: bool = True
+    libraries: Sequence[str] = ()
+
+
+class Later(NamedTuple):
+    """A part that is no object, such as a file's position."""
+
+    read: Callable[[], str | bytes]
+
+
+Reader = Callable[[Any], Contents]
+_PATHS = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
+_NUMBERS = dict.fromkeys(np.dtype(code).type for code in "lqdf?ihbLQIHBe")
+VALUE_TYPES = (*((kind, str) for kind in _PATHS), *((kind, kind.tobytes) for kind in _NUMBERS))
+_NOTHING = Contents(has_attributes=False)
+_PROXY = _NOTHING._replace(kind=Kind.PROXY, unread="its state is in another process")
+_POINTER = tuple.__itemsize__
+
+
+def unreadable(why: str) -> Contents:
+    return Contents(kind=Kind.UNREADABLE, unread=why)
+
+
+def _hidden(value: object) -> Contents:
+    return unreadable(f"a {class_name(type(value))} does not show its state")
+
+
+def _spelled(spell: Callable[[Any], str | bytes]) -> Reader:
+    return lambda value: Contents(spell(value))
+
+
+def _members(base: type, *names: str) -> Reader:
+    return lambda value: Contents(parts=[(f".{n}", vars(base)[n].__get__(value)) for n in names])
+
+
+def _reduced(value: Any) -> Contents:
+    """What a library would pickle."""
+    registered = copyreg.dispatch_table.get(type(value))
+    reduction: Any = registered(value) if registered else value.__reduce_ex__(4)
+    if isinstance(reduction, str):
+        return Contents(reduction, has_attributes=False)
+    items = [*reduction[:3], *(list(more or ()) for more in reduction[3:5])]
+    return Contents(items=items, has_attributes=False)
+
+
+def _is_special(name: object) -> bool:
+    return type(name) is not str or name[:2] == name[-2:] == "__"
+
+
+def _function(function: types.FunctionType) -> Contents:
+    namespace, code = function.__globals__, function.__code__
+    module = module_name(namespace.get("__name__"))
+    named = Contents(f"{module}.{function.__qualname__}", kind=Kind.CODE, libraries=[module])
+    if program.is_library_global(function, function.__module__, function.__qualname__):
+        return named._replace(has_attributes=False, libraries=[function.__module__])
+    parts: list[Step] = [(".__defaults__", function.__defaults__)]
+    parts.append((".__kwdefaults__", function.__kwdefaults__))
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            parts.append((f".{name}", cell.cell_contents))
+    parts = [part for part in parts if part[1] is not None]
+    if not program.is_own_namespace(namespace):
+        return named._replace(state=f"{named.state!s} {code.co_firstlineno}", parts=parts)
+    read, imported = program.read_code(code), program.imported_names(function)
+    names = [name for name in read.names if name != "__name__"]
+    if {"globals", "eval", "exec"} & (set(names) - namespace.keys()):
+        names = [name for name in list(namespace) if not _is_special(name)]
+    parts += [(f"{module}.{name}", namespace[name]) for name in names if name in namespace]
+    parts += [(f"os.environ[{name!r}]", os.environ.get(name)) for name in read.variables]
+    own = [name for name in imported if program.is_own_module(sys.modules.get(name))]
+    parts += [(name, sys.modules[name]) for name in own]
+    return Contents(read.text, parts, kind=Kind.CODE, libraries=[*set(imported) - set(own)])
+
+
+def _class(cls: type) -> Contents:
+    name = class_name(cls)
+    if not program.is_own_class(cls):
+        return Contents(name, kind=Kind.CODE, has_attributes=False, libraries=[name])
+    parts: list[Step] = [
+        (f"{name}.{key}", value)
+        for key, value in of_class(cls, "__dict__").copy().items()
+        if (not _is_special(key) and key != "_abc_impl") or _is_method(value)
+    ]
+    parts += [(f"{name}.__bases__", of_class(cls, "__bases__")), (f"{name}.__class__", type(cls))]
+    return Contents(name, parts, kind=Kind.CODE, has_attributes=False)
+
+
+def _is_method(value: object) -> bool:
+    is_wrapped = issubclass(type(value), (classmethod, staticmethod, functools.partialmethod))
+    return is_wrapped or callable(value)
+
+
+def _module(module: types.ModuleType) -> Contents:
+    namespace = attributes(module).copy()
+    name = module_name(namespace.get("__name__"))
+    if not program.is_own_module(module):
+        return Contents(name, kind=Kind.CODE, has_attributes=False, libraries=[name])
+    parts = [(f"{name}.{key}", value) for key, value in namespace.items() if not _is_special(key)]
+    return Contents(name, parts, kind=Kind.CODE, has_attributes=False)
+
+
+def _builtin(function: Any) -> Contents:
+    owner = function.__self__
+    parts = [] if owner is None else [(".__self__", owner)]
+    return Contents(function.__name__, parts, kind=Kind.CODE, has_attributes=False)
+
+
+def _memoized(function: Any) -> Contents:
+    own = attributes(function)
+    if program.is_library_global(function, own.get("__module__"), own.get("__qualname__")):
+        return Contents(f"{own['__module__']}.{own['__qualname__']}", has_attributes=False)
+    # A bounded cache holds its keys and results beside a dict of links, and others in a dict.
+    is_bounded = (info := function.cache_info()).maxsize is not None
+    fixed = (own, wrapped := own.get("__wrapped__"), type(function), type(info))
+    held = [one for one in gc.get_referents(function) if not any(one is part for part in fixed)]
+    links = [one for one in held if type(one) is dict and is_bounded and _holds_links(one)]
+    entries = [one for one in held if not any(one is link for link in links)]
+    parts: list[Step] = [(".__wrapped__", wrapped)]
+    parts.append((".cache", [info.currsize, *entries]))
+    return Contents(parts=parts, kind=Kind.CODE, has_attributes=False)
+
+
+def _holds_links(cache: dict[Any, Any]) -> bool:
+    return class_name(type(next(iter(cache.values()), None))) == "functools._lru_list_elem"
+
+
+def _array(value: Any) -> Contents:
+    array = np.asarray(value)
+    state = f"{array.dtype.descr if array.dtype.names else array.dtype.str} {array.shape}"
+    if array.dtype.hasobject:
+        return Contents(state, items=array.ravel().tolist())
+    return Contents(state, memory=Memory.of(array))
+
+
+def _scalar(value: np.generic) -> Contents:
+    return (
+        _hidden(value)
+        if value.dtype.hasobject
+        else Contents(value.dtype.str.encode() + value.tobytes())
+    )
+
+
+def _buffer(value: Any) -> Contents:
+    with memoryview(value) as view:
+        if re.search("[&PzO]|Z(?![fdg])", re.sub(":.*?:", "", view.format)):  # It holds addresses.
+            return _hidden(value)
+        memory = Memory.of(np.frombuffer(view, np.uint8) if view.c_contiguous else np.asarray(view))
+        memory = memory._replace(may_be_mapped=type(value) not in (bytes, bytearray))
+        return Contents(f"{view.format} {view.shape}", memory=memory)
+
+
+def _tensor(value: Any) -> Contents:
+    from .. import _torch
+
+    with _torch.without_overrides():
+        state = f"{value.dtype} {value.device} {value.requires_grad}"
+        if not (value.is_cpu or value.is_meta):
+            return unreadable(f"it is on {value.device}")._replace(state=state)
+        if not _torch.is_plain_memory(value):
+            return _reduced(value) if class_name(type(value)) == "torch.Tensor" else _hidden(value)
+        shape, size, storage = tuple(value.shape), value.element_size(), value.untyped_storage()
+        state += f" {shape} {value.is_conj()} {value.is_neg()}"
+        strides = tuple(size * step for step in value.stride())
+        may_be_mapped = not storage.resizable() or storage.is_shared()
+        memory = Memory(
+            value.data_ptr(), shape, strides, size, may_be_mapped, _torch.edit_count(value)
+        )
+        return Contents(state, memory=None if value.is_meta else memory)
+
+
+def _storage(storage: Any) -> Contents:
+    if storage.device.type != "cpu":
+        return unreadable(f"it is on {storage.device}")
+    return Contents(memory=Memory(storage.data_ptr(), (storage.nbytes(),), (1,), 1, True))
+
+
+def _generator(generator: Any) -> Contents:
+    torch = sys.modules.get("torch")
+    if generator is vars(random)["_inst"] or generator is np.random.mtrand._rand:
+        return Contents("global", has_attributes=False)
+    if torch is not None and issubclass(type(generator), torch.Generator):
+        if generator is torch.default_generator:
+            return Contents("global")
+        if generator.device.type != "cpu":
+            return Contents(kind=Kind.GENERATOR, unread=f"it is on {generator.device}")
+    if issubclass(type(generator), random.Random):
+        return Contents(lambda: repr(random.Random.getstate(generator)), kind=Kind.GENERATOR)
+    if program.is_own_class(type(generator)):
+        return _hidden(generator)._replace(kind=Kind.GENERATOR)
+    if torch is not None and type(generator) is torch.Generator:
+        return Contents(lambda: generator.get_state().numpy().tobytes(), kind=Kind.GENERATOR)
+    return Contents(lambda: pickle.dumps(generator), kind=Kind.GENERATOR)
+
+
+def _file(base: Any) -> Reader:
+    def read(file: Any) -> Contents:
+        if base.closed.__get__(file):
+            return Contents("closed", has_attributes=False)
+        position = [(".tell()", Later(lambda: str(base.tell(file))))]
+        if base in (io.BytesIO, io.StringIO):
+            return Contents(lambda: base.getvalue(file), position, kind=Kind.FILE)
+        if base is not io.FileIO:
+            inner = "buffer" if base is io.TextIOWrapper else "raw"
+            below = vars(base)[inner].__get__(file)
+            while issubclass(
+                type(below), (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+            ):
+                below = below.raw
+            if type(below) is not io.FileIO:
+                return Contents(parts=[(f".{inner}", below)], kind=Kind.FILE)
+        if not base.readable(file):  # Nothing that is loaded comes from it.
+            return Contents(kind=Kind.FILE, has_attributes=False)
+        status = os.fstat(base.fileno(file))
+        if not stat.S_ISREG(status.st_mode):
+            return _PROXY
+        return Contents(file_identity(status), position, kind=Kind.FILE)
+
+    return read
+
+
+def _picture(pixels: Any) -> Contents:
+    blank = sys.modules["PIL.Image"].Image()
+    return Contents(lambda: blank._new(pixels).tobytes())
+
+
+def _tokenizer(tokenizer: Any) -> Contents:
+    """Each call sets its truncation and padding, so those are a part of their own."""
+    settings = Later(lambda: repr((tokenizer.truncation, tokenizer.padding)))
+    parts = [(".truncation_and_padding", settings)]
+    return Contents(lambda: tokenizer.to_str().partition('"added_tokens":')[2], parts)
+
+
+def _arrow_table(table: Any) -> Contents:
+    """Hugging Face's wrapper also holds the same data cut into batches."""
+    parts = [(f".{name}", one) for name, one in attributes(table).items() if name != "_batches"]
+    return Contents(parts=parts, has_attributes=False)
+
+
+def _each(reader: Reader, names: str) -> dict[str, Reader]:
+    return dict.fromkeys(names.split(), reader)
+
+
+_FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
+_READERS: dict[str, Reader] = {
+    **{class_name(base): _spelled(base.__repr__) for base in (bool, float, complex, range)},
+    **{class_name(base): _file(base) for base in (*_FILES, io.BytesIO, io.StringIO)},
+    "builtins.int": _spelled(hex),
+    "builtins.str": _spelled(str.__str__),
+    "builtins.type": _class,
+    "builtins.module": _module,
+    "builtins.function": _function,
+    "builtins.code": _spelled(lambda code: program.read_code(code).text),
+    "builtins.method": _members(types.MethodType, "__func__", "__self__"),
+    "builtins.property": _members(property, "fget", "fset", "fdel"),
+    "builtins.classmethod": _members(classmethod, "__func__"),
+    "builtins.staticmethod": _members(staticmethod, "__func__"),
+    "builtins.mappingproxy": lambda view: Contents(items=gc.get_referents(view)),
+    "builtins.BaseException": _members(BaseException, "args"),
+    "functools.partial": _members(functools.partial, "func", "args", "keywords"),
+    "functools._lru_cache_wrapper": _memoized,
+    "collections.deque": lambda queue: Contents(items=[*collections.deque.__iter__(queue)]),
+    "collections.OrderedDict": lambda ordered: Contents(
+        items=dict(collections.OrderedDict.items(ordered))
+    ),
+    "collections.defaultdict": lambda mapping: _members(collections.defaultdict, "default_factory")(
+        mapping
+    )._replace(items=mapping),
+    "weakref.ReferenceType": lambda ref: Contents(parts=[(".referent", weakref.ref.__call__(ref))]),
+    "_thread._local": lambda local: Contents(
+        items=vars(sys.modules["_thread"]._local)["__getattribute__"](local, "__dict__")
+    ),
+    "numpy.generic": _scalar,
+    "numpy.ndarray": _array,
+    "torch.Tensor": _tensor,
+    "torch.storage.UntypedStorage": _storage,
+    "random.SystemRandom": lambda _: unreadable("it draws from the operating system"),
+    "tokenizers.Tokenizer": _tokenizer,
+    "datasets.table.Table": _arrow_table,
+    "ringloader._inspect.contents.Later": lambda part: Contents(part.read),
+    **_each(_picture, "builtins.ImagingCore PIL._imaging.ImagingCore"),
+    **_each(_builtin, "builtins.builtin_function_or_method builtins.method-wrapper"),
+    **_each(
+        lambda items: Contents(items=items),
+        "builtins.list builtins.tuple builtins.dict builtins.set builtins.frozenset",
+    ),
+    **_each(
+        _buffer,
+        """builtins.bytes builtins.bytearray builtins.memoryview mmap.mmap array.array
+        _ctypes._CData pyarrow.lib.Buffer ringloader._core.Memory""",
+    ),
+    **_each(
+        _generator,
+        """random.Random numpy.random.mtrand.RandomState numpy.random._generator.Generator
+        numpy.random.RandomState numpy.random.Generator numpy.random.bit_generator.BitGenerator
+        numpy.random.BitGenerator torch._C.Generator""",
+    ),
+    **_each(
+        lambda value: Contents(repr(value), has_attributes=False),
+        """builtins.NoneType builtins.ellipsis numpy.dtype torch.dtype torch.device torch.layout
+        torch.memory_format itertools.count builtins.getset_descriptor builtins.member_descriptor
+        builtins.method_descriptor builtins.wrapper_descriptor builtins.classmethod_descriptor""",
+    ),
+    **_each(
+        _hidden,
+        """weakref.ProxyType weakref.CallableProxyType builtins.generator _ctypes._Pointer
+        _ctypes.CFuncPtr""",
+    ),
+    **_each(
+        lambda _: _PROXY,
+        """multiprocessing.managers.BaseProxy multiprocessing.queues.Queue _socket.socket
+        multiprocessing.queues.SimpleQueue multiprocessing.connection._ConnectionBase
+        multiprocessing.synchronize.Event multiprocessing.synchronize.Semaphore""",
+    ),
+    # These hold nothing that a sample could be made of.
+    **_each(
+        lambda _: _NOTHING,
+        """_thread.lock _thread.RLock threading.Condition threading.Thread logging.Filterer
+        logging.LoggerAdapter concurrent.futures._base.Executor multiprocessing.synchronize.SemLock
+        multiprocessing.synchronize.Condition multiprocessing.heap.BufferWrapper weakref.finalize
+        multiprocessing.context.BaseContext multiprocessing.managers.BaseManager types.UnionType
+        types.GenericAlias collections._tuplegetter _collections._tuplegetter _abc._abc_data""",
+    ),
+}
+
+
+class Layout:
+    """How to read the instances of one class."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls, self.name, self.is_own = cls, class_name(cls), program.is_own_class(cls)
+        self.is_entered = False
+        bases = of_class(cls, "__mro__")
+        names = [class_name(base) for base in bases]
+        self.packages = {
+            name.partition(".")[0]
+            for name, base in zip(names, bases, strict=True)
+            if not program.is_own_class(base)
+        }
+        namespaces = [of_class(base, "__dict__") for base in bases]
+        self._slots = [
+            (f".{name}", slot)
+            for namespace in namespaces
+            if "__slots__" in namespace
+            for name, slot in namespace.items()
+            if type(slot) is types.MemberDescriptorType
+        ]
+        self._has_dict = bool(of_class(cls, "__dictoffset__"))
+        own = (
+            found.get("_walked")
+            for found, name in zip(namespaces, names, strict=True)
+            if name.startswith("ringloader.")
+        )
+        self._walked = next(filter(None, own), None)
+        self.read = self._reader(names)
+
+    def _reader(self, names: list[str]) -> Reader:
+        known = next((_READERS[name] for name in names if name in _READERS), None)
+        if self._walked is not None:
+            return lambda _: Contents()
+        if known is not None:
+            return known
+        package = self.name.partition(".")[0]
+        if not self.is_own and package.startswith("pathlib"):
+            return lambda path: Contents(str(path), has_attributes=False)
+        if not self.is_own and package in ("typing", "typing_extensions", "__future__"):
+            return lambda _: _NOTHING
+        if not (self._has_native_state() or (package == "pandas" and not self.is_own)):
+            return lambda _: Contents()
+        return _hidden if self.is_own or package == "itertools" else _reduced
+
+    def _has_native_state(self) -> bool:
+        """Whether an instance is larger than its attributes explain."""
+        pointers = sum(of_class(self.cls, f"__{of}offset__") > 0 for of in ("dict", "weakref"))
+        explained = object.__basicsize__ + _POINTER * (pointers + len(self._slots))
+        return bool(of_class(self.cls, "__basicsize__") > explained) or bool(
+            of_class(self.cls, "__itemsize__")
+        )
+
+    def attributes(self, value: object) -> list[Step]:
+        found = self._walked(value) if self._walked else attributes(value) if self._has_dict else {}
+        steps: list[Step] = [(f".{name}", one) for name, one in dict.copy(found).items()]
+        for name, slot in self._slots if not self._walked else ():
+            with contextlib.suppress(AttributeError):  # It has not been set.
+                steps.append((name, slot.__get__(value)))
+        return steps

@@ -1,0 +1,337 @@
+"""The one walk over a program's objects.
+
+It follows attributes, containers, closures, partials and bound methods, the program's own classes
+and modules, and the globals that its own functions name. Of a library's code it takes only the
+name. It runs none of the program's code, and it has no silent limit: what it does not read, it
+reports.
+
+    before = Snapshot(dataset)
+    dataset.transforms[2].size = 128
+    str(before.compare(Snapshot(dataset)))  # 'dataset.transforms[2].size has changed'
+"""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import xxhash
+
+from .. import _core
+from .._signals import ordinary_errors
+from .contents import VALUE_TYPES, Contents, Kind, Layout, unreadable
+from .memory import Memory, MemoryReader
+
+__all__ = ["Comparison", "Kind", "Part", "Snapshot", "walk"]
+
+Ignore = Callable[["Part"], bool]
+
+_MOST_NAMED_ITEMS = 64  # The items of a larger container share one pattern.
+_MOST_NAMED_STEPS = 48  # So do the parts below this depth.
+_INLINE_DEPTH = 2
+_ITEM_BYTES = 32  # What an item of a container counts for, against `most_bytes`.
+_QUICK_BYTES, _QUICK_PARTS, _SAMPLED_ITEMS = 1 << 13, 300, 16
+_SCALARS = {id(kind) for kind in (type(None), bool, int, float, str, bytes)}
+
+
+def _key_text(key: object) -> str:
+    is_short = id(type(key)) in _SCALARS and not (type(key) is int and key.bit_length() > 64)
+    return f"[{key!r}]" if is_short else "[...]"
+
+
+class Part:
+    """An object, and the way by which the walk reached it.
+
+    Its `pattern` is its `path`, with `[*]` for any item of a large container.
+    """
+
+    __slots__ = ("_depth", "_kind", "_mapped", "_serial", "_step", "parent", "pattern", "value")
+
+    def __init__(self, parent: "Part | None", step: Any, name: str, value: Any) -> None:
+        self.parent, self._step, self.value = parent, step, value
+        self._kind, self._serial = Kind.DATA, 0
+        self._mapped: tuple[Memory, MemoryReader] | None = None
+        self._depth: int = 0
+        self.pattern: str = name
+        if parent is not None and name[0] in ".[":
+            self._depth = parent._depth + 1
+            is_named = self._depth < _MOST_NAMED_STEPS
+            below = "" if self._depth > _MOST_NAMED_STEPS else "..."
+            self.pattern = parent.pattern + (name if is_named else below)
+
+    @property
+    def path(self) -> str:
+        steps, part = [], self
+        while True:
+            step = part._step
+            steps.append(step if type(step) is str else "".join(map(_key_text, step)))
+            if not part._depth or part.parent is None:
+                return "".join(reversed(steps))
+            part = part.parent
+
+    @property
+    def is_global(self) -> bool:
+        """Whether it is a class, a module or one of their variables, and no object's own."""
+        return self.parent is not None and not self._depth
+
+    @property
+    def kind(self) -> Kind:
+        if self._mapped is not None:  # Asking for the mappings takes a millisecond.
+            memory, reader = self._mapped
+            self._kind = Kind.SHARED_MEMORY if reader.is_shared(memory) else Kind.DATA
+            self._mapped = None
+        return self._kind
+
+    def __repr__(self) -> str:
+        return f"<{self.path}>"
+
+
+class _Walk:
+    """Visits each object once, breadth first."""
+
+    def __init__(self, root: object, name: str, ignore: Ignore | None) -> None:
+        self.queue = collections.deque([Part(None, name, name, root)])
+        self.memory = MemoryReader()
+        self.libraries: set[str] = set()
+        self._ignore = ignore
+        self._seen: dict[int, Part] = {}
+        self._layouts: dict[int, Layout] = {}
+
+    def __iter__(self) -> Iterator[tuple[Part, Layout, Contents | Part]]:
+        """Yields each part with its contents, or with the part that is the same object."""
+        while self.queue:
+            part = self.queue.popleft()
+            value = part.value
+            layout = self._layouts.get(id(type(value))) or self._layout(type(value))
+            contents = self._seen.get(id(value)) or self._read(part, layout)
+            if isinstance(contents, Part):
+                part._kind, part._mapped = contents._kind, contents._mapped
+            if self._ignore is not None and self._ignore(part):
+                continue
+            if not isinstance(contents, Part):
+                self._enter(part, layout, contents)
+            yield part, layout, contents
+
+    def _layout(self, cls: type) -> Layout:
+        layout = Layout(cls)
+        # Classes that one function made have one name, and may differ.
+        layout.name += "'" * sum(
+            old.name.rstrip("'") == layout.name for old in self._layouts.values()
+        )
+        self._layouts[id(cls)] = layout
+        return layout
+
+    def _read(self, part: Part, layout: Layout) -> Contents:
+        try:
+            contents = layout.read(part.value)
+        except ordinary_errors() as error:
+            contents = unreadable(f"reading a {layout.name} raises {type(error).__name__}")
+        part._kind = contents.kind
+        if contents.memory is not None and contents.memory.may_be_mapped:
+            part._mapped = contents.memory, self.memory
+        return contents
+
+    def _enter(self, part: Part, layout: Layout, contents: Contents) -> None:
+        steps = [
+            *contents.parts,
+            *(layout.attributes(part.value) if contents.has_attributes else ()),
+        ]
+        is_data = contents.items is not None or contents.memory is not None
+        # Whether two equal numbers or paths are one object is an accident.
+        if (steps or is_data or contents.kind not in (Kind.DATA, Kind.CODE)) and not _is_constant(
+            part.value
+        ):
+            self._seen[id(part.value)] = part
+        if not layout.is_entered:
+            layout.is_entered = True
+            self.libraries |= layout.packages
+            steps += [(layout.name, layout.cls)] if layout.is_own else []
+        self.libraries.update(name.partition(".")[0] for name in contents.libraries)
+        self.queue.extend(Part(part, step, step, value) for step, value in steps)
+
+    def enter_items(self, part: Part, items: Any, write: Callable[[bytes], object] | None) -> None:
+        """Writes the plain data in a container, and goes on to the rest."""
+        is_large = _length(items) > _MOST_NAMED_ITEMS
+        if not is_large and issubclass(type(items), dict):
+            pairs = list(dict.items(items))
+            if all(id(type(key)) in _SCALARS for key, _ in pairs):
+                self.queue.extend(Part(part, (key,), _key_text(key), one) for key, one in pairs)
+                items = [key for key, _ in pairs]
+        others = _core.read_container(items, write, is_large * _INLINE_DEPTH, VALUE_TYPES)
+        for keys, value in others:
+            self.queue.append(Part(part, keys, "[*]" if is_large else _key_text(keys[0]), value))
+
+
+def _length(items: Any) -> int:
+    base: Any = next(
+        kind for kind in (list, dict, tuple, set, frozenset) if issubclass(type(items), kind)
+    )
+    return int(base.__len__(items))
+
+
+def _is_constant(value: object) -> bool:
+    if type(value) is tuple and len(value) <= _MOST_NAMED_ITEMS:
+        return all(id(type(item)) in _SCALARS for item in value)
+    return type(value) is bytes
+
+
+def walk(root: object, name: str = "dataset", ignore: Ignore | None = None) -> Iterator[Part]:
+    """Each object that `root` leads to, but for the plain data in containers.
+
+    A part for which `ignore` is true is left out, with all that only it leads to.
+    """
+    visits = _Walk(root, name, ignore)
+    for part, _, contents in visits:
+        if not isinstance(contents, Part):
+            if contents.items is not None:
+                visits.enter_items(part, contents.items, None)
+            yield part
+
+
+class Comparison(NamedTuple):
+    """Unchanged, changed at these patterns, or else there is no telling."""
+
+    changed: list[str]  # The nearest comes first.
+    unread: dict[str, str]
+
+    @property
+    def unchanged(self) -> bool:
+        return not (self.changed or self.unread)
+
+    def __str__(self) -> str:
+        if self.changed:
+            return f"{self.changed[0]} has changed"
+        for pattern, why in self.unread.items():
+            return f"{pattern} may have changed, since {why}"
+        return "nothing has changed"
+
+
+class Snapshot:
+    """The state and code of an object and of all that it leads to.
+
+    `marks` has a hash for each pattern, which is the same in every process that holds the same
+    state. `unread` says where a mark does not cover everything, and why. That includes any part of
+    more than `most_bytes`. A `quick` snapshot reads only what is near and small.
+    """
+
+    def __init__(
+        self,
+        root: object,
+        name: str = "dataset",
+        ignore: Ignore | None = None,
+        most_bytes: float | None = None,
+        *,
+        quick: bool = False,
+    ) -> None:
+        self.unread: dict[str, str] = {}
+        self._special: list[Part] = []
+        self._quick = quick
+        self._most_bytes = _QUICK_BYTES if quick else math.inf if most_bytes is None else most_bytes
+        hashers: dict[str, xxhash.xxh3_128] = collections.defaultdict(xxhash.xxh3_128)
+        counts: dict[str, int] = collections.defaultdict(int)
+        visits = _Walk(root, name, ignore)
+        for number, (part, layout, contents) in enumerate(visits):
+            write = hashers[part.pattern].update
+            part._serial = counts[part.pattern]
+            counts[part.pattern] += 1
+            # Among the parts that share a pattern, this says whose it is.
+            owner = part.parent._serial if part.parent and part._depth else 0
+            step = (
+                part._step if part._depth >= _MOST_NAMED_STEPS and type(part._step) is str else ""
+            )
+            write(_encoded(f"\0{owner} {part._depth} {step} {layout.name} "))
+            if isinstance(contents, Part):
+                write(_encoded(f"is {contents.pattern} {contents._serial}"))
+                continue
+            try:
+                why = self._write(part, contents, visits, write) or contents.unread
+            except ordinary_errors() as error:
+                why = f"reading it raises {type(error).__name__}"
+            if why:
+                self.unread.setdefault(part.pattern, why)
+            if part._kind is not Kind.DATA or part._mapped is not None:
+                self._special.append(part)
+            if quick and number >= _QUICK_PARTS:
+                break
+        for part in visits.queue:
+            self.unread[part.pattern] = "it is too far away"
+            hashers.pop(part.pattern, None)
+        self.marks = {pattern: hasher.digest() for pattern, hasher in hashers.items()}
+        self.libraries = visits.libraries - {"builtins"}
+
+    def _write(
+        self, part: Part, contents: Contents, visits: _Walk, write: Callable[[bytes], object]
+    ) -> str | None:
+        """Returns the reason if it leaves something out."""
+        state, items, memory = contents.state, contents.items, contents.memory
+        if callable(state):
+            if self._quick:
+                return "reading it takes time"
+            state = state()
+        state = _encoded(state) if isinstance(state, str) else state
+        write(b"%d " % len(state))
+        write(state)
+        if items is not None and _length(items) * _ITEM_BYTES > self._most_bytes:
+            _core.read_container(_sample_of(items), write, _INLINE_DEPTH, VALUE_TYPES)
+            return f"it has {_length(items):,} items"
+        if items is not None:
+            visits.enter_items(part, items, write)
+        return None if memory is None else self._write_memory(part, memory, visits.memory, write)
+
+    def _write_memory(
+        self, part: Part, memory: Memory, reader: MemoryReader, write: Callable[[bytes], object]
+    ) -> str | None:
+        elements = memory.elements()
+        is_large = elements.nbytes > self._most_bytes
+        if is_large and self._quick:
+            write(elements.flat[:: elements.size // _SAMPLED_ITEMS + 1].tobytes())
+            write(str(memory.edits).encode())
+        elif not self._quick and (identity := reader.identity(memory)):
+            write(identity.encode())
+            return None
+        elif not (is_large or reader.exceeds_memory(memory, elements.nbytes)):
+            write(reader.hash(memory))
+            return None
+        return f"it has {elements.nbytes:,} bytes"
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """One hash for all the marks."""
+        marks = sorted(self.marks.items())
+        return xxhash.xxh3_128_digest(b"".join(_encoded(name) + mark for name, mark in marks))
+
+    def _of_kind(self, kind: Kind) -> list[Part]:
+        return [part for part in self._special if part.kind is kind]
+
+    @property
+    def generators(self) -> list[Part]:
+        return self._of_kind(Kind.GENERATOR)
+
+    @property
+    def files(self) -> list[Part]:
+        return self._of_kind(Kind.FILE)
+
+    @property
+    def shared_memory(self) -> list[Part]:
+        return self._of_kind(Kind.SHARED_MEMORY)
+
+    @property
+    def proxies(self) -> list[Part]:
+        return self._of_kind(Kind.PROXY)
+
+    def compare(self, later: "Snapshot") -> Comparison:
+        before, after = self.marks, later.marks
+        changed = [name for name in after | before if before.get(name) != after.get(name)]
+        return Comparison(changed, self.unread | later.unread)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _sample_of(items: Any) -> list[object]:
+    """The length of a container, and a few items if it is a plain sequence."""
+    length = _length(items)
+    is_sequence = type(items) is list or type(items) is tuple
+    return [length, *(items[:: length // _SAMPLED_ITEMS + 1] if is_sequence else ())]

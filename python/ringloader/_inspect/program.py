@@ -1,0 +1,124 @@
+"""Tells the program's own code from that of libraries, and reads both without running any."""
+
+import dis
+import functools
+import importlib.util
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .. import _core
+
+_MAIN = {"__mp_main__": "__main__"}
+_IMMUTABLE = 1 << 8
+_GLOBAL_ACCESS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+
+
+def of_class(cls: type, name: str) -> Any:
+    """One of the attributes that every class has. A metaclass has no say in it."""
+    return vars(type)[name].__get__(cls)
+
+
+def module_name(name: object) -> str:
+    """The same in a spawned worker as in its parent."""
+    return _MAIN.get(name, name) if type(name) is str else ""
+
+
+def class_name(cls: type) -> str:
+    return f"{module_name(of_class(cls, '__module__'))}.{of_class(cls, '__qualname__')}"
+
+
+def attributes(value: object) -> dict[Any, Any]:
+    return _core.instance_dict(value) if of_class(type(value), "__dictoffset__") else {}
+
+
+@functools.cache
+def _is_installed(path: str) -> bool:
+    folders = {"site-packages", "dist-packages"} & set(path.split(os.sep))
+    return bool(folders) or path.startswith(sysconfig.get_path("stdlib") + os.sep)
+
+
+def _is_library(namespace: Mapping[str, Any]) -> bool:
+    file, spec = namespace.get("__file__"), namespace.get("__spec__")
+    if type(file) is str:
+        return _is_installed(file)
+    folders = list(getattr(spec, "submodule_search_locations", None) or ())
+    return spec is not None and all(map(_is_installed, folders))
+
+
+def is_own_namespace(namespace: Mapping[str, Any]) -> bool:
+    """Whether these globals are not those of Python, an installed package or ringloader."""
+    package = module_name(namespace.get("__name__")).partition(".")[0]
+    if package == "ringloader" or _is_library(namespace):
+        return False
+    return package == "__main__" or not _is_library(attributes(sys.modules.get(package)))
+
+
+def is_own_module(module: object) -> bool:
+    return issubclass(type(module), types.ModuleType) and is_own_namespace(attributes(module))
+
+
+def own_modules() -> dict[str, types.ModuleType]:
+    return {name: module for name, module in sys.modules.copy().items() if is_own_module(module)}
+
+
+def is_own_class(cls: type) -> bool:
+    name = module_name(of_class(cls, "__module__"))
+    if not name or of_class(cls, "__flags__") & _IMMUTABLE:  # It is written in C.
+        return False
+    return is_own_namespace(attributes(sys.modules.get(name)) or {"__name__": name})
+
+
+def is_library_global(value: object, module: object, name: object) -> bool:
+    found = sys.modules.get(module_name(module))
+    return type(name) is str and attributes(found).get(name) is value and not is_own_module(found)
+
+
+class Code(NamedTuple):
+    """A code object and those inside it, apart from their place in a file."""
+
+    text: str
+    names: tuple[str, ...]  # The globals that it reads or sets.
+    imports: tuple[str, ...]  # Relative ones keep their dots.
+    variables: tuple[str, ...]  # Its strings, if it may look them up in the environment.
+
+
+def _spelled(constant: object) -> str:
+    if type(constant) is types.CodeType:
+        return read_code(constant).text
+    if type(constant) is frozenset:
+        return repr(sorted(map(_spelled, constant)))
+    return hex(constant) if type(constant) is int else repr(constant)
+
+
+@functools.lru_cache(4096)
+def read_code(code: types.CodeType) -> Code:
+    names, imports, constants = [], [], [0, 0]
+    for step in dis.get_instructions(code):
+        if step.opname in _GLOBAL_ACCESS:
+            names.append(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            imports.append("." * constants[-2] + step.argval)
+        elif step.opname.startswith("LOAD_"):
+            constants.append(step.argval)
+    variables = []
+    if {"environ", "getenv"} & set(code.co_names):
+        variables = [text for text in code.co_consts if type(text) is str and text.isidentifier()]
+    for inner in (read_code(one) for one in code.co_consts if type(one) is types.CodeType):
+        names += inner.names
+        imports += inner.imports
+        variables += inner.variables
+    shape = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    words = code.co_names, code.co_varnames, code.co_freevars, [*map(_spelled, code.co_consts)]
+    text = repr((code.co_code, getattr(code, "co_exceptiontable", b""), shape, words))
+    return Code(text, *(tuple(dict.fromkeys(found)) for found in (names, imports, variables)))
+
+
+def imported_names(function: types.FunctionType) -> list[str]:
+    """The full names of the modules that the function's body imports."""
+    package = function.__globals__.get("__package__")
+    names = read_code(function.__code__).imports
+    return [importlib.util.resolve_name(one, package) for one in names if package or one[0] != "."]
