@@ -18,7 +18,7 @@ import torch
 
 import meter
 
-SUITES = ["peers", "caching", "epochs", "advice", "complaints", "growth", "latencies"]
+SUITES = ["peers", "caching", "epochs", "advice", "complaints", "growth", "latencies", "walk"]
 Results = dict[str, dict[str, meter.Figures]]
 
 
@@ -30,10 +30,14 @@ def run_here(suite: str, group: str, name: str, output: str) -> None:
     os.killpg(0, signal.SIGTERM)  # This case's own group. Some peers take long to shut down.
 
 
-def run_apart(suite: str, group: str, name: str) -> meter.Figures:
+def run_apart(
+    suite: str, group: str, name: str, env: dict[str, str] | None = None
+) -> meter.Figures:
     with tempfile.NamedTemporaryFile("r") as output, tempfile.TemporaryFile("w+") as log:
         command = [sys.executable, __file__, "--case", suite, group, name, output.name]
-        with subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True) as case:
+        with subprocess.Popen(
+            command, stdout=log, stderr=log, env=env, start_new_session=True
+        ) as case:
             try:
                 case.wait(timeout=120)
             except BaseException as error:
@@ -76,19 +80,23 @@ def print_tables(results: Results) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
-    parser.add_argument("--rounds", type=int, default=1, help="processes for each case")
+    parser.add_argument("--rounds", type=int, help="processes for each case")
+    parser.add_argument("--against", metavar="COMMIT", help="time the cheap jobs beside a commit")
     parser.add_argument("--only", nargs="+", default=[], help="words that a case's name must hold")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks"))
     parser.add_argument("--case", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.case:
         run_here(*options.case)
+    if options.against:
+        compare = importlib.import_module("against").compare
+        sys.exit(not compare(options.against, options.rounds or 5, options.only, run_apart))
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
 
     options.output.mkdir(parents=True, exist_ok=True)
     for suite in options.suites or SUITES:
-        results = run_suite(suite, options.rounds, options.only)
+        results = run_suite(suite, options.rounds or 1, options.only)
         (options.output / f"{suite}.json").write_text(json.dumps(results, indent=1))
         print_tables(results)
         if suite == "peers" and results and all("torch" in rows for rows in results.values()):

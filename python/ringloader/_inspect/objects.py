@@ -31,7 +31,7 @@ _MOST_NAMED_ITEMS = 64  # The items of a larger container share one pattern.
 _MOST_NAMED_STEPS = 48  # So do the parts below this depth.
 _INLINE_DEPTH = 2
 _ITEM_BYTES = 32  # What an item of a container counts for, against `most_bytes`.
-_QUICK_BYTES, _QUICK_PARTS, _SAMPLED_ITEMS = 1 << 13, 300, 16
+_QUICK_BYTES, _QUICK_PARTS, _SAMPLED_ITEMS = 1 << 11, 200, 16
 _SCALARS = {id(kind) for kind in (type(None), bool, int, float, str, bytes)}
 
 
