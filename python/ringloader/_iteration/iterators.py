@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from .. import _torch
+from .._inspect.samplers import SamplerChain
 from .._job.job import EpochArgument, TorchJob
 from .._placement.move import mover_to
 from .._placement.placer import Placer
@@ -26,7 +27,6 @@ from .._random.seeds import draw_base_seed, has_several_ranks
 from .._resume.trackers import Tracker
 from .._signals import ordinary_errors
 from .._workers.runner import Delivery, EpochPlan
-from . import keyed_seeds
 from .bad_samples import BadSampleBudget
 from .loader_state import LoaderState
 from .options import Options, check_arguments
@@ -84,7 +84,9 @@ class _Iterator(_torch.BaseIterator):
         seeds = self._state.seeds.begin_epoch(self._base_seed, ranks)
         next_seeds = self._state.seeds.peek_epoch(ranks)
         if options.seeds_by_keys and self.tracker is None:  # A tracker's state holds the counts.
-            seeds, next_seeds = keyed_seeds.begin_epoch(loader) or (seeds, next_seeds)
+            samplers, wrapper = SamplerChain(_torch.index_sampler(loader)), self._state.prepared()
+            keyed = self._state.keyed_seeds.begin_epoch(samplers, loader.generator, wrapper)
+            seeds, next_seeds = keyed or (seeds, next_seeds)
         self._bad_samples = BadSampleBudget(options.max_bad_samples, self._state.bad_samples)
         skips = options.max_bad_samples > 0
         plan = EpochPlan(

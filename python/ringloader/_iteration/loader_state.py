@@ -1,12 +1,12 @@
 """What a loader keeps from one iterator to the next."""
 
-import collections
 import os
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from .. import _core
+from .._random.seeds import KeyedSeeds
 from .._workers.idle import ReuseKey, spare_images
 from .._workers.reaper import reaper
 
@@ -22,9 +22,7 @@ class LoaderState:
         self.warned_stale = False
         self.guesses_next_epoch = True  # Until guessing has been given up.
         self.bad_samples: list[tuple[Any, str]] = []
-        self.passes = collections.Counter[
-            int
-        ]()  # How often each of the sampler's epochs has begun.
+        self.keyed_seeds = KeyedSeeds()
         self.prepared: Callable[[], Any] = type(None)  # A weak reference to Accelerate's wrapper.
         self._reuse_key: ReuseKey | None = None
         self._pid = os.getpid()

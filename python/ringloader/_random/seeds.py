@@ -1,6 +1,7 @@
 """Applies the seeds of the engine's `SeedPlan` to the three global generators that datasets draw
 from: torch's, NumPy's and Python's."""
 
+import collections
 import contextlib
 import hashlib
 import random
@@ -78,3 +79,35 @@ def seed_batch(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     # The third word keeps NumPy's stream apart from Python's, which has the same algorithm.
     np.random.seed([seed & _LOW_WORD, seed >> 32, 1])
+
+
+class KeyedSeeds:
+    """One loader's batch seeds under `patch(seed_per_batch=True)`.
+
+    Frameworks resume by building a new loader that skips the first batches, and that knows nothing
+    of earlier epochs. So a seed follows from the sampler's epoch and the batch's keys.
+    """
+
+    def __init__(self) -> None:
+        self._passes = collections.Counter[int]()  # How often each epoch has begun.
+
+    def begin_epoch(
+        self, samplers: SamplerChain, generator: torch.Generator | None, wrapper: object
+    ) -> tuple[_core.BatchSeeds, _core.BatchSeeds] | None:
+        """The seeds of this epoch and of the next. None if neither a sampler nor Accelerate's
+        `wrapper` tells the epoch."""
+        epoch = samplers.number("epoch")
+        if epoch is None and (epoch := getattr(wrapper, "iteration", None)) is None:
+            return None
+        repeats = self._passes[epoch]  # A program that never calls `set_epoch` gets new draws too.
+        self._passes[epoch] += 1
+        run_seed = samplers.number("initial_seed")  # Accelerate's sampler reseeds the generator.
+        if run_seed is None:
+            run_seed = (generator or torch.default_generator).initial_seed()
+        following = (epoch, repeats + 1) if repeats else (epoch + 1, 0)
+        return _seeds_of(run_seed, epoch, repeats), _seeds_of(run_seed, *following)
+
+
+def _seeds_of(*parts: object) -> _core.BatchSeeds:
+    digest = hashlib.sha256(repr(parts).encode()).digest()
+    return _core.BatchSeeds(int.from_bytes(digest[:8], "little"), False, True)
