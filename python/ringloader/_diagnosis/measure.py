@@ -11,6 +11,7 @@ from .._inspect import launcher
 from .._iteration.loader_state import LoaderState
 from .._iteration.sources import starts_processes
 from .._job.batch_loader import loads_one_by_one
+from .._random.seeds import keys_of
 from .._stats import Stats
 from .._threaded_dataset import ThreadedDataset
 
@@ -55,11 +56,13 @@ def stats_of(state: LoaderState, traits: frozenset[str], left_alone: str | None)
     if fields["prefetch_hits"] or fields["prefetch_misses"]:
         traits |= {"prefetch_next_epoch"}
     first_fetches = fields["first_fetch_seconds"]
+    fields["slowest"] = [(seconds, keys_of(request)) for seconds, request in fields["slowest"]]
     # A sample is not to blame for opening the dataset, which each worker's first one may do.
     fields["slowest_samples"] = tuple(
-        (seconds, request[place])
+        (seconds, keys_of(request)[place])
         for seconds, request, place, is_first in fields["slowest_samples"]
-        if hasattr(request, "__getitem__") and not (is_first and min(first_fetches) > seconds / 2)
+        if hasattr(keys_of(request), "__getitem__")
+        and not (is_first and min(first_fetches) > seconds / 2)
     )
     return Stats(
         **fields,

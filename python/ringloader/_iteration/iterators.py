@@ -18,12 +18,11 @@ from typing import Any
 import torch
 
 from .. import _torch
-from .._inspect.samplers import SamplerChain
 from .._job.job import EpochArgument, TorchJob
 from .._placement.move import mover_to
 from .._placement.placer import Placer
 from .._prefetch.next_epoch import Guesser, make_shuffle_foreseeable
-from .._random.seeds import draw_base_seed, has_several_ranks
+from .._random.seeds import MarkingRepeats, draw_base_seed, has_several_ranks
 from .._resume.trackers import Tracker
 from .._signals import ordinary_errors
 from .._workers.runner import Delivery, EpochPlan
@@ -39,6 +38,7 @@ class _Iterator(_torch.BaseIterator):
     _source: RingSource | LocalSource
     _placer: Placer | None = None
     _base_seed: int
+    _later_seed: int | None = None  # The base seed that a new iterator would have for this epoch.
 
     def __init__(self, loader: Any, read_options: ReadOptions, tracker: Tracker | None) -> None:
         check_arguments(loader)
@@ -83,14 +83,16 @@ class _Iterator(_torch.BaseIterator):
         ranks = options.seed_per_batch and has_several_ranks(_torch.index_sampler(loader))
         seeds = self._state.seeds.begin_epoch(self._base_seed, ranks)
         next_seeds = self._state.seeds.peek_epoch(ranks)
+        requests = self._sampler_iter
         if options.seeds_by_keys and self.tracker is None:  # A tracker's state holds the counts.
-            samplers, wrapper = SamplerChain(_torch.index_sampler(loader)), self._state.prepared()
-            keyed = self._state.keyed_seeds.begin_epoch(samplers, loader.generator, wrapper)
-            seeds, next_seeds = keyed or (seeds, next_seeds)
+            drawn = self._base_seed if self._later_seed is None else self._later_seed
+            if keyed := self._state.keyed_seeds.begin_epoch(loader, self._state.prepared(), drawn):
+                seeds, next_seeds = keyed
+                requests = MarkingRepeats(requests, _torch.index_sampler(loader))
         self._bad_samples = BadSampleBudget(options.max_bad_samples, self._state.bad_samples)
         skips = options.max_bad_samples > 0
         plan = EpochPlan(
-            self._sampler_iter,
+            requests,
             [EpochArgument(shared_seed=shared_seed, resume=None, skips_bad_samples=skips)]
             * workers,
             seeds if options.seed_per_batch else None,
@@ -219,7 +221,7 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
         if options.seed_per_batch and not first_iter:
             # The shuffle must not depend on the workers, so draw as a new iterator would.
             iter(self._index_sampler)
-            draw_base_seed(loader.generator)
+            self._later_seed = draw_base_seed(loader.generator)
         shared_seed = self._shared_seed
         _torch.BaseIterator._reset(self, loader, first_iter)
         if first_iter:  # Torch draws a second one here, but workers use the first.
@@ -230,6 +232,8 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
         if options.prefetch_next_epoch and self._state.guesses_next_epoch:
             sampler = _torch.index_sampler(loader)
             plan.guesses = iter(Guesser(loader, sampler, transport.window, options.seed_per_batch))
+            if isinstance(plan.requests, MarkingRepeats):
+                plan.guesses = MarkingRepeats(plan.guesses)
         self._source.begin_epoch(plan)
         if self.tracker is not None:
             self.tracker.started(self._source.runner.answers)

@@ -19,7 +19,7 @@ from .._placement import pinning
 from .._prefetch import next_epoch
 from .._prefetch.shared_memory import SharedEdits
 from .._random import states
-from .._random.seeds import batch_seed, seed_batch
+from .._random.seeds import batch_seed, keys_of, seed_batch
 from .._signals import ordinary_errors
 from .._workers.group import WorkerGroup
 from .._workers.idle import keeping_is_on
@@ -201,7 +201,7 @@ class LocalSource:
             return self._fetch(request)
         with states.preserved():
             seed_batch(batch_seed(self._plan.seeds, number, request))
-            return self._fetch(request)
+            return self._fetch(keys_of(request))
 
     def _fetch(self, request: Any) -> Any:
         if self._reader is not None:

@@ -11,7 +11,7 @@ from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
 from .. import _core, _torch
 from .._random import states
-from .._random.seeds import batch_seed, seed_batch, seed_worker
+from .._random.seeds import batch_seed, keys_of, seed_batch, seed_worker
 from .._workers.main import Exhausted
 from .batch_loader import BatchLoader
 from .fingerprint import Fingerprint, Watcher
@@ -81,6 +81,7 @@ class TorchJob:
             return self._load_next(request)
         if seeds is not None:
             seed_batch(batch_seed(seeds, number, request))
+            request = keys_of(request)
         return self._batches.load(self.dataset, request, self.batched)
 
     def _load_next(self, request: Any) -> Any:
