@@ -272,8 +272,13 @@ void Supervisor::drop_guess() {
   }
 }
 
+// A signal that is still pending would have its handler raise inside the sampler, and so end it.
 void Supervisor::refill(FrontEnd& front_end) {
-  while (running_ && pipeline_->take_credit()) submit(front_end.next_request());
+  for (;;) {
+    if (options_.waiting.check_signals != nullptr) options_.waiting.check_signals();
+    if (!running_ || !pipeline_->take_credit()) return;
+    submit(front_end.next_request());
+  }
 }
 
 void Supervisor::submit(Request request) {

@@ -1,5 +1,6 @@
 """No death or signal is swallowed, and nothing waits for ever."""
 
+import _thread
 import contextlib
 import functools
 import itertools
@@ -82,6 +83,20 @@ def test_a_handlers_exception_leaves_next_and_iter_and_loses_nothing(tmp_path, t
             iter(loader)
         (tmp_path / "go").touch()
         assert list(loader) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("kind", [ringloader.DataLoader, ringloader.StatefulDataLoader])
+def test_a_notebooks_interrupt_during_the_wait_loses_no_batch(tmp_path, kind):
+    def interrupt():
+        _thread.interrupt_main()  # This sets a flag, and ends no wait.
+        (tmp_path / "go").touch()
+
+    dataset = Calls(functools.partial(wait_for_file, tmp_path / "go"), 8)
+    iterator, seen = iter(ours(dataset, kind=kind, num_workers=1)), []
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.3, interrupt).start()
+        seen.extend(iterator)
+    assert torch.cat([*seen, *iterator]).tolist() == list(range(8))
 
 
 def test_a_handlers_exception_is_no_bad_sample():
