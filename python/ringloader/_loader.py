@@ -13,6 +13,7 @@ from ._iteration.iterators import LocalIterator, RingIterator, ThreadedIterator
 from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options, mark_as_own_shuffle
 from ._iteration.sources import starts_processes
+from ._iteration.torch_warnings import call_as_torch
 from ._stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
@@ -76,7 +77,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def _get_iterator(self) -> Any:
         if self.num_workers > 0 and starts_processes(self):
-            self.check_worker_number_rationality()
+            call_as_torch(self.check_worker_number_rationality)
             return RingIterator(self, Options.of)
         options = Options.of(self)
         # Threads share the global generators, so they cannot seed their own batches. And torch's

@@ -5,6 +5,8 @@ sample or of a shortcut would swallow it, or count a batch as done that never wa
 """
 
 import contextlib
+import functools
+import inspect
 import itertools
 import os
 import signal
@@ -12,25 +14,79 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 from typing import Any
 
+# The signals by which code limits its own time, and their timers. Windows has none.
+_TIMERS = {
+    getattr(signal, name): getattr(signal, timer)
+    for name, timer in [
+        ("SIGALRM", "ITIMER_REAL"),
+        ("SIGVTALRM", "ITIMER_VIRTUAL"),
+        ("SIGPROF", "ITIMER_PROF"),
+    ]
+    if hasattr(signal, timer)
+}
+_WAYS_TO_A_FRAME = frozenset({"currentframe", "_getframe", "f_back", "tb_frame"})
 
-def _was_given(argument: object, frame: FrameType) -> bool:
-    """By name, or last in `*args`."""
-    values = frame.f_locals.values()
-    return any(argument is (one[-1] if type(one) is tuple and one else one) for one in values)
+
+def _code_of(handler: Any) -> CodeType | None:
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    if callable(handler) and not hasattr(handler, "__code__"):
+        handler = type(handler).__call__
+    return getattr(handler, "__code__", None)
+
+
+def _signal_given(inner: FrameType, outer: FrameType) -> int | None:
+    """A handler gets a signal's number and the frame that it has interrupted. Code that names the
+    function, or that gets at frames, has passed its own frame in an ordinary call."""
+    code, values = inner.f_code, inner.f_locals
+    arguments = [values.get(name) for name in code.co_varnames[: code.co_argcount]]
+    if code.co_flags & inspect.CO_VARARGS:
+        rest = values.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
+        arguments += rest if type(rest) is tuple else ()
+    if (_WAYS_TO_A_FRAME | {code.co_name}).isdisjoint(outer.f_code.co_names):
+        for number, frame in itertools.pairwise(arguments):
+            if frame is outer and type(number) is int and number in signal.valid_signals():
+                return number
+    return None
+
+
+def _handler_of(error: BaseException) -> tuple[int, CodeType] | None:
+    """The signal and the code of the handler that has raised `error`, if one has. A handler that
+    is no longer installed is known by its arguments."""
+    installed = {_code_of(signal.getsignal(number)): number for number in signal.valid_signals()}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for outer, inner in itertools.pairwise([None, *frames]):
+        assert inner is not None
+        number = outer and _signal_given(inner, outer)
+        if number := number or installed.get(inner.f_code):
+            return number, inner.f_code
+    return None
 
 
 def is_from_handler(error: BaseException) -> bool:
-    """A handler is known by its code. One that has since been replaced, or that is no plain
-    function, is known by its argument: the frame that it was called from."""
-    handlers = map(signal.getsignal, signal.valid_signals())
-    codes = {getattr(handler, "__code__", None) for handler in handlers}
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return any(frame.f_code in codes for frame in frames) or any(
-        _was_given(outer, inner) for outer, inner in itertools.pairwise(frames)
-    )
+    return _handler_of(error) is not None
+
+
+class Interrupts:
+    """The exceptions of signal handlers from now on. With `watch_timers`, an alarm that is set from
+    now on is none of them: it is the time limit that a dataset gives its own sample."""
+
+    def __init__(self, watch_timers: bool) -> None:
+        self._running = None
+        if watch_timers:
+            self._running = {
+                (number, _code_of(signal.getsignal(number)))
+                for number, timer in _TIMERS.items()
+                if signal.getitimer(timer)[0]
+            }
+
+    def __contains__(self, error: BaseException) -> bool:
+        if (handler := _handler_of(error)) is None:
+            return False
+        return self._running is None or handler[0] not in _TIMERS or handler in self._running
 
 
 def ordinary_errors(is_in_worker: bool = False) -> tuple[type[Exception], ...]:

@@ -13,6 +13,7 @@ from ._iteration.iterators import LocalIterator, RingIterator
 from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options
 from ._iteration.sources import starts_processes
+from ._iteration.torch_warnings import call_as_torch
 from ._loader import DataLoader, T_co, inherit_signature
 from ._resume import state as formats
 from ._resume.format1 import migrate
@@ -81,7 +82,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         tracker = Tracker(self, isinstance(self.dataset, IterableDataset), is_local, resume)
         if is_local:
             return LocalIterator(self, Options.of, tracker)
-        self.check_worker_number_rationality()
+        call_as_torch(self.check_worker_number_rationality)
         return RingIterator(self, Options.of, tracker)
 
     def _worker_count(self) -> int:

@@ -30,6 +30,7 @@ from .bad_samples import BadSampleBudget
 from .loader_state import LoaderState
 from .options import Options, check_arguments
 from .sources import LocalSource, RingSource, Transport
+from .torch_warnings import call_as_torch, length_warning
 
 ReadOptions = Callable[[Any], Options]
 
@@ -51,7 +52,7 @@ class _Iterator(_torch.BaseIterator):
         self._locks: dict[int, contextlib.AbstractContextManager[Any]] = collections.defaultdict(
             contextlib.nullcontext if is_plain else threading.RLock
         )
-        _torch.BaseIterator.__init__(self, loader)
+        call_as_torch(_torch.BaseIterator.__init__, self, loader)
         self._state = LoaderState.of(loader)
         if tracker is not None:
             self._base_seed, self._shared_seed = tracker.seeds(self._base_seed, self._shared_seed)
@@ -89,7 +90,9 @@ class _Iterator(_torch.BaseIterator):
             if keyed := self._state.keyed_seeds.begin_epoch(loader, self._state.prepared(), drawn):
                 seeds, next_seeds = keyed
                 requests = MarkingRepeats(requests, _torch.index_sampler(loader))
-        self._bad_samples = BadSampleBudget(options.max_bad_samples, self._state.bad_samples)
+        self._bad_samples = BadSampleBudget(
+            options.max_bad_samples, self._state.bad_samples, self._dataset
+        )
         skips = options.max_bad_samples > 0
         plan = EpochPlan(
             requests,
@@ -175,12 +178,8 @@ class _Iterator(_torch.BaseIterator):
 
     def _check_length(self, length: int) -> None:
         if self._num_yielded >= length:
-            warnings.warn(
-                f"Length of IterableDataset {self._dataset} was reported to be {length}, but it "
-                f"has now given {self._num_yielded + 1}. With workers, each has to yield only its "
-                "own share: see torch.utils.data.get_worker_info().",
-                stacklevel=4,
-            )
+            text = length_warning(self._dataset, length, self._num_yielded + 1, self._num_workers)
+            warnings.warn(text, stacklevel=4)
 
     def close(self) -> None:
         self._source.close()

@@ -1,13 +1,15 @@
 """Finds out which sample of a batch has failed, and says so in its error."""
 
+import bisect
+import operator
 import sys
 from collections.abc import Collection
 from typing import Any
 
-from torch.utils.data import Subset, get_worker_info
+from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
 from .._random import states
-from .._signals import is_from_handler
+from .._signals import IgnoringErrors, Interrupts
 from .._transport.errors import SampleNote, describe_samples
 
 _NEVER_A_BATCH = (
@@ -27,9 +29,20 @@ def _add_note(error: Exception, text: str) -> None:
         error.args = (f"{error.args[0]}\n{text}",)
 
 
-def _is_interrupt(error: Exception) -> bool:
-    """In a worker, a signal handler is the dataset's own, such as an alarm for a slow sample."""
-    return get_worker_info() is None and is_from_handler(error)
+def origin_of(dataset: Any, key: Any) -> tuple[Any, Any]:
+    """The dataset and the key that `key` leads to. Several keys may lead to one sample."""
+    with IgnoringErrors():  # The key itself may be what is wrong.
+        while True:
+            if type(dataset) is Subset:
+                dataset, key = dataset.dataset, dataset.indices[key]
+            elif type(dataset) is ConcatDataset:
+                place = range(len(dataset))[operator.index(key)]
+                part = bisect.bisect_right(dataset.cumulative_sizes, place)
+                start = dataset.cumulative_sizes[part - 1] if part else 0
+                dataset, key = dataset.datasets[part], place - start
+            else:
+                break
+    return dataset, key
 
 
 def _describe_key(dataset: Any, key: Any) -> str:
@@ -58,7 +71,7 @@ def load_alone(dataset: Any, key: Any, skips: bool) -> Any:
     try:
         return dataset[key]
     except Exception as error:
-        if not _is_interrupt(error):
+        if get_worker_info() is not None or error not in Interrupts(watch_timers=False):
             name_sample(error, dataset, key, _NEVER_A_BATCH if skips else "")
         raise
 
@@ -70,10 +83,15 @@ class Failures:
         self.dataset = dataset
         self.skips = skips
         self.found: list[tuple[Any, Exception]] = []
+        self._interrupts = Interrupts(watch_timers=skips and get_worker_info() is None)
+
+    def _is_interrupt(self, error: Exception) -> bool:
+        """In a worker, every signal handler is the dataset's own."""
+        return get_worker_info() is None and error in self._interrupts
 
     def add(self, key: Any, error: Exception) -> bool:
         """Returns whether to go on."""
-        if _is_interrupt(error):
+        if self._is_interrupt(error):
             return False
         name_sample(error, self.dataset, key)
         if self.skips:
@@ -94,7 +112,7 @@ class Failures:
         try:
             return self.dataset.__getitems__(request)
         except Exception as error:
-            if _is_interrupt(error):
+            if self._is_interrupt(error):
                 raise
             keys = list(request) if isinstance(request, Collection) else []
             failed = {0: error} if len(keys) == 1 else self._try_alone(keys)
@@ -123,7 +141,7 @@ class Failures:
                 try:
                     self.dataset.__getitems__([key])
                 except Exception as error:
-                    if _is_interrupt(error):
+                    if self._is_interrupt(error):
                         raise
                     failed[place] = error
                     if not self.skips:

@@ -73,8 +73,13 @@ def _plain(key: Any) -> Any:
     return _plain(key.__reduce_ex__(4)[2:3]) if has_address else repr(key)
 
 
+def text_of(keys: Any) -> str:
+    """Equal for equal keys, be they ints, NumPy's or tensors."""
+    return repr(_plain(keys))
+
+
 def batch_seed(seeds: _core.BatchSeeds, number: int, request: Any) -> int:
-    keys = repr(_plain(keys_of(request))).encode() if seeds.by_keys else b""
+    keys = text_of(keys_of(request)).encode() if seeds.by_keys else b""
     if type(request) is Repeated:
         keys += b" again %d" % request.times
     return seeds.of(number, keys and hashlib.sha256(keys).digest())
@@ -123,7 +128,7 @@ class MarkingRepeats:
                 raise StopIteration
             request, keys = self._drawn[0], None
             with IgnoringErrors():  # The batch's load raises it.
-                keys = hash(repr(_plain(request)))
+                keys = hash(text_of(request))
             if times := self._times.get(keys, 0):
                 request = Repeated(request, times)
             self._times[keys] = times + 1

@@ -1,12 +1,17 @@
+import contextlib
+import inspect
+import signal
+import time
 import traceback
 import warnings
 
+import numpy as np
 import pytest
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 
 import ringloader
-from support import Calls, Stream, assert_same, draws, noisy, ours, side_by_side, theirs
+from support import Calls, Stream, assert_same, draws, linux_only, noisy, ours, side_by_side, theirs
 
 BAD = (2, 5)
 
@@ -163,3 +168,79 @@ def test_a_wrong_value_is_refused(value):
 def test_a_stream_is_refused():
     with pytest.raises(ValueError, match="max_bad_samples needs a map-style"):
         ours(Stream(1), max_bad_samples=1)
+
+
+@any_workers
+@pytest.mark.parametrize(
+    ("dataset", "keys"),
+    [
+        (Calls(fragile, 8), [0, 2, 1, np.int64(2), 3, torch.tensor(2)]),
+        (Subset(Calls(fragile, 8), [0, 2, 1, 2, 3, 2]), range(6)),
+        (ConcatDataset([Calls(fragile, 4)] * 3), [0, 2, 5, 6, 11, -2]),
+    ],
+)
+def test_a_sample_counts_once_however_often_it_is_picked(dataset, keys, workers):
+    loader = ours(dataset, sampler=keys, batch_size=2, num_workers=workers, max_bad_samples=1)
+    with pytest.warns(RuntimeWarning, match="bad sample 1 of at most 1"):
+        assert torch.cat(list(loader)).tolist() == [0, 1, 3]
+    assert len(loader.stats().bad_samples) == 1
+
+
+def complain(*arguments):
+    raise Truncated
+
+
+@quietly
+@pytest.mark.parametrize(
+    "fail",
+    [
+        lambda: complain(inspect.currentframe()),
+        lambda: complain(signal.SIGINT.value, inspect.currentframe()),
+        lambda: complain(signal.SIGINT.value, (lambda: inspect.currentframe().f_back)()),
+    ],
+)
+def test_a_function_that_is_passed_a_frame_is_no_signal_handler(fail):
+    dataset = Calls(lambda index: fail() if index == 1 else index, 4)
+    loader = ours(dataset, batch_size=4, num_workers=0, max_bad_samples=1)
+    assert next(iter(loader)).tolist() == [0, 2, 3]
+
+
+@contextlib.contextmanager
+def alarm_handler(handler):
+    before, timer = signal.signal(signal.SIGALRM, handler), signal.getitimer(signal.ITIMER_REAL)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, before)
+
+
+def time_out(*_):
+    raise TimeoutError
+
+
+@linux_only
+@quietly
+@any_workers
+@pytest.mark.parametrize("kind", [Calls, Together])
+@pytest.mark.parametrize("installs_it", [False, True])
+def test_a_sample_that_meets_the_datasets_own_alarm_is_bad(kind, installs_it, workers):
+    def load(index):
+        with alarm_handler(time_out) if installs_it else contextlib.nullcontext():
+            if index == 1:
+                signal.setitimer(signal.ITIMER_REAL, 0.01)
+                time.sleep(60)
+        return index
+
+    with alarm_handler(signal.SIG_IGN if installs_it else time_out):
+        signal.alarm(0)
+        loader = ours(kind(load, 4), batch_size=4, num_workers=workers, max_bad_samples=1)
+        assert next(iter(loader)).tolist() == [0, 2, 3]
+
+
+@linux_only
+def test_the_loops_alarm_is_no_bad_sample():
+    dataset = Calls(lambda index: signal.raise_signal(signal.SIGALRM) if index else index, 2)
+    with alarm_handler(time_out), pytest.raises(TimeoutError):
+        signal.alarm(600)
+        list(ours(dataset, batch_size=2, num_workers=0, max_bad_samples=2))
