@@ -1,6 +1,7 @@
 """What the stand-in for CUDA can observe of the CUDA build of torch. `./dev test-cuda-mock` runs
 these. They prove nothing about a GPU."""
 
+import contextlib
 import ctypes
 import dataclasses
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
+from ringloader._placement.move import mover_to
 from support import Calls, is_large, large, ours
 
 cuda = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -25,9 +27,19 @@ def behave():
         cuda.stand_in_behave(refuses, blind, False, True)
 
     behave()
+    before = cuda.stand_in_violations()
     yield behave
     cuda.stand_in_behave(False, False, False, False)
-    assert cuda.stand_in_violations() == 0
+    assert cuda.stand_in_violations() == before
+
+
+@contextlib.contextmanager
+def capturing_on(stream):
+    handle = ctypes.c_void_p(stream.cuda_stream)
+    cuda.stand_in_capture(handle, True)
+    with torch.cuda.stream(stream):
+        yield
+    cuda.stand_in_capture(handle, False)
 
 
 def is_registered(tensor):
@@ -101,6 +113,45 @@ def test_no_copy_to_the_device_blocks_the_loop(route, collate, pin_memory):
 def test_batches_on_the_device_are_safe_on_the_callers_stream(route):
     with torch.cuda.stream(torch.cuda.Stream()):
         copies = [batch.clone() for batch in ours(Calls(large, 60), device="cuda")]
+    assert all_right(copies)
+
+
+def test_without_workers_the_first_batch_waits_for_the_work_that_made_it():
+    def download(_):
+        return large(7).to("cuda:1").to("cpu", non_blocking=True)
+
+    with torch.cuda.device(1):  # Nothing has been moved to this one yet.
+        (batch,) = ours([0], collate_fn=download, num_workers=0, device="cuda")
+        mover_to(batch.device)._stream.synchronize()  # The copy runs as soon as it may.
+        assert is_large(batch.cpu(), 7)
+
+
+def test_a_stream_that_was_once_current_may_be_destroyed():
+    handle = ctypes.c_void_p()
+    cuda.cudaStreamCreateWithPriority(ctypes.byref(handle), 0, 0)
+    with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+        assert all_right(list(ours(Calls(large, 3), device="cuda")))
+    cuda.cudaStreamDestroy(handle)
+    assert all_right(list(ours(Calls(large, 3), device="cuda")))
+
+
+def test_a_thread_loads_while_a_stream_that_was_once_current_is_capturing():
+    batches, stream = iter(ours(Calls(large, 5), device="cuda")), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        seen = [next(batches)]
+    with capturing_on(stream):
+        thread = threading.Thread(target=seen.extend, args=[batches])
+        thread.start()
+        thread.join()
+    assert len(seen) == 5 and all_right(seen)
+
+
+def test_what_an_object_hides_is_safe_on_each_stream_that_reads_it():
+    streams, copies = [torch.cuda.Stream(), torch.cuda.Stream()], []
+    batches = iter(ours(Calls(large, 30), collate_fn=PassesKeywordsOn, device="cuda"))
+    for index in range(30):
+        with torch.cuda.stream(streams[index % 2]):
+            copies.append(next(batches).rows[0].clone())
     assert all_right(copies)
 
 

@@ -41,41 +41,44 @@ def _takes_non_blocking(to: Callable[..., Any]) -> bool:
     return any(one.name == "non_blocking" or one.kind is one.VAR_KEYWORD for one in parameters)
 
 
-def _moved(value: Any, device: torch.device, copies: list[torch.Tensor]) -> Any:
-    """Each occurrence of a tensor gets a copy of its own, which is added to `copies`."""
+def _to(device: torch.device, value: Any) -> Any:
+    """Moves a tensor, or an object that has its own `to`."""
     if isinstance(value, torch.Tensor):
-        result = value.to(device, non_blocking=device.type == "cuda")
-        if result is not value and _is_dense(result):
-            copies.append(result)
-        return result
+        return value.to(device, non_blocking=device.type == "cuda")
+    queues = device.type == "cuda" and _takes_non_blocking(value.to.__func__)
+    result = value.to(device, non_blocking=True) if queues else value.to(device)
+    return value if result is None else result
+
+
+def _mapped(move: Callable[[Any], Any], value: Any) -> Any:
+    """Calls `move` for each occurrence of a tensor, and of an object that has its own `to`."""
+    if isinstance(value, torch.Tensor):
+        return move(value)
     if type(value) in _SCALARS:
         return value
     if type(value) in (list, tuple) and _are_scalars(value):
         return value[:]
     if isinstance(value, Mapping):
-        items = {key: _moved(item, device, copies) for key, item in value.items()}
+        items = {key: _mapped(move, item) for key, item in value.items()}
         if not isinstance(value, MutableMapping):
             return type(value)(items)  # type: ignore[call-arg]
         mapping = copy.copy(value)
         mapping.update(items)
         return mapping
     if _has_own_to(value):
-        queues = device.type == "cuda" and _takes_non_blocking(value.to.__func__)
-        result = value.to(device, non_blocking=True) if queues else value.to(device)
-        return value if result is None else result
+        return move(value)
     if isinstance(value, tuple):
-        parts = [_moved(item, device, copies) for item in value]
+        parts = [_mapped(move, item) for item in value]
         return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
     if isinstance(value, MutableSequence) and not isinstance(value, bytearray):
         sequence = copy.copy(value)
         for index, item in enumerate(value):
-            sequence[index] = _moved(item, device, copies)
+            sequence[index] = _mapped(move, item)
         return sequence
     if _is_record(value):
         record = copy.copy(value)
         for field in dataclasses.fields(value):
-            item = _moved(getattr(value, field.name), device, copies)
-            object.__setattr__(record, field.name, item)
+            object.__setattr__(record, field.name, _mapped(move, getattr(value, field.name)))
         return record
     return value
 
@@ -114,43 +117,58 @@ class Mover:
         self.device = device
 
     def send(self, batch: Any) -> Any:
-        return self._move(batch, [])
+        # A batch is sent ahead, so the caller's mode now need not be the one in which it is used.
+        with torch.inference_mode(False):
+            return _mapped(functools.partial(_to, self.device), batch)
 
     def receive(self, sent: Any) -> Any:
         return sent
 
-    def _move(self, batch: Any, copies: list[torch.Tensor]) -> Any:
-        # A batch is sent ahead, so the caller's mode now need not be the one in which it is used.
-        with torch.inference_mode(False):
-            return _moved(batch, self.device, copies)
-
 
 class CudaMover(Mover):
-    """Copies on a stream of its own, beside the step that the caller has queued last."""
+    """Copies on a stream of its own, beside the step that the caller queues next. It deals with
+    the caller's stream only while that is current, since later it may be capturing, or gone."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
         self._stream = torch.cuda.Stream(self.device)
-        self._readers: set[torch.cuda.Stream] = set()
 
     def send(self, batch: Any) -> Any:
-        # Torch gives the memory of a dropped tensor back to the stream that it was made on. The
-        # tensors in sight are recorded on their reader, and this wait guards those inside objects.
-        for reader in tuple(self._readers):
-            self._stream.wait_stream(reader)
         copies: list[torch.Tensor] = []
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            batch = self._move(batch, copies)
-        return batch, copies, self._stream.record_event()
+        has_others = False
+
+        def copy_if_dense(value: Any) -> Any:
+            nonlocal has_others
+            if not _is_dense(value):
+                has_others = True
+                return value
+            result = _to(self.device, value)
+            if result is not value:
+                copies.append(result)
+            return result
+
+        # The batch may be the result of work that the caller has queued.
+        self._stream.wait_stream(torch.cuda.current_stream(self.device))
+        with (
+            torch.cuda.device(self.device),
+            torch.cuda.stream(self._stream),
+            torch.inference_mode(False),
+        ):
+            batch = _mapped(copy_if_dense, batch)
+        return batch, copies, has_others, self._stream.record_event()
 
     def receive(self, sent: Any) -> Any:
-        batch, copies, copied = sent
+        batch, copies, has_others, copied = sent
         reader = torch.cuda.current_stream(self.device)
         reader.wait_event(copied)
-        self._readers.add(reader)
+        # Torch gives a dropped tensor's memory back to the stream that made it, unless it is told
+        # of the reader. That cannot be done for what an object hides, so the reader copies those.
         for tensor in copies:
             tensor.record_stream(reader)
-        return batch
+        if not has_others:
+            return batch
+        with torch.cuda.device(self.device):
+            return super().send(batch)
 
 
 @functools.cache

@@ -49,6 +49,8 @@ struct Operation {
 struct Stream {
   std::uint64_t finished = 0;
   std::deque<Operation> queue;
+  bool destroyed = false;
+  bool capturing = false;
 
   Point end() { return {this, finished + queue.size()}; }
 };

@@ -41,7 +41,9 @@ cudaError_t answer(Value* place, std::type_identity_t<Value> value) {
 Stream& stream_of(Device& device, cudaStream_t handle) {
   const bool is_default =
       handle == nullptr || handle == cudaStreamLegacy || handle == cudaStreamPerThread;
-  return is_default ? device.streams.front() : *reinterpret_cast<Stream*>(handle);
+  Stream& stream = is_default ? device.streams.front() : *reinterpret_cast<Stream*>(handle);
+  if (stream.destroyed) machine().violate(kInvalidHandle);
+  return stream;
 }
 
 std::vector<Point>& points_of(cudaEvent_t handle) {
@@ -90,6 +92,13 @@ extern "C" {
 /// How often the calling thread has waited for a device.
 int stand_in_waits() {
   return waits;
+}
+
+/// Begins or ends a graph capture on the stream.
+void stand_in_capture(cudaStream_t handle, int capturing) {
+  on_device([&](Device& device) {
+    stream_of(device, handle).capturing = machine().capturing = capturing != 0;
+  });
 }
 
 cudaError_t cudaGetLastError() {
@@ -195,6 +204,10 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* handle, unsigned /*flags*
   });
 }
 
+cudaError_t cudaStreamDestroy(cudaStream_t handle) {
+  return on_device([&](Device& device) { stream_of(device, handle).destroyed = true; });
+}
+
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   return on_device([&](Device& device) { wait_for({stream_of(device, handle).end()}); });
 }
@@ -209,8 +222,11 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
   });
 }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t /*handle*/, cudaStreamCaptureStatus* status) {
-  return answer(status, cudaStreamCaptureStatusNone);
+cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {
+  return on_device([&](Device& device) {
+    const bool capturing = stream_of(device, handle).capturing;
+    *status = capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  });
 }
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatus* status,
@@ -233,8 +249,13 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return on_device([&](Device&) { delete reinterpret_cast<Event*>(event); });
 }
 
+// Whoever waited for an event of a capturing stream would join the capture.
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
-  return on_device([&](Device& device) { points_of(event) = {stream_of(device, handle).end()}; });
+  return on_device([&](Device& device) {
+    Stream& stream = stream_of(device, handle);
+    if (stream.capturing) machine().violate(kCaptureUnsupported);
+    points_of(event) = {stream.end()};
+  });
 }
 
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t handle, unsigned /*flags*/) {
