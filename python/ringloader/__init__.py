@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._cached_dataset import CachedDataset
     from ._compare import Comparison, compare
-    from ._loader import DataLoader, close, refresh, stats
+    from ._frameworks.wrappers import close, refresh, stats
+    from ._loader import DataLoader
     from ._patch import Patch, patch
     from ._profile import Profile, profile
     from ._shared_list import SharedList
@@ -44,12 +45,12 @@ _MODULES = {
     "StatefulDataLoader": "_stateful",
     "Stats": "_stats",
     "ThreadedDataset": "_threaded_dataset",
-    "close": "_loader",
+    "close": "_frameworks.wrappers",
     "compare": "_compare",
     "patch": "_patch",
     "profile": "_profile",
-    "refresh": "_loader",
-    "stats": "_loader",
+    "refresh": "_frameworks.wrappers",
+    "stats": "_frameworks.wrappers",
 }
 
 if not TYPE_CHECKING:

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from . import _patch, _torch
 from ._diagnosis.copies import rebuild, undisturbed
 from ._diagnosis.measure import usable_cores
-from ._diagnosis.wrappers import unwrap
+from ._frameworks.wrappers import unwrap
 from ._loader import DataLoader, options_of
 from ._signals import ordinary_errors
 from ._stats.tables import html_table, text_table

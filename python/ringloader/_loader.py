@@ -8,7 +8,6 @@ import torch.utils.data
 from torch.utils.data import RandomSampler
 
 from ._diagnosis import measure
-from ._diagnosis.wrappers import iterated_by
 from ._iteration.iterators import LocalIterator, RingIterator, ThreadedIterator
 from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options, mark_as_own_shuffle
@@ -88,20 +87,31 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             super()._get_iterator() if options.device is None else ThreadedIterator(self, options)
         )
 
+    # The functions of these names call the next three methods with stock loaders too.
+
     def stats(self) -> Stats:
         """What the ring has delivered to this loader so far, and where the time went."""
-        return stats(self)
+        state, left_alone = LoaderState.of(self), measure.why_left_alone(self)
+        if not (left_alone or isinstance(self, DataLoader) or state.seeds.epochs):
+            left_alone = (
+                "No batch of this loader has come through the ring. A stock loader has to be "
+                "iterated under ringloader.patch() or `ringloader run`, with torch's own iterator."
+            )
+        return measure.stats_of(state, measure.traits_of(self), left_alone)
 
     def refresh(self) -> None:
         """Has persistent workers start the next epoch with the dataset as it is then."""
-        refresh(self)
+        LoaderState.of(self).wants_refresh = True
+        if not isinstance(getattr(self, "_iterator", None), RingIterator):
+            self._iterator = None  # Torch's own workers can only be replaced.
 
     def close(self) -> None:
         """Ends this loader's workers and waits for them, for a second at most.
 
         Batches stay valid, and the next `iter()` starts new workers.
         """
-        _end_workers(self)
+        LoaderState.of(self).close()
+        self._iterator = None
 
     def __enter__(self: Self) -> Self:
         return self
@@ -118,38 +128,3 @@ inherit_signature(DataLoader)
 
 def options_of(loader: Any) -> Options:
     return Options.of(loader) if isinstance(loader, DataLoader) else Options.of_stock(loader)
-
-
-def _end_workers(loader: Any) -> None:
-    LoaderState.of(loader).close()
-    loader._iterator = None
-
-
-def stats(loader: object) -> Stats:
-    """The statistics of a loader: one of ours, a stock one under `patch()`, or a wrapper of one."""
-    inner = iterated_by(loader, "stats")
-    state = LoaderState.of(inner)
-    left_alone = measure.why_left_alone(inner)
-    if not (left_alone or isinstance(inner, DataLoader) or state.seeds.epochs):
-        left_alone = (
-            "No batch of this loader has come through the ring. A stock loader has to be iterated "
-            "under ringloader.patch() or `ringloader run`, and with torch's own iterator."
-        )
-    return measure.stats_of(state, measure.traits_of(inner), left_alone)
-
-
-def refresh(loader: object) -> None:
-    """`DataLoader.refresh()`, also for a stock loader under `patch()` or a wrapper of one."""
-    inner = iterated_by(loader, "refresh")
-    LoaderState.of(inner).wants_refresh = True
-    if not isinstance(getattr(inner, "_iterator", None), RingIterator):
-        inner._iterator = None  # Torch's own workers can only be replaced.
-
-
-def close(loader: object) -> None:
-    """`DataLoader.close()`, also for a stock loader under `patch()` or a wrapper of one."""
-    inner = iterated_by(loader, "close")
-    if isinstance(inner, DataLoader):
-        inner.close()
-    else:
-        _end_workers(inner)

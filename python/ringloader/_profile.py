@@ -16,7 +16,7 @@ from ._diagnosis.copies import rebuild, undisturbed
 from ._diagnosis.generators import Generators
 from ._diagnosis.measure import traits_of, usable_cores
 from ._diagnosis.tracer import LOADER, StepTotals, Trace, Tracer
-from ._diagnosis.wrappers import unwrap
+from ._frameworks.wrappers import unwrap
 from ._iteration.iterators import RingIterator
 from ._iteration.options import Options
 from ._iteration.sources import starts_processes

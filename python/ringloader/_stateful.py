@@ -7,7 +7,6 @@ import torch
 from torch.utils.data import IterableDataset
 
 from . import _torch
-from ._frameworks import lightning
 from ._inspect.samplers import SamplerChain
 from ._iteration.iterators import LocalIterator, RingIterator
 from ._iteration.loader_state import LoaderState
@@ -43,7 +42,6 @@ class StatefulDataLoader(DataLoader[T_co]):
     _loaded: dict[str, Any] | None = None  # As it is stored, since pickled loaders hold it.
     _generators: Generators | None = None
     _seed_at_load: int | None = None
-    _advances_sampler = False  # Lightning calls set_epoch() too late for the epoch after a resume.
     _has_resumed = False
 
     def __init__(self, *args: Any, snapshot_every_n_steps: int | None = 1, **kwargs: Any) -> None:
@@ -109,10 +107,6 @@ class StatefulDataLoader(DataLoader[T_co]):
             return iterator
         for _ in iterator:  # Nothing is left, but samplers and datasets see their pass end.
             pass
-        if self._advances_sampler:
-            epochal = Requests(_torch.index_sampler(self), generators_of(self), 0).cursor.epochal
-            for sampler, epoch in zip(epochal, position.sampler.cursor.epochs, strict=False):
-                sampler.set_epoch(epoch + 1)
         return None
 
     def _unstarted(self) -> Progress:
@@ -182,13 +176,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         """
         loaded = None
         if not isinstance(state_dict, dict) or state_dict:
-            state = self._parse(state_dict)
-            trainer, position = lightning.calling_trainer(), state.position
-            self._advances_sampler = trainer is not None
-            length = lightning.batches_in_epoch(trainer, self) if trainer else None
-            if position.started and position.batches == length:
-                state = state._replace(position=position._replace(finished=True))
-            loaded = formats.store(state)
+            loaded = formats.store(self._parse(state_dict))
         self._loaded, self._seed_at_load = loaded, torch.initial_seed()
         self._iterator = self._tracker = self._before_first = None
 

@@ -1,9 +1,12 @@
-"""Finds the DataLoader in what a framework has wrapped around it."""
+"""Finds the DataLoader in what a framework has wrapped around it, and acts on that."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader
+
+from .. import _loader
+from .._stats import Stats
 
 _DEEPEST = 8
 _LONGEST_LIST = 64
@@ -34,7 +37,23 @@ def unwrap(wrapper: object, caller: str) -> Any:
     )
 
 
-def iterated_by(wrapper: object, caller: str) -> Any:
+def _iterated_by(wrapper: object, caller: str) -> Any:
     """What torch's iterators are given. For fastai that is a stand-in, and no DataLoader."""
     stand_in = getattr(wrapper, "__dict__", {}).get("fake_l")
     return unwrap(wrapper, caller) if stand_in is None else stand_in
+
+
+def stats(loader: object) -> Stats:
+    """The statistics of a loader: one of ours, a stock one under `patch()`, or a wrapper of one."""
+    return _loader.DataLoader.stats(_iterated_by(loader, "stats"))
+
+
+def refresh(loader: object) -> None:
+    """`DataLoader.refresh()`, also for a stock loader under `patch()` or a wrapper of one."""
+    _loader.DataLoader.refresh(_iterated_by(loader, "refresh"))
+
+
+def close(loader: object) -> None:
+    """`DataLoader.close()`, also for a stock loader under `patch()` or a wrapper of one."""
+    inner = _iterated_by(loader, "close")
+    (type(inner) if isinstance(inner, _loader.DataLoader) else _loader.DataLoader).close(inner)
