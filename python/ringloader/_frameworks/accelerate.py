@@ -65,9 +65,21 @@ def _is_plain(loader: DataLoader[Any]) -> bool:
     return has_defaults and not isinstance(loader, StatefulDataLoader)
 
 
+def _keep_states_uncorrected(adapter: Any) -> None:
+    """With several ranks, the wrapper subtracts from torchdata's counts, which our state lacks."""
+    stock_adjust = adapter.adjust_state_dict_for_prefetch
+
+    @functools.wraps(stock_adjust)
+    def adjust(self: Any) -> None:
+        if not isinstance(self.base_dataloader, StatefulDataLoader):
+            stock_adjust(self)
+
+    adapter.adjust_state_dict_for_prefetch = adjust
+
+
 def _save_before_each_round(dispatcher: Any) -> None:
-    """The dispatcher fetches one batch for each rank, and takes the state before every fetch. It
-    then corrects torchdata's counts, which ours lacks. The right state is the first one."""
+    """The dispatcher fetches one batch for each rank, and takes the state before every fetch. The
+    right state is the first one."""
     stock_fetch = dispatcher._fetch_batches
 
     @functools.wraps(stock_fetch)
@@ -108,4 +120,5 @@ def keep_keywords(module: Any, is_patched: Callable[[], bool]) -> None:
             LoaderState.of(self.base_dataloader).prepared = weakref.ref(self)
 
     adapter.__init__ = init
+    _keep_states_uncorrected(adapter)
     _save_before_each_round(module.DataLoaderDispatcher)
