@@ -1,6 +1,6 @@
 """A DataLoader that resumes in mid-epoch."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from typing import Any
 
 import torch
@@ -56,12 +56,25 @@ class StatefulDataLoader(DataLoader[T_co]):
         self.snapshot_every_n_steps = every
 
     def __iter__(self) -> Any:
-        iterator = None if self._loaded is None else self._resume(self._parse(self._loaded))
-        if iterator is None:
+        state = None if self._loaded is None else self._parse(self._loaded)
+        iterator = None if state is None else self._resume(state)
+        if iterator is None or (state and state.position.finished):
             iterator = self._begin_epoch()
         self._tracker = iterator.tracker
         self._loaded = self._before_first = None
         return iterator
+
+    def _resume_now(self) -> Any:
+        """The rest of the loaded state's epoch, even if that is empty. None if it had not begun."""
+        iterator = self._resume(self._parse(self._loaded))
+        self._tracker, self._loaded = getattr(iterator, "tracker", None), None
+        return iterator
+
+    def _batches_left(self) -> int | None:
+        """Of the latest iterator's epoch, for a map-style dataset."""
+        if self._tracker is None or isinstance(self.dataset, IterableDataset):
+            return None
+        return len(self) - self._tracker.position.batches
 
     def _begin_epoch(self) -> Any:
         generators = generators_of(self)
@@ -87,7 +100,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         return self.num_workers if self.num_workers > 0 and starts_processes(self) else 0
 
     def _resume(self, state: ResumeState) -> Any:
-        """Returns the iterator of the state's epoch, or None if a new epoch comes next."""
+        """Returns the iterator of the state's epoch, or None if that had not begun."""
         seeds, position = LoaderState.of(self).seeds, state.position
         seeds.run_seed, seeds.epochs = state.run_seed, state.epoch
         seeds.generation = state.generation
@@ -103,11 +116,9 @@ class StatefulDataLoader(DataLoader[T_co]):
             resume.leave_global_generators()
         self._iterator = iterator if self.persistent_workers else None
         self._has_resumed = True
-        if not position.finished:
-            return iterator
-        for _ in iterator:  # Nothing is left, but samplers and datasets see their pass end.
-            pass
-        return None
+        for _ in iterator if position.finished else ():
+            pass  # Nothing is left, but samplers and datasets see their pass end.
+        return iterator
 
     def _unstarted(self) -> Progress:
         """The position before the first epoch. Some objects have no state to give until then."""
@@ -154,19 +165,22 @@ class StatefulDataLoader(DataLoader[T_co]):
         """The position of the latest iterator: just after the last batch that it has yielded.
 
         It may be taken at any moment, and taking it changes nothing."""
+        return self._bookmark()()
+
+    def _bookmark(self) -> Callable[[], dict[str, Any]]:
+        """Notes the position cheaply. The result gives its `state_dict()` at any later time."""
         if (loaded := self._loaded) is not None:
-            return formats.store(self._parse(loaded))
+            return lambda: formats.store(self._parse(loaded))
         ask = self._unstarted if self._tracker is None else self._tracker.progress
         # A dataset may save a global generator, and has to see the one that it draws from.
         progress = self._before_first or (self._generators or Generators()).run(ask)
         seeds = LoaderState.of(self).seeds
         run_seed = seeds.run_seed if progress.epoch or progress.position.started else None
         epoch, generators, position = progress
-        return formats.store(
-            ResumeState(
-                self._shape(), self._rank(), run_seed, epoch, seeds.generation, generators, position
-            )
+        state = ResumeState(
+            self._shape(), self._rank(), run_seed, epoch, seeds.generation, generators, position
         )
+        return lambda: formats.store(state)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Has the next `iter()` go on from that position. An empty dict starts afresh.

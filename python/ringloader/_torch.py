@@ -282,3 +282,8 @@ def _divert_subclass(tensor: torch.Tensor, protocol: int) -> Any:
     if rebuild not in _rebuild_tensor:
         return reduction
     return reduction[0], (_same, subclass, (rebuild(*arguments),), state), *reduction[2:]
+
+
+def default_store() -> Any:
+    """The key-value store of the default process group."""
+    return _required("torch.distributed.distributed_c10d:_get_default_store")()
