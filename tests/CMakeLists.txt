@@ -55,10 +55,12 @@ ringloader_add_test(loader_test
   loader/native/loader_test.cpp
   loader/pinning/pinning_test.cpp
   loader/pipeline/scheduler_test.cpp
+  loader/supervisor/supervisor_test.cpp
   loader/workers/lifecycle_test.cpp)
 target_compile_definitions(loader_test PRIVATE
   STAND_IN_DRIVER="$<TARGET_FILE_NAME:stand_in_driver>"
   STAND_IN_DRIVER_PATH="$<TARGET_FILE:stand_in_driver>")
+target_include_directories(loader_test PRIVATE ../loader/src)
 add_dependencies(loader_test stand_in_driver)
 
 add_executable(forgets_worker_main loader/native/forgets_worker_main.cpp)
