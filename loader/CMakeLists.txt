@@ -37,3 +37,4 @@ ringloader_add_library(loader
   src/workers/parent/worker.cpp
   src/workers/protocol/manifest.cpp)
 target_link_libraries(ringloader_loader PUBLIC ringloader::ipc)
+add_subdirectory(src/image)

@@ -36,6 +36,7 @@ PYBIND11_MODULE(_core, module) {
   bind_worker_loop(module);
   bind_workers(module);
   bind_history(module);
+  bind_images(module);
   bind_pinning(module);
   bind_supervisor(module);
   bind_walk(module);

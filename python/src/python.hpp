@@ -72,6 +72,7 @@ inline constinit Callbacks callbacks{};
 void bind_batches(py::module_& module);
 void bind_cache(py::module_& module);
 void bind_history(py::module_& module);
+void bind_images(py::module_& module);
 void bind_packed_job(py::module_& module);
 void bind_pinning(py::module_& module);
 void bind_supervisor(py::module_& module);

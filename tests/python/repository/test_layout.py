@@ -30,6 +30,7 @@ CPP_ORDER = [
     "cache",
     "memory",
     "batch",
+    "image",
     "ipc",
 ]
 

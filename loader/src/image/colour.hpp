@@ -1,0 +1,74 @@
+// The colour kernels, written once for every instruction set. `Floats` holds `kLanes` numbers. It
+// has arithmetic and comparisons, `min`, `max`, `select`, `truncate`, `load` from bytes, and
+// `store`, which truncates and takes anything negative as 0. Each operation must round by itself.
+#pragma once
+
+#include "kernels.hpp"
+
+namespace ringloader::image::colour {
+
+/// The weights are those of ITU-R 601 in 16 bits. The sum stays below 2^24, so it is exact.
+template <typename Floats>
+void to_grey(Rgb in, Byte* grey, int width) {
+  constexpr float kUnit = 65536;
+  for (int x = 0; x < width; x += Floats::kLanes) {
+    store(grey + x, Floats::load(in.red + x) * (19595 / kUnit) +
+                        Floats::load(in.green + x) * (38470 / kUnit) +
+                        Floats::load(in.blue + x) * (7471 / kUnit) + 0.5F);
+  }
+}
+
+template <typename Floats>
+void blend(Byte* row, const Byte* base, float factor, int width) {
+  for (int x = 0; x < width; x += Floats::kLanes) {
+    const Floats from = Floats::load(base + x);
+    store(row + x, min(from + (Floats::load(row + x) - from) * factor, 255));
+  }
+}
+
+/// The whole part of the exact `fraction * 255`, which a rounded product can overstate.
+template <typename Floats>
+inline Floats in_255ths(Floats fraction) {
+  const Floats whole = truncate(fraction * 255);
+  return select(fraction * 256 - whole < fraction, whole - 1, whole);
+}
+
+/// A hue that should be a whole number of 255ths can fall just short of it. So this rounds at the
+/// same points as Pillow does.
+template <typename Floats>
+inline Floats hue_of(Floats red, Floats green, Floats blue, Floats top, Floats range) {
+  const auto is_red = red == top;
+  const auto is_green = green == top;
+  const Floats sector = select(is_red, Floats(0), select(is_green, Floats(2), Floats(4)));
+  const Floats next = select(is_red, green, select(is_green, blue, red));
+  const Floats previous = select(is_red, blue, select(is_green, red, green));
+  const Floats part = (top - max(next, previous)) / max(range, 1);
+  const Floats turns = select(next < previous, sector - 1 + part, sector + 1 - part) / 6;
+  return in_255ths(select(turns < 0, turns + 1, turns));
+}
+
+template <typename Floats>
+void shift_hue(Rgb row, int shift, int width) {
+  for (int x = 0; x < width; x += Floats::kLanes) {
+    const Floats red = Floats::load(row.red + x);
+    const Floats green = Floats::load(row.green + x);
+    const Floats blue = Floats::load(row.blue + x);
+    const Floats top = max(red, max(green, blue));
+    const Floats range = top - min(red, min(green, blue));
+    const Floats fall = top * in_255ths(range / max(top, 1));
+    const Floats shifted = hue_of(red, green, blue, top, range) + static_cast<float>(shift);
+    const Floats angle = select(shifted < 256, shifted, shifted - 256) * 6;
+    // A channel is at the top within one sixth of a turn from its own angle, and falls over the
+    // next sixth. All is in whole numbers up to the division.
+    const auto channel = [&](float own_angle) {
+      const Floats apart = max(angle - own_angle, Floats(own_angle) - angle);
+      const Floats fallen = min(max(min(apart, Floats(1530) - apart) - 255, 0), 255);
+      return top + 0.5F - fall * fallen / 65025;
+    };
+    store(row.red + x, channel(0));
+    store(row.green + x, channel(510));
+    store(row.blue + x, channel(1020));
+  }
+}
+
+}  // namespace ringloader::image::colour

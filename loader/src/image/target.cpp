@@ -1,0 +1,89 @@
+#include "ringloader/image/target.hpp"
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "planes.hpp"
+
+namespace ringloader::image {
+namespace {
+
+template <std::size_t kSize>
+void look_up_channel(const Byte* in, const std::byte* table, std::byte* out, int width) {
+  for (int x = 0; x < width; ++x, out += kSize) std::memcpy(out, table + kSize * in[x], kSize);
+}
+
+template <std::size_t kSize>
+void look_up_pixels(Rgb in, const std::byte* table, std::byte* out, int width) {
+  for (int x = 0; x < width; ++x, out += 3 * kSize) {
+    std::memcpy(out, table + kSize * in.red[x], kSize);
+    std::memcpy(out + kSize, table + kSize * (256 + in.green[x]), kSize);
+    std::memcpy(out + 2 * kSize, table + kSize * (512 + in.blue[x]), kSize);
+  }
+}
+
+template <std::size_t kSize>
+void write_elements(const Kernels& kernels, const Planes& planes, const Target& target) {
+  const auto [channels, height, width] = planes.shape;
+  const Table* table = target.table;
+  std::byte* out = target.memory.data();
+  if (target.channels_last && channels == 3) {
+    for (int y = 0; y < height; ++y, out += 3 * kSize * width) {
+      if (table == nullptr) {
+        kernels.merge(planes.rgb(y), reinterpret_cast<Byte*>(out), width);
+      } else {
+        look_up_pixels<kSize>(planes.rgb(y), table->of_channel(0), out, width);
+      }
+    }
+    return;
+  }
+  const auto look_up = kSize == 4 ? kernels.look_up : look_up_channel<kSize>;
+  for (int channel = 0; channel < channels; ++channel) {
+    for (int y = 0; y < height; ++y, out += kSize * width) {
+      if (table == nullptr) {
+        std::memcpy(out, planes.row(channel, y), width);
+      } else {
+        look_up(planes.row(channel, y), table->of_channel(channel), out, width);
+      }
+    }
+  }
+}
+
+std::size_t element_size_of(const Target& target) {
+  return target.table == nullptr ? 1 : target.table->element_size();
+}
+
+}  // namespace
+
+Table::Table(std::span<const std::byte> elements, int channels)
+    : elements_(elements.begin(), elements.end()),
+      channels_(channels),
+      element_size_(elements.size() / (channels == 3 ? 768 : 256)) {
+  if ((channels != 1 && channels != 3) || !std::has_single_bit(element_size_) ||
+      element_size_ > 8 || elements.size() != element_size_ * 256 * channels) {
+    throw std::invalid_argument(
+        "a table must have 256 elements of 1, 2, 4 or 8 bytes for each of 1 or 3 channels");
+  }
+}
+
+void Target::check(Shape shape) const {
+  if (table != nullptr && table->channels() != shape.channels) {
+    throw std::invalid_argument("the table and the image have different numbers of channels");
+  }
+  const std::size_t size = element_size_of(*this) * shape.channels * shape.height * shape.width;
+  if (size != memory.size()) {
+    throw std::invalid_argument("the image takes " + std::to_string(size) +
+                                " bytes, and its target has " + std::to_string(memory.size()));
+  }
+}
+
+void write_target(const Kernels& kernels, const Planes& planes, const Target& target) {
+  constexpr std::array kBySize{&write_elements<1>, &write_elements<2>, &write_elements<4>,
+                               &write_elements<8>};
+  kBySize[std::countr_zero(element_size_of(target))](kernels, planes, target);
+}
+
+}  // namespace ringloader::image
