@@ -127,13 +127,14 @@ class _ProfilingJob(TorchJob):
     def begin_epoch(self, argument: EpochArgument) -> Any:
         self._epochs += 1
         self._loaded = 0
-        self._generators = Generators()
         return super().begin_epoch(argument)
 
     def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
         load = functools.partial(super().load, number, request, seeds)
         figures: Any
         if self._epochs == 1:
+            if self._loaded < 2:  # The first batch may create generators.
+                self._generators = Generators([self.dataset, self.collate_fn])
             figures = Tracer(self._generators, self.is_stream).run(load)
         else:
             # With built-in calls, Python 3.12 loses its place at each method of pybind11's.

@@ -1,51 +1,45 @@
 """Notices draws from the global generators, and from the private ones that steps hold."""
 
-import random
+from collections import defaultdict
 from types import FrameType
 from typing import Any
 
-import numpy as np
-import torch
-
-_KINDS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
-_MOST_WATCHED = 64
+from .._inspect.objects import Kind, Part, walk
+from .._random import states
 
 
-def _state(generator: Any) -> Any:
-    if isinstance(generator, torch.Generator):
-        return generator.get_state().numpy().tobytes()
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    if isinstance(generator, np.random.Generator):
-        words = generator.bit_generator.state
-    else:
-        words = generator.get_state(legacy=False)
-    return [
-        part.tobytes() if isinstance(part, np.ndarray) else part
-        for value in words.values()
-        for part in (value.values() if isinstance(value, dict) else [value])
-    ]
+def _with_owners(part: Part | None, steps: int = 2) -> list[Part]:
+    return [] if part is None or steps < 0 else [part, *_with_owners(part.parent, steps - 1)]
 
 
 class Generators:
-    def __init__(self) -> None:
-        # The two modules' functions are methods of their global generators.
-        functions: list[Any] = [random.getstate, np.random.get_state]
-        found = [torch.default_generator, *(function.__self__ for function in functions)]
-        self._states = {one: _state(one) for one in found}
+    """A dataset may have thousands, so each is watched only once a step that holds it has begun."""
+
+    def __init__(self, job: object) -> None:
+        self._always = states.global_generators()
+        self._held = defaultdict[int, dict[str, Any]](dict)  # By the id of an owner.
+        for part in walk(job):
+            if part.kind is Kind.GENERATOR and states.can_read(part.value):
+                for one in _with_owners(part):
+                    held = self._always if one.is_global else self._held[id(one.value)]
+                    held[part.path] = part.value
+        self.begin_batch()
+
+    def begin_batch(self) -> None:
+        self._states = states.capture(self._always)
 
     def watch_those_of(self, frame: FrameType) -> None:
-        """Those among a call's arguments, the globals that it names, and its attributes."""
-        names, owner = frame.f_code.co_names, frame.f_locals.get("self")
-        found = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
-        for holder in (owner, *type(owner).__mro__):
-            found += getattr(holder, "__dict__", {}).values()
-        for one in found:
-            is_generator = issubclass(type(one), _KINDS) and type(one) is not random.SystemRandom
-            if is_generator and one not in self._states and len(self._states) < _MOST_WATCHED:
-                self._states[one] = _state(one)
+        """Those that a call's arguments are, or hold."""
+        for value in frame.f_locals.values():
+            held = self._held.get(
+                id(value), {str(id(value)): value} if states.can_read(value) else {}
+            )
+            self._states |= states.capture(
+                {name: held[name] for name in held if name not in self._states}
+            )
 
     def have_changed(self) -> bool:
         """Since the last call."""
-        before, self._states = self._states, {one: _state(one) for one in self._states}
-        return before != self._states
+        drawn = {name: self._states[name][0] for name in states.changed(self._states)}
+        self._states |= states.capture(drawn)
+        return bool(drawn)

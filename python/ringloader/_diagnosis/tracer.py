@@ -125,7 +125,7 @@ class Tracer:
 
     def run(self, load: Callable[[], object]) -> Trace:
         before = sys.gettrace()
-        self._generators.have_changed()
+        self._generators.begin_batch()
         self._since = time.perf_counter()
         sys.settrace(self._on_call)
         try:

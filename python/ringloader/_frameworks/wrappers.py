@@ -1,40 +1,36 @@
 """Finds the DataLoader in what a framework has wrapped around it, and acts on that."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader
 
 from .. import _loader
+from .._inspect.objects import Part, walk
 from .._stats import Stats
 
-_DEEPEST = 8
-_LONGEST_LIST = 64
 
-
-def _parts(wrapper: object) -> Iterator[Any]:
+def _is_beside_the_way(part: Part) -> bool:
     """A wrapper can be iterated, and has the loader in an attribute, or in a pipeline's list."""
-    if hasattr(type(wrapper), "__iter__"):
-        for value in getattr(wrapper, "__dict__", {}).values():
-            yield from value[:_LONGEST_LIST] if type(value) in (list, tuple) else [value]
+    kind = type(part.value)
+    is_list = kind in (list, tuple) and part.parent is not None
+    return part.is_global or not (is_list or (hasattr(kind, "__iter__") and kind.__dictoffset__))
 
 
 def unwrap(wrapper: object, caller: str) -> Any:
     """The nearest DataLoader. Accelerate's wrapper deceives `isinstance`, but not `type`."""
-    level = [wrapper]
-    for _ in range(_DEEPEST):
-        loaders = [one for one in level if issubclass(type(one), DataLoader)]
-        if len(loaders) == 1:
-            return loaders[0]
-        if loaders:
-            raise TypeError(
-                f"{caller}() needs one DataLoader, and this {type(wrapper).__name__} holds "
-                f"{len(loaders)}: pass one of them"
-            )
-        level = list({id(part): part for one in level for part in _parts(one)}.values())
-    raise TypeError(
-        f"{caller}() needs a torch DataLoader or a wrapper of one, not a {type(wrapper).__name__}"
-    )
+    if issubclass(type(wrapper), DataLoader):
+        return wrapper
+    loaders: list[Part] = []
+    for part in walk(wrapper, "loader", _is_beside_the_way):
+        if loaders and part.depth > loaders[0].depth:
+            break
+        loaders += [part] if issubclass(type(part.value), DataLoader) else []
+    if len(loaders) != 1:
+        raise TypeError(
+            f"{caller}() needs a torch DataLoader or a wrapper of one, and this "
+            f"{type(wrapper).__name__} holds {len(loaders)}"
+        )
+    return loaders[0].value
 
 
 def _iterated_by(wrapper: object, caller: str) -> Any:

@@ -46,18 +46,18 @@ class Part:
     Its `pattern` is its `path`, with `[*]` for any item of a large container.
     """
 
-    __slots__ = ("_depth", "_kind", "_mapped", "_serial", "_step", "parent", "pattern", "value")
+    __slots__ = ("_kind", "_mapped", "_serial", "_step", "depth", "parent", "pattern", "value")
 
     def __init__(self, parent: "Part | None", step: Any, name: str, value: Any) -> None:
         self.parent, self._step, self.value = parent, step, value
         self._kind, self._serial = Kind.DATA, 0
         self._mapped: tuple[Memory, MemoryReader] | None = None
-        self._depth: int = 0
+        self.depth: int = 0
         self.pattern: str = name
         if parent is not None and name[0] in ".[":
-            self._depth = parent._depth + 1
-            is_named = self._depth < _MOST_NAMED_STEPS
-            below = "" if self._depth > _MOST_NAMED_STEPS else "..."
+            self.depth = parent.depth + 1
+            is_named = self.depth < _MOST_NAMED_STEPS
+            below = "" if self.depth > _MOST_NAMED_STEPS else "..."
             self.pattern = parent.pattern + (name if is_named else below)
 
     @property
@@ -66,14 +66,14 @@ class Part:
         while True:
             step = part._step
             steps.append(step if type(step) is str else "".join(map(_key_text, step)))
-            if not part._depth or part.parent is None:
+            if not part.depth or part.parent is None:
                 return "".join(reversed(steps))
             part = part.parent
 
     @property
     def is_global(self) -> bool:
         """Whether it is a class, a module or one of their variables, and no object's own."""
-        return self.parent is not None and not self._depth
+        return self.parent is not None and not self.depth
 
     @property
     def kind(self) -> Kind:
@@ -236,11 +236,9 @@ class Snapshot:
             part._serial = counts[part.pattern]
             counts[part.pattern] += 1
             # Among the parts that share a pattern, this says whose it is.
-            owner = part.parent._serial if part.parent and part._depth else 0
-            step = (
-                part._step if part._depth >= _MOST_NAMED_STEPS and type(part._step) is str else ""
-            )
-            write(_encoded(f"\0{owner} {part._depth} {step} {layout.name} "))
+            owner = part.parent._serial if part.parent and part.depth else 0
+            step = part._step if part.depth >= _MOST_NAMED_STEPS and type(part._step) is str else ""
+            write(_encoded(f"\0{owner} {part.depth} {step} {layout.name} "))
             if isinstance(contents, Part):
                 write(_encoded(f"is {contents.pattern} {contents._serial}"))
                 continue

@@ -24,6 +24,7 @@ _PYTHON_TAIL = struct.Struct("<?d")  # Whether there is a spare normal deviate, 
 _NUMPY_TAIL = struct.Struct("<iid")  # The position among the words, and then the same.
 _NUMPY_WORDS = 4 * 624
 _NO_SPARE = bytes(12)
+_KINDS = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 
 
 def global_generators() -> dict[str, Any]:
@@ -42,14 +43,16 @@ def device_generators() -> dict[str, Any]:
 
 def private_generators(root: object, name: str = "dataset") -> dict[str, Any]:
     """Those that `root` leads to, by path, and that this process can read."""
-    found = {part.path: part.value for part in walk(root, name) if part.kind is Kind.GENERATOR}
-    devices = {"cpu", *(["cuda"] if device_generators() else [])}
-    torch = sys.modules.get("torch")
-    return {
-        path: one
-        for path, one in found.items()
-        if not (torch and isinstance(one, torch.Generator)) or one.device.type in devices
-    }
+    found = (part for part in walk(root, name) if part.kind is Kind.GENERATOR)
+    return {part.path: part.value for part in found if can_read(part.value)}
+
+
+def can_read(value: Any) -> bool:
+    """Whether it is a generator whose state this process can read."""
+    torch, kind = sys.modules.get("torch"), type(value)
+    if torch and issubclass(kind, torch.Generator):
+        return value.device.type in ("cpu", *(["cuda"] if device_generators() else []))
+    return issubclass(kind, _KINDS) and not issubclass(kind, random.SystemRandom)
 
 
 def _as_json(state: Mapping[str, Any]) -> bytes:

@@ -2,10 +2,9 @@
 
 from typing import Any, Literal, NamedTuple
 
-from ..._resume.generators import States
-
 FORMAT = 1
 
+States = dict[str, bytes]  # Of the global generators, by name.
 Stage = Literal[
     "training",  # The epoch has more batches.
     "trained",  # It has none, but its validation or the hooks of its end have yet to finish.

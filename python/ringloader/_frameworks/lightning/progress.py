@@ -8,11 +8,11 @@ been accumulated. So the loaders are bookmarked before they are read.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..._resume.generators import Generators, States
+from ..._random.states import get_state
 from ..._signals import ordinary_errors
 from ..._stateful import StatefulDataLoader
 from . import has_state, own_loader, ranks
-from .moment import FORMAT, Moment, Stage
+from .moment import FORMAT, Moment, Stage, States
 from .restart import Restart
 
 
@@ -117,7 +117,7 @@ class Progress:
     def _bookmarks(self) -> _Bookmarks:
         states = [None if loader is None else _bookmark(loader) for loader in self._loaders]
         cycled = list(getattr(self._combined._iterator, "_consumed", ()))
-        return _Bookmarks(states, cycled, Generators().capture())
+        return _Bookmarks(states, cycled, get_state())
 
     def _steps_at(self, batches: int) -> bool:
         return not batches % self._loop.trainer.accumulate_grad_batches

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._resume.generators import Generators
+from ..._random.states import get_state, global_generators, set_state
 from . import own_loader
-from .moment import Moment, from_counters, parse
+from .moment import Moment, States, from_counters, parse
 
 _COUNTERS = ("ready", "started", "processed", "completed")
 
@@ -19,6 +19,11 @@ _COUNTERS = ("ready", "started", "processed", "completed")
 def _set(tracker: Any, begun: int, finished: int) -> None:
     for name, count in zip(_COUNTERS, (begun, begun, finished, finished), strict=True):
         setattr(tracker, name, count)
+
+
+def _set_generators(saved: States) -> None:
+    for name, state in saved.items():
+        set_state(global_generators()[name], state)
 
 
 def _rest_of_epoch(loader: Any, has_more: bool) -> Iterator[Any]:
@@ -61,7 +66,7 @@ class Restart:
         ended, the loop then begins the next one as it does in any run."""
         combined, moment = self._loop._combined_loader, self._moment
         loaders, has_more = combined.flattened, moment.stage == "training"
-        Generators().restore(moment.loaders_generators)
+        _set_generators(moment.loaders_generators)
         rests = self._resume(loaders)
         combined._flattened = rests if has_more else [() for _ in loaders]
         try:
@@ -124,10 +129,10 @@ class Restart:
         # Loaders that are built again in the middle of the epoch would lose their position.
         earliest = moment.epoch + 1 - loop.trainer.reload_dataloaders_every_n_epochs
         loop._last_train_dl_reload_epoch = max(moment.built_in_epoch, min(earliest, moment.epoch))
-        Generators().restore(moment.generators)
+        _set_generators(moment.generators)
         if moment.validation_is_due and moment.generators:
             self._draw_as_validation_does()
-            self._moment = moment._replace(generators=Generators().capture())
+            self._moment = moment._replace(generators=get_state())
 
     def _draw_as_validation_does(self) -> None:
         """Lightning leaves that validation out. Its iterators would have drawn their seeds from the
@@ -142,4 +147,4 @@ class Restart:
     def undo_repeated_validation(self) -> None:
         """The generators of the moment have already had its draws."""
         if self._is_finished:
-            Generators().restore(self._moment.generators)
+            _set_generators(self._moment.generators)
