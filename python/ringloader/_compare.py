@@ -1,6 +1,6 @@
 """Times a user's own loader under torch and under ringloader."""
 
-import contextlib
+import copy
 import functools
 import itertools
 import statistics
@@ -15,7 +15,8 @@ import torch.utils.data
 from tqdm import tqdm
 
 from . import _patch, _torch
-from ._diagnosis.copies import rebuild, undisturbed
+from ._diagnosis.copies import rebuild
+from ._diagnosis.isolation import undisturbed, with_own_positions
 from ._diagnosis.measure import usable_cores
 from ._frameworks.wrappers import unwrap
 from ._loader import DataLoader, options_of
@@ -101,7 +102,7 @@ class Comparison:
 
 
 def _time(loader: Any, batches: int, seconds: float) -> _Timing:
-    """The first epoch only warms up."""
+    """The first epoch only warms up, unless it is all that a stream has."""
     start = time.perf_counter()
     first, rates = None, []
     for _ in range(1 + _ROUNDS):
@@ -113,9 +114,9 @@ def _time(loader: Any, batches: int, seconds: float) -> _Timing:
             if now - begun > seconds / 2 and count > 2 * loader.num_workers:
                 break
         rates.append(count / (time.perf_counter() - begun))
-    if first is None or not all(rates):
+    if first is None:
         raise ValueError("an epoch of the loader yields no batch, so there is nothing to compare")
-    return rates[1:], first
+    return [rate for rate in rates[1:] if rate] or rates[:1], first
 
 
 def _time_as_main_process(loader: Any, batches: int, seconds: float, _: object) -> Any:
@@ -124,24 +125,40 @@ def _time_as_main_process(loader: Any, batches: int, seconds: float, _: object) 
     return _time(loader, batches, seconds)
 
 
+def _time_without_workers(loader: Any, batches: int, seconds: float) -> _Timing:
+    """In a child process, since a dataset may change as it is read."""
+    trial = rebuild(loader, torch.utils.data.DataLoader, 0, False)
+    context = loader.multiprocessing_context
+    host = DataLoader[int](
+        [0],
+        num_workers=1,
+        collate_fn=functools.partial(_time_as_main_process, trial, batches, seconds),
+        worker_init_fn=with_own_positions(context, None),
+        multiprocessing_context=context,
+    )
+    try:
+        with host:
+            return cast(_Timing, next(iter(host)))
+    except ordinary_errors():
+        if loader.num_workers:
+            raise
+    # The dataset may work only in this process, as one of tensors on a GPU does.
+    dataset, collate_fn = copy.deepcopy((loader.dataset, loader.collate_fn))
+    copies = {"dataset": dataset, "collate_fn": collate_fn}
+    return _time(rebuild(loader, torch.utils.data.DataLoader, 0, False, **copies), batches, seconds)
+
+
 def _time_setting(
     loader: Any, setting: _Setting, batches: int, seconds: float, bad: int
 ) -> _Timing:
     name, workers, persistent = setting
-    if name == "ringloader":
-        trial = rebuild(loader, DataLoader, workers, persistent, max_bad_samples=bad)
-    else:
-        trial = rebuild(loader, torch.utils.data.DataLoader, workers, persistent)
-    if trial.num_workers == 0 and loader.num_workers > 0:
-        # In a child: a file that the dataset opened here would be shared by all later workers.
-        timer = functools.partial(_time_as_main_process, trial, batches, seconds)
-        context = loader.multiprocessing_context
-        with DataLoader[int](
-            [0], num_workers=1, collate_fn=timer, multiprocessing_context=context
-        ) as host:
-            return cast(_Timing, next(iter(host)))
-    with trial if isinstance(trial, DataLoader) else contextlib.nullcontext():
-        return _time(trial, batches, seconds)
+    if workers == 0:
+        return _time_without_workers(loader, batches, seconds)
+    if name == "torch":
+        stock = rebuild(loader, torch.utils.data.DataLoader, workers, persistent)
+        return _time(stock, batches, seconds)
+    with rebuild(loader, DataLoader, workers, persistent, max_bad_samples=bad) as ours:
+        return _time(ours, batches, seconds)
 
 
 def _settings_with(workers: int) -> list[_Setting]:
@@ -170,7 +187,8 @@ def compare(
 
     Each setting runs one epoch to warm up and three that count, each cut off after `batches`
     batches or about half of `seconds`. Without `num_workers`, the count doubles up to the number of
-    cores, and beyond it while that helps. The loader and the random state are left as they were.
+    cores, and beyond it while that helps. The loader, its dataset and the random state are left
+    as they were.
     """
     inner = unwrap(loader, "compare")
     usual = [0, inner.num_workers, *(n for n in (1, 2, 4, 8, 16) if n <= usable_cores())]
@@ -180,7 +198,7 @@ def compare(
     settings = [setting for count in counts for setting in _settings_with(count)]
     bad = options_of(inner).max_bad_samples
     trials, spreads = [], []
-    with undisturbed(inner), _patch.suspended(), tqdm(total=len(settings)) as progress:
+    with undisturbed(inner) as undo, _patch.suspended(), tqdm(total=len(settings)) as progress:
         for setting in settings:  # It grows on the way.
             progress.set_description("{}, {} workers".format(*setting))
             try:
@@ -192,6 +210,7 @@ def compare(
                 if not trials and setting == settings[-1]:
                     raise
                 progress.write(f"That setting is left out. It fails with {error!r}", sys.stderr)
+            undo()
             is_last = num_workers is None and setting == settings[-1]
             if is_last and (more := _more_workers(trials) or 0) > setting[1]:
                 settings += _settings_with(more)

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from . import _core, _patch
-from ._diagnosis.copies import rebuild, undisturbed
+from ._diagnosis.copies import rebuild
 from ._diagnosis.generators import Generators
+from ._diagnosis.isolation import undisturbed
 from ._diagnosis.measure import traits_of, usable_cores
 from ._diagnosis.tracer import LOADER, StepTotals, Trace, Tracer
 from ._frameworks.wrappers import unwrap
@@ -204,8 +205,8 @@ def _rank(traces: list[Trace], samples: int, can_cache: bool) -> tuple[list[Step
 def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -> Profile:
     """Loads some of `loader`'s batches in workers of its own, and tells where their time goes.
 
-    It makes two passes, each of up to `batches` batches or about half of `seconds`. The loader and
-    the random state are left as they were.
+    It makes two passes, each of up to `batches` batches or about half of `seconds`. The loader, its
+    dataset and the random state are left as they were.
     """
     inner = unwrap(loader, "profile")
     if batches < 1:
@@ -214,9 +215,8 @@ def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -
     keywords["pin_memory"] = False
     if inner.num_workers and not starts_processes(inner):
         keywords["multiprocessing_context"] = None
-    workers = max(
-        1, min(inner.num_workers, usable_cores())
-    )  # Waiting for a core is no step's time.
+    # Waiting for a core is no step's time.
+    workers = max(1, min(inner.num_workers, usable_cores()))
     with (
         undisturbed(inner),
         _patch.suspended(),

@@ -1,31 +1,40 @@
 """Copies of a user's loader, on which to measure without disturbing it."""
 
-import contextlib
-import warnings
+import copy
+import io
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch.utils.data import IterableDataset
+from torch.utils.data import Dataset, IterableDataset
 
 from .. import _torch
 from .._inspect.samplers import SamplerChain
-from .._random import states
 from .._signals import ordinary_errors
+from .isolation import with_own_positions
 
 
 def _copy_of_sampler(loader: Any) -> Any:
-    """A sampler may count its epochs or hold a generator. The data that it refers to is shared."""
-    sampler = _torch.index_sampler(loader)
+    """A sampler may count its epochs or hold a generator. The data that it refers to is shared, and
+    so is any attribute that cannot be copied, such as a lock."""
+    chain = SamplerChain(_torch.index_sampler(loader))
+    samplers, attributes = {id(one) for one in chain}, chain.attributes()
+    shared = {id(one): one for one in attributes if isinstance(one, Dataset)}
+    shared[id(loader.dataset)] = loader.dataset
     try:
-        return SamplerChain(sampler).copy_with(None, loader.dataset)[0]
-    except ordinary_errors() as error:
-        if any(isinstance(one, Iterator) for one in SamplerChain(sampler)):
-            raise ValueError(
-                "the loader's sampler is an iterator that cannot be copied, so measuring would "
-                "use it up"
-            ) from error
-        return sampler
+        return copy.deepcopy(chain.samplers[0], dict(shared))
+    except ordinary_errors():
+        pass
+    for one in [*(one for one in attributes if id(one) not in samplers), *reversed(list(chain))]:
+        try:
+            copy.deepcopy(one, dict(shared))
+        except ordinary_errors() as error:
+            if isinstance(one, Iterator) and not (isinstance(one, io.IOBase) and one.seekable()):
+                raise ValueError(
+                    "the loader's sampler is or holds an iterator that cannot be copied, so "
+                    "measuring would use it up"
+                ) from error
+            shared[id(one)] = one
+    return copy.deepcopy(chain.samplers[0], shared)
 
 
 def rebuild(loader: Any, kind: type, workers: int, persistent: bool, **keywords: Any) -> Any:
@@ -39,23 +48,9 @@ def rebuild(loader: Any, kind: type, workers: int, persistent: bool, **keywords:
         batching = {"batch_size": None, "sampler": _copy_of_sampler(loader)}
     kept = ["collate_fn", "pin_memory", "worker_init_fn", "generator", "in_order"]
     kept += ["multiprocessing_context", "prefetch_factor", "timeout"] if workers else []
-    return kind(
-        loader.dataset,
-        num_workers=workers,
-        persistent_workers=persistent,
-        **batching,
-        **{**{option: getattr(loader, option) for option in kept}, **keywords},
-    )
-
-
-@contextlib.contextmanager
-def undisturbed(loader: Any) -> Iterator[None]:
-    """Leaves the global generators, the loader's and its samplers' as they were."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(states.preserved())
-        for one in [loader.generator, *SamplerChain(_torch.index_sampler(loader)).attributes()]:
-            if isinstance(one, torch.Generator):
-                stack.callback(one.set_state, one.get_state())
-        stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", "This DataLoader will create")
-        yield
+    options = {option: getattr(loader, option) for option in kept} | keywords
+    if workers:
+        context, init = options["multiprocessing_context"], options["worker_init_fn"]
+        options["worker_init_fn"] = with_own_positions(context, init)
+    dataset = options.pop("dataset", loader.dataset)
+    return kind(dataset, num_workers=workers, persistent_workers=persistent, **batching, **options)

@@ -34,11 +34,11 @@ class Memory(NamedTuple):
         address = array.__array_interface__["data"][0]
         return cls(address, array.shape, array.strides, array.itemsize, not owner.flags.owndata)
 
-    def elements(self) -> Array:
+    def elements(self, writable: bool = False) -> Array:
         """Without the repeats of a broadcast."""
         shape = [n if step else min(n, 1) for n, step in zip(self.shape, self.strides, strict=True)]
         layout = {"shape": tuple(shape), "strides": self.strides, "typestr": f"|V{self.itemsize}"}
-        layout |= {"data": (self.address, True), "version": 3}  # type: ignore[dict-item]
+        layout |= {"data": (self.address, not writable), "version": 3}  # type: ignore[dict-item]
         is_empty = 0 in (self.itemsize, *shape)
         return (
             np.empty(0)

@@ -218,6 +218,18 @@ def test_compare_does_not_run_a_workers_dataset_in_this_process():
     assert not dataset.opened
 
 
+class OnlyInOneProcess(OpensOnFirstUse):
+    def __getitem__(self, index):
+        assert os.getpid() == self.function
+        return super().__getitem__(index)
+
+
+def test_compare_times_a_copy_of_a_dataset_that_no_worker_can_read():
+    dataset = OnlyInOneProcess(os.getpid(), 4)
+    assert len(ringloader.compare(ours(dataset, num_workers=0), [0]).trials) == 1
+    assert not dataset.opened
+
+
 def test_compare_leaves_out_what_torch_cannot_run(capsys):
     loader = ours(range(4), collate_fn=lambda samples: samples, multiprocessing_context="spawn")
     assert [trial.loader for trial in ringloader.compare(loader, [1]).trials] == ["ringloader"] * 2

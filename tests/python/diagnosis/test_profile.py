@@ -92,6 +92,17 @@ def test_a_stream_gets_no_advice_to_cache():
     assert found.cache_saving is None and "Cach" not in str(found)
 
 
+class Part(Calls):
+    def __getitem__(self, index):
+        return self.function.random()
+
+
+def test_each_of_many_private_generators_is_noticed():
+    parts = torch.utils.data.ConcatDataset([Part(np.random.default_rng(n), 1) for n in range(200)])
+    found = ringloader.profile(ours(parts, sampler=range(190, 200), num_workers=1))
+    assert {step.name: step.is_random for step in found.steps}["Part.__getitem__"]
+
+
 def test_spawned_workers_are_profiled():
     loader = ours(Calls(noisy, 4), num_workers=1, multiprocessing_context="spawn")
     assert "noisy" in [step.name for step in ringloader.profile(loader).steps]
