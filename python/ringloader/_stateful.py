@@ -16,14 +16,13 @@ from ._iteration.torch_warnings import call_as_torch
 from ._loader import DataLoader, T_co, inherit_signature
 from ._resume import state as formats
 from ._resume.format1 import migrate
-from ._resume.generators import Generators, own_generators
+from ._resume.generators import LoaderGenerators, own_generators
 from ._resume.other_rank import rank_of
-from ._resume.replay import Replay
 from ._resume.requests import Requests, keys_per_batch
 from ._resume.restore import Resumption
-from ._resume.source import forget_loaded_state, load_states, offers_state, states_of, unpickled
+from ._resume.source import forget_loaded_state, offers_state, states_of
 from ._resume.state import FORMAT, Position, ResumeState, SamplerPosition
-from ._resume.trackers import Progress, Tracker, generators_of
+from ._resume.trackers import Tracker, tracker_class
 from ._signals import IgnoringErrors
 
 
@@ -37,10 +36,10 @@ class StatefulDataLoader(DataLoader[T_co]):
     """
 
     snapshot_every_n_steps: int | None = 1
-    _tracker: Tracker | None = None  # That of the latest iterator.
-    _before_first: Progress | None = None  # Stands in for it until the first iter() has returned.
+    _tracker: Tracker | None = None  # That of the latest epoch. Its iterator sets it.
+    _before_first: ResumeState | None = None  # Stands in for it until the first epoch has begun.
     _loaded: dict[str, Any] | None = None  # As it is stored, since pickled loaders hold it.
-    _generators: Generators | None = None
+    _generators: LoaderGenerators | None = None
     _seed_at_load: int | None = None
     _has_resumed = False
 
@@ -56,30 +55,12 @@ class StatefulDataLoader(DataLoader[T_co]):
         self.snapshot_every_n_steps = every
 
     def __iter__(self) -> Any:
-        state = None if self._loaded is None else self._parse(self._loaded)
-        iterator = None if state is None else self._resume(state)
-        if iterator is None or (state and state.position.finished):
-            iterator = self._begin_epoch()
-        self._tracker = iterator.tracker
-        self._loaded = self._before_first = None
-        return iterator
-
-    def _resume_now(self) -> Any:
-        """The rest of the loaded state's epoch, even if that is empty. None if it had not begun."""
-        iterator = self._resume(self._parse(self._loaded))
-        self._tracker, self._loaded = getattr(iterator, "tracker", None), None
-        return iterator
-
-    def _batches_left(self) -> int | None:
-        """Of the latest iterator's epoch, for a map-style dataset."""
-        if self._tracker is None or isinstance(self.dataset, IterableDataset):
-            return None
-        return len(self) - self._tracker.position.batches
-
-    def _begin_epoch(self) -> Any:
-        generators = generators_of(self)
+        iterator = None if self._loaded is None else self._resume_now()
+        if iterator is not None and not iterator.tracker.place.finished:
+            return iterator
+        generators = LoaderGenerators.of(self)
         if self._tracker is not None:
-            self._tracker.hold()
+            self._tracker.place = self._tracker.frozen()
         elif self._before_first is None:
             self._before_first = generators.run(self._unstarted)
         if self._has_resumed and self._worker_count() == 0:
@@ -90,7 +71,8 @@ class StatefulDataLoader(DataLoader[T_co]):
 
     def _get_iterator(self, resume: Resumption | None = None) -> Any:
         is_local = self._worker_count() == 0
-        tracker = Tracker(self, isinstance(self.dataset, IterableDataset), is_local, resume)
+        kind = tracker_class(self.dataset, isinstance(self.dataset, IterableDataset), is_local)
+        tracker = kind(self, LoaderState.of(self).seeds, is_local, resume)
         if is_local:
             return LocalIterator(self, Options.of, tracker)
         call_as_torch(self.check_worker_number_rationality)
@@ -99,46 +81,46 @@ class StatefulDataLoader(DataLoader[T_co]):
     def _worker_count(self) -> int:
         return self.num_workers if self.num_workers > 0 and starts_processes(self) else 0
 
-    def _resume(self, state: ResumeState) -> Any:
-        """Returns the iterator of the state's epoch, or None if that had not begun."""
-        seeds, position = LoaderState.of(self).seeds, state.position
+    def _resume_now(self) -> Any:
+        """Restores the loaded state, and returns the rest of its epoch, which may be empty. None
+        if the state is from before the first epoch."""
+        state, seeds, iterator = self._parse(self._loaded), LoaderState.of(self).seeds, None
         seeds.run_seed, seeds.epochs = state.run_seed, state.epoch
         seeds.generation = state.generation
         self._generators = self._iterator = None
         seed = torch.initial_seed() if self._seed_at_load is None else self._seed_at_load
-        resume = Resumption(state, generators_of(self), self._rank(), seed)
+        resume = Resumption(state, LoaderGenerators.of(self), self._rank(), seed)
         try:
-            if not position.started:
-                self._restore_unstarted(resume)
-                return None
-            iterator = self._get_iterator(resume)
+            if state.position.started:
+                iterator = self._get_iterator(resume)
+            else:
+                resume.before_first_epoch(self._requests().cursor, self.dataset)
         finally:
             resume.leave_global_generators()
         self._iterator = iterator if self.persistent_workers else None
-        self._has_resumed = True
-        for _ in iterator if position.finished else ():
-            pass  # Nothing is left, but samplers and datasets see their pass end.
+        self._has_resumed = iterator is not None
+        if iterator is not None and state.position.finished:
+            for _ in iterator:  # Nothing is left, but samplers and datasets see their pass end.
+                pass
+        self._loaded = None
         return iterator
 
-    def _unstarted(self) -> Progress:
-        """The position before the first epoch. Some objects have no state to give until then."""
-        generators = generators_of(self)
-        cursor = Requests(_torch.index_sampler(self), generators, 0).cursor
-        position = Position(sampler=SamplerPosition(cursor.unbegun()))
+    def _batches_left(self) -> int | None:
+        return None if self._tracker is None else self._tracker.batches_left()
+
+    def _requests(self) -> Requests:
+        return Requests(_torch.index_sampler(self), LoaderGenerators.of(self), 0)
+
+    def _unstarted(self) -> ResumeState:
+        """The state before the first epoch. Some objects have no state to give until then."""
+        position = Position(sampler=SamplerPosition(self._requests().cursor.unbegun()))
         if self._worker_count() == 0 and offers_state(self.dataset):
             with IgnoringErrors():
                 position = position._replace(datasets=(states_of(self.dataset),))
-        epoch = LoaderState.of(self).seeds.epochs
-        return Progress(epoch, generators.worth_saving(generators.current()), position)
-
-    def _restore_unstarted(self, resume: Resumption) -> None:
-        position = resume.state.position
-        cursor = Requests(_torch.index_sampler(self), generators_of(self), 0).cursor
-        with resume.watching_source():
-            Replay(cursor, position.sampler.cursor._replace(epochs=())).run()
-            for states in position.datasets:
-                load_states([self.dataset], unpickled(states))
-        resume.finish()
+        seeds, generators = LoaderState.of(self).seeds, LoaderGenerators.of(self)
+        run_seed, saved = seeds.run_seed if seeds.epochs else None, generators.current()
+        saved = generators.worth_saving(saved)
+        return ResumeState({}, None, run_seed, seeds.epochs, seeds.generation, saved, position)
 
     def _rank(self) -> int | None:
         return rank_of(_torch.index_sampler(self), self.dataset)
@@ -165,22 +147,21 @@ class StatefulDataLoader(DataLoader[T_co]):
         """The position of the latest iterator: just after the last batch that it has yielded.
 
         It may be taken at any moment, and taking it changes nothing."""
-        return self._bookmark()()
+        return self._bookmark(is_routine=False)()
 
-    def _bookmark(self) -> Callable[[], dict[str, Any]]:
-        """Notes the position cheaply. The result gives its `state_dict()` at any later time."""
+    def _bookmark(self, is_routine: bool = True) -> Callable[[], dict[str, Any]]:
+        """`state_dict()` in two steps, of which this one is cheap enough for every batch. The
+        function that it returns gives the state of this moment, whenever it is called."""
         if (loaded := self._loaded) is not None:
             return lambda: formats.store(self._parse(loaded))
-        ask = self._unstarted if self._tracker is None else self._tracker.progress
         # A dataset may save a global generator, and has to see the one that it draws from.
-        progress = self._before_first or (self._generators or Generators()).run(ask)
-        seeds = LoaderState.of(self).seeds
-        run_seed = seeds.run_seed if progress.epoch or progress.position.started else None
-        epoch, generators, position = progress
-        state = ResumeState(
-            self._shape(), self._rank(), run_seed, epoch, seeds.generation, generators, position
-        )
-        return lambda: formats.store(state)
+        run = (self._generators or LoaderGenerators()).run
+        if (tracker := self._tracker) is None:
+            state = self._before_first or run(self._unstarted)
+        else:
+            is_spared = is_routine and tracker.is_between_snapshots()
+            state = run(tracker.state, tracker.frozen() if is_spared else tracker.place)
+        return lambda: formats.store(state._replace(shape=self._shape(), rank=self._rank()))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Has the next `iter()` go on from that position. An empty dict starts afresh.
@@ -188,10 +169,9 @@ class StatefulDataLoader(DataLoader[T_co]):
         Raises:
             ValueError: The state is damaged, or is that of another kind of loader.
         """
-        loaded = None
-        if not isinstance(state_dict, dict) or state_dict:
-            loaded = formats.store(self._parse(state_dict))
-        self._loaded, self._seed_at_load = loaded, torch.initial_seed()
+        is_empty = isinstance(state_dict, dict) and not state_dict
+        self._loaded = None if is_empty else formats.store(self._parse(state_dict))
+        self._seed_at_load = torch.initial_seed()
         self._iterator = self._tracker = self._before_first = None
 
     def _parse(self, stored: Any) -> ResumeState:

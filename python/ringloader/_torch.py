@@ -44,6 +44,14 @@ else:
     WorkersIterator = _required("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter")
     LocalIterator = _required("torch.utils.data.dataloader:_SingleProcessDataLoaderIter")
 __all__ = ["BaseIterator", "LocalIterator", "WorkersIterator"]
+# The private attributes of those classes that the iterators read, set or override.
+ITERATOR_ATTRIBUTES = {
+    *["_IterableDataset_len_called", "_base_seed", "_dataset", "_drop_last", "_index_sampler"],
+    *["_num_workers", "_num_yielded", "_pin_memory", "_pin_memory_device", "_profile_name"],
+    *["_rank", "_sampler_iter", "_shared_seed", "_timeout", "_world_size", "_next_data", "_reset"],
+    *["_in_order", "_prefetch_factor", "_rcvd_idx", "_send_idx", "_shutdown", "_shutdown_workers"],
+    *["_tasks_outstanding", "_workers"],
+}
 
 _ITERABLE_KIND = _required("torch.utils.data.dataloader:_DatasetKind.Iterable")
 _worker_module = _required("torch.utils.data._utils.worker")

@@ -18,21 +18,27 @@ from typing import Any
 import torch
 
 from .. import _torch
-from .._job.job import EpochArgument, TorchJob
+from .._job.job import TorchJob
 from .._placement.move import mover_to
 from .._placement.placer import Placer
-from .._prefetch.next_epoch import Guesser, make_shuffle_foreseeable
-from .._random.seeds import MarkingRepeats, draw_base_seed, has_several_ranks
+from .._prefetch.next_epoch import make_shuffle_foreseeable
+from .._random.seeds import draw_base_seed
+from .._resume.state import Position
 from .._resume.trackers import Tracker
 from .._signals import ordinary_errors
-from .._workers.runner import Delivery, EpochPlan
+from .._workers.runner import Delivery, EpochPlan, PipelineOptions
 from .bad_samples import BadSampleBudget
 from .loader_state import LoaderState
 from .options import Options, check_arguments
-from .sources import LocalSource, RingSource, Transport
+from .plan import plan_epoch
+from .sources import LocalSource, RingSource, TrackedLocalSource
 from .torch_warnings import call_as_torch, length_warning
 
 ReadOptions = Callable[[Any], Options]
+
+_forks: list[None] = []  # Its length tells a child from its parent, and takes no system call.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=functools.partial(_forks.append, None))
 
 
 class _Iterator(_torch.BaseIterator):
@@ -59,12 +65,12 @@ class _Iterator(_torch.BaseIterator):
 
     @property
     def _index_sampler(self) -> Any:
-        return self._requests
+        return self._sampler if self.tracker is None else self.tracker.index_sampler()
 
     @_index_sampler.setter
     def _index_sampler(self, sampler: Any) -> None:
         """Torch's base class sets this before it starts the sampler."""
-        self._requests = sampler if self.tracker is None else self.tracker.watch(sampler)
+        self._sampler = sampler
 
     def _make_job(self, loader: Any) -> TorchJob:
         job = TorchJob(
@@ -77,34 +83,23 @@ class _Iterator(_torch.BaseIterator):
             self._world_size,
             self._rank,
         )
-        return job if self.tracker is None else self.tracker.adapt(job)
+        return job if self.tracker is None else self.tracker.job(job)
 
-    def _plan_epoch(self, loader: Any, workers: int, shared_seed: int | None) -> EpochPlan:
-        options = self._options
-        ranks = options.seed_per_batch and has_several_ranks(_torch.index_sampler(loader))
-        seeds = self._state.seeds.begin_epoch(self._base_seed, ranks)
-        next_seeds = self._state.seeds.peek_epoch(ranks)
-        requests = self._sampler_iter
-        if options.seeds_by_keys and self.tracker is None:  # A tracker's state holds the counts.
-            drawn = self._base_seed if self._later_seed is None else self._later_seed
-            if keyed := self._state.keyed_seeds.begin_epoch(loader, self._state.prepared(), drawn):
-                seeds, next_seeds = keyed
-                requests = MarkingRepeats(requests, _torch.index_sampler(loader))
+    def _plan_epoch(self, loader: Any, is_first: bool, workers: int, window: int) -> EpochPlan:
+        options, base_seed = self._options, self._base_seed
+        plan = plan_epoch(
+            loader,
+            options,
+            self._sampler_iter,
+            Position(True, False, 0, base_seed, self._shared_seed, new_workers=is_first),
+            self.tracker,
+            drawn_seed=base_seed if self._later_seed is None else self._later_seed,
+            workers=workers,
+            window=window,
+        )
         self._bad_samples = BadSampleBudget(
             options.max_bad_samples, self._state.bad_samples, self._dataset
         )
-        skips = options.max_bad_samples > 0
-        plan = EpochPlan(
-            requests,
-            [EpochArgument(shared_seed=shared_seed, resume=None, skips_bad_samples=skips)]
-            * workers,
-            seeds if options.seed_per_batch else None,
-            options.max_worker_restarts,
-            self._timeout if 0 < self._timeout < 1e9 else None,
-            next_seeds=next_seeds if options.seed_per_batch else None,
-        )
-        if self.tracker is not None:
-            self.tracker.begin_epoch(plan, self._base_seed, self._shared_seed)
         self._num_yielded = plan.first_number
         self._state.iterators.add(self)
         pinner, device = self._source.pinner, options.device
@@ -116,20 +111,20 @@ class _Iterator(_torch.BaseIterator):
     def __next__(self) -> Any:
         ready, tracker = self._source.ready, self.tracker
         while True:
-            with self._locks[os.getpid()]:
+            with self._locks[len(_forks)]:
                 if _torch.profiler_may_be_on():
                     with torch.autograd.profiler.record_function(self._profile_name):
                         delivery, batch, error = self._prepare()
                 else:
                     delivery, batch, error = self._prepare()
-                position = tracker.after(delivery) if tracker else None
+                place = tracker.after(delivery) if tracker else None
             # From here to the return there is no call, and so no signal handler runs: a batch
             # counts as delivered exactly if the loop gets it.
             if not ready or ready[0] is not delivery:  # Another thread has taken it.
                 continue
             del ready[0]
-            if tracker and position:
-                tracker.position = position
+            if tracker and place:
+                tracker.place = place
             if delivery.exhausted:
                 continue
             if error is None:
@@ -149,7 +144,7 @@ class _Iterator(_torch.BaseIterator):
         try:
             first: list[Delivery] = []
             while not first:  # A signal handler or another thread may empty `ready` again.
-                source.fill() if self.tracker is None else self.tracker.fill(source)
+                source.fill()
                 first = source.ready[:1]
         except StopIteration:
             if self.tracker is not None:
@@ -211,10 +206,10 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
             self._state = LoaderState.of(loader)
             self._base_seed = self._state.seeds.renew(self._base_seed)
             self._source = RingSource(loader, self._num_workers, self._base_seed)
-        transport = self._transport()
-        self._source.prepare(
-            functools.partial(self._make_job, loader), self._shared_seed, transport
-        )
+        if self.tracker is not None and not first_iter:
+            self.tracker = self.tracker.following(loader)
+        pipeline = self._pipeline_options()
+        self._source.prepare(functools.partial(self._make_job, loader), self._shared_seed, pipeline)
         if options.prefetch_next_epoch and options.shuffles_itself:
             make_shuffle_foreseeable(_torch.index_sampler(loader))
         if options.seed_per_batch and not first_iter:
@@ -225,29 +220,22 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
         _torch.BaseIterator._reset(self, loader, first_iter)
         if first_iter:  # Torch draws a second one here, but workers use the first.
             self._shared_seed = shared_seed
-        plan = self._plan_epoch(
-            loader, self._num_workers, None if first_iter else self._shared_seed
-        )
-        if options.prefetch_next_epoch and self._state.guesses_next_epoch:
-            sampler = _torch.index_sampler(loader)
-            plan.guesses = iter(Guesser(loader, sampler, transport.window, options.seed_per_batch))
-            if isinstance(plan.requests, MarkingRepeats):
-                plan.guesses = MarkingRepeats(plan.guesses)
+        plan = self._plan_epoch(loader, first_iter, self._num_workers, pipeline.window)
         self._source.begin_epoch(plan)
         if self.tracker is not None:
-            self.tracker.started(self._source.runner.answers)
+            self.tracker.await_workers(self._source.runner.answers)
+            loader._tracker = self.tracker
         self._state.history.record_epoch(time.perf_counter_ns() - begun, self._num_workers)
 
-    def _transport(self) -> Transport:
+    def _pipeline_options(self) -> PipelineOptions:
         device = self._options.device
         cuda_device = device if device is not None and device.type == "cuda" else None
-        return Transport(
+        return PipelineOptions(
             self._num_workers,
             self._prefetch_factor * self._num_workers,
             self._in_order,
             self._options.seed_per_batch,
-            self._pin_memory,
-            cuda_device,
+            (self._pin_memory, cuda_device) if self._pin_memory or cuda_device else None,
         )
 
     @property
@@ -294,14 +282,16 @@ class LocalIterator(_Iterator, _torch.LocalIterator):
         self._profile_name = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
         if self._options.seed_per_batch:  # The shuffle must be the one that workers would get.
             self._sampler_iter = iter(self._index_sampler)
-        self._source = LocalSource()
+        self._source = LocalSource() if tracker is None else TrackedLocalSource(tracker)
         self._source.prepare(self._make_job(loader))
-        plan = self._plan_epoch(loader, 1, None)
-        stream = self._dataset if tracker is None else tracker.local_stream(self._dataset)
-        self._source.begin_epoch(plan, stream)
+        plan = self._plan_epoch(loader, is_first=True, workers=1, window=0)
+        self._source.begin_epoch(plan, self._dataset if tracker is None else tracker.stream())
+        if tracker is not None:
+            loader._tracker = tracker
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        self.__init__(loader, self._read_options, self.tracker)  # type: ignore[misc]
+        tracker = self.tracker and self.tracker.following(loader)
+        self.__init__(loader, self._read_options, tracker)  # type: ignore[misc]
 
 
 class ThreadedIterator(_torch.WorkersIterator):

@@ -5,9 +5,8 @@ import multiprocessing
 import warnings
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch.utils.data.graph_settings import apply_sharding
 
 from .. import _core
@@ -20,6 +19,7 @@ from .._prefetch import next_epoch
 from .._prefetch.shared_memory import SharedEdits
 from .._random import states
 from .._random.seeds import batch_seed, keys_of, seed_batch
+from .._resume.trackers import Tracker
 from .._signals import ordinary_errors
 from .._workers.group import WorkerGroup
 from .._workers.idle import keeping_is_on
@@ -40,26 +40,15 @@ def starts_processes(loader: Any) -> bool:
     return isinstance(process, type) and issubclass(process, BaseProcess)
 
 
-class Transport(NamedTuple):
-    """The settings of one epoch that shape the pipeline."""
-
-    workers: int
-    window: int
-    in_order: bool
-    any_worker: bool
-    pin_memory: bool
-    cuda_device: torch.device | None
-
-    def pipeline_options(self) -> PipelineOptions:
-        pins = self.pin_memory or self.cuda_device is not None
-        pinner = pinning.Pinning(self.pin_memory, self.cuda_device) if pins else None
-        return PipelineOptions(self.workers, self.window, self.in_order, self.any_worker, pinner)
+def _with_pinning(pipeline: PipelineOptions) -> PipelineOptions:
+    """That initialises the device, so the engine asks for it only once the workers have forked."""
+    return pipeline._replace(pinning=pipeline.pinning and pinning.Pinning(*pipeline.pinning))
 
 
 class RingSource:
     """The workers of one iterator. Persistent ones serve each of its epochs."""
 
-    _transport: Transport
+    _pipeline: PipelineOptions
     _staleness: StalenessCheck | None
     fill: Callable[[], None]
 
@@ -84,7 +73,7 @@ class RingSource:
         )
 
     def prepare(
-        self, make_job: Callable[[], TorchJob], shared_seed: int | None, transport: Transport
+        self, make_job: Callable[[], TorchJob], shared_seed: int | None, pipeline: PipelineOptions
     ) -> None:
         """Brings the workers to the start of an epoch, or new ones in their place."""
         runner = self.runner
@@ -93,13 +82,13 @@ class RingSource:
         if runner.supervisor.running and (self._state.wants_refresh or not runner.catch_up()):
             runner.hand_over()
         if not runner.supervisor.running:
-            self._start(make_job(), shared_seed, transport)
+            self._start(make_job(), shared_seed, pipeline)
             return
         if self._shared_edits.exist():
             runner.supervisor.drop_guess()
-        if transport != self._transport:
-            runner.reconfigure(transport.pipeline_options)
-            self._transport = transport
+        if pipeline != self._pipeline:
+            runner.reconfigure(functools.partial(_with_pinning, pipeline))
+            self._pipeline = pipeline
         if self._staleness and (changed := self._staleness.stale_attribute(runner.inspect)):
             self._staleness = None
             self._state.warned_stale = True
@@ -109,9 +98,9 @@ class RingSource:
                 stacklevel=5,
             )
 
-    def _start(self, job: TorchJob, shared_seed: int | None, transport: Transport) -> None:
+    def _start(self, job: TorchJob, shared_seed: int | None, pipeline: PipelineOptions) -> None:
         _core.load_torch()  # Once here, and not in every forked worker.
-        self._transport = transport
+        self._pipeline = pipeline
         self._shared_edits = SharedEdits(job.dataset)
         self._staleness = None
         is_datapipe = isinstance(job.dataset, DATAPIPES)  # It is reseeded for each epoch.
@@ -125,12 +114,12 @@ class RingSource:
 
             key = self._state.reuse_key(job.dataset, job.collate_fn, job.worker_init_fn)
             group = SpawnedGroup(*arguments, key, self._persistent)
-        self.runner.start(group, transport.pipeline_options)
+        self.runner.start(group, functools.partial(_with_pinning, pipeline))
         self._state.wants_refresh = False
 
     def begin_epoch(self, plan: EpochPlan) -> None:
         if plan.guesses is not None:
-            plan.guesses = self._shared_edits.watch(plan.guesses, self.ready)
+            plan = plan._replace(guesses=self._shared_edits.watch(plan.guesses, self.ready))
             self.fill = functools.partial(self._shared_edits.fill, self.runner.fill)
         guessed_right = self.runner.begin_epoch(plan)
         if guessed_right is not None:
@@ -213,3 +202,12 @@ class LocalSource:
 
     def close(self) -> None:
         self._closed = True
+
+
+class TrackedLocalSource(LocalSource):
+    def __init__(self, tracker: Tracker) -> None:
+        super().__init__()
+        self._tracker = tracker
+
+    def fill(self) -> None:
+        self._tracker.load_locally(super().fill, self.ready)

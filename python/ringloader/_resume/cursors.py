@@ -2,77 +2,50 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from .._inspect.samplers import SamplerChain
+from .._job.job import TorchJob
 from .._signals import IgnoringErrors, ordinary_errors
 from .checksum import digest
-from .generators import GLOBALS, Generators, States, changed, only
+from .generators import GLOBALS, LoaderGenerators, PackedStates, changed, only
 from .source import offers_state, states_of
-from .state import Mark, Snapshot
+from .state import Mark, RestorePoint
 
-# In the loop's process, snapshots are spaced so that they copy about this much for each batch.
+# In the loop's process, restore points are spaced so that they copy about this much for each batch.
 _BYTES_PER_BATCH = 1 << 16
 
 
 class Cursor:
-    """Iterates `source` in steps of one batch, from `begin_step` to `end_step`.
+    """Iterates `source` in steps of one batch of `size` items, from `begin_step` to `end_step`.
 
     `mark` changes only as a step ends, so it is right whatever interrupts one. It holds what a
     replay needs: the generators that the pass has drawn from, a checksum of the items, and the
-    latest snapshot of a source that has a state.
-
-    Args:
-        size: The number of items in a batch.
-        collate: What a stream's batches go through. None for a sampler.
-        samplers: The source and the samplers that it wraps, if it is one.
-        in_worker: Whether the process has no loop, and so draws only for this source.
+    restore points of a source that has a state, one for each `every` batches.
     """
 
-    def __init__(
-        self,
-        source: Any,
-        generators: Generators,
-        size: int,
-        snapshot_every: int,
-        *,
-        collate: Callable[[list[Any]], object] | None = None,
-        samplers: Sequence[Any] = (),
-        in_worker: bool = False,
-    ) -> None:
-        self.source, self.generators, self.size = source, generators, size
-        self.collate, self.in_worker = collate, in_worker
-        self.inner = [one for one in samplers[1:] if offers_state(one)]
-        self.epochal = [
-            one
-            for one in samplers
-            if hasattr(one, "set_epoch") and type(getattr(one, "epoch", None)) is int
-        ]
+    noun: str  # What messages call the source.
+    in_worker = False  # Whether the process has no loop, and so draws only for this source.
+    inner: Sequence[Any] = ()  # The samplers that the source wraps, and that have a state.
+    with_epoch: Sequence[Any] = ()
+
+    def __init__(self, source: Any, generators: LoaderGenerators, size: int, every: int) -> None:
+        self.source, self.generators, self.size, self._every = source, generators, size, every
         self.iterator: Any = None
         self.peeked: list[tuple[Any, Exception | None]] = []
         self.may_be_stale = False  # A state loaded at the start may be that of the last pass's end.
         self.mark = Mark()
-        self.count = self.errors = self.digest = self._count_before = 0
+        self.count = self.errors = self.digest = 0
         self.ended = False
-        self.drawn: set[str] = set()  # The generators that the items have drawn from.
-        self.draws_as_it_goes = False
         self.is_cut_short = False  # An interrupt has ended the source's generator.
-        self._every = snapshot_every
-        self._has_rank = any(hasattr(one, "rank") for one in samplers)
-        # Torch's own samplers draw from global generators only as they begin.
-        self._is_quiet = bool(samplers) and all(
-            type(one) in (list, tuple, range)
-            or type(one).__module__.startswith("torch.utils.data.")
-            for one in samplers
-        )
-        self._at_first: States = {}
-        self._latest = Snapshot()
-        self.before: States | None = None  # The generators as the step began, if it may draw.
-        self._before_peek: States | None = None
-        self._keys: list[Any] = []
-        self._in_step = self._was_interrupted = False
+        self.drawn: set[str] = set()  # The generators that the items have drawn from.
+        self.before: PackedStates | None = None  # The generators as the step began, if it may draw.
+        self._at_first: PackedStates = {}
+        self._latest = RestorePoint()
+        self._interrupted_at: int | None = None  # The items read, if the last step was cut off.
+        self._in_step = False
         self._has_stepped = False  # Until then, a generator has not taken up a loaded state.
-        self._takes_snapshot, self._digests = False, True
 
     @property
     def is_wrapper(self) -> bool:
@@ -82,22 +55,29 @@ class Cursor:
 
     @property
     def may_draw(self) -> bool:
-        return not (self._is_quiet and self.mark.count)
+        return True
+
+    def skip(self, count: int) -> list[Any]:
+        """Reads `count` items for a replay, as the saved run read them."""
+        raise NotImplementedError
+
+    def _items_read(self) -> int:
+        return self.count
 
     def _epochs(self) -> tuple[int, ...]:
-        return tuple(max(sampler.epoch, 0) for sampler in self.epochal)
+        return tuple(max(sampler.epoch, 0) for sampler in self.with_epoch)
 
-    def snapshot(self, generators: States) -> Snapshot:
+    def restore_point(self, generators: PackedStates) -> RestorePoint:
         source = None if self.iterator is self.source else self.source
         states = states_of(source, self.iterator, *(self.inner if self.is_wrapper else ()))
-        return Snapshot(self.count, self.errors, self.digest, states, generators)
+        return RestorePoint(self.count, self.errors, self.digest, states, generators)
 
     def unbegun(self) -> Mark:
         """The position before `start`. Some sources have no state to give until then."""
-        snapshot = Snapshot()
+        point = RestorePoint()
         with IgnoringErrors():
-            snapshot = self.snapshot({})
-        return Mark(epochs=self._epochs(), snapshots=(snapshot,) if snapshot.states else ())
+            point = self.restore_point({})
+        return Mark(epochs=self._epochs(), snapshots=(point,) if point.states else ())
 
     def start(self) -> None:
         earlier = self.unbegun().snapshots if self.inner else ()
@@ -106,63 +86,32 @@ class Cursor:
         self._at_first = self.generators.capture()
         at_iter = only(before, changed(before, self._at_first))
         self.generators.used |= at_iter.keys() & set(GLOBALS)
-        snapshots = earlier if self.is_wrapper else self.unbegun().snapshots
-        self.go_on_from(Mark(True, epochs=epochs, at_iter=at_iter, snapshots=snapshots))
-
-    def state_after_first_item(self) -> Snapshot:
-        """Reads that item ahead of its step, which still counts what it draws."""
-        self._before_peek = self.generators.capture()
-        self.peeked = [self.attempt()]
-        return self.snapshot({})._replace(count=1)
-
-    def confirm_start(self) -> None:
-        """After an unfinished pass, a source may give that pass's state until it is asked for an
-        item. The state after the first item lets a replay find out."""
-        if self.mark.snapshots:
-            with IgnoringErrors():
-                both = (self.mark.snapshots[0], self.state_after_first_item())
-                self.mark = self.mark._replace(snapshots=both)
+        points = earlier if self.is_wrapper else self.unbegun().snapshots
+        self.go_on_from(Mark(True, epochs=epochs, at_iter=at_iter, snapshots=points))
 
     def go_on_from(self, mark: Mark) -> None:
         """The iterator stands at `mark`."""
         self._at_first = (self._at_first or self.generators.capture()) | mark.at_first
-        self._latest = mark.snapshots[0] if mark.snapshots else Snapshot()
-        self.draws_as_it_goes = bool(self._latest.generators)
+        self._latest = mark.restore_point
         self.mark = mark._replace(at_first=only(self._at_first, self.drawn))
 
     def begin_step(self) -> None:
-        self._was_interrupted, self._in_step = self._in_step, True
-        self._count_before = self.count + len(self._keys)
-        self.before = self._before_peek or (self.generators.capture() if self.may_draw else None)
-        self._before_peek = None
-        if self.before is not None and self.count == 0 and not self._was_interrupted:
+        self._interrupted_at, self._in_step = self._items_read() if self._in_step else None, True
+        self.before = self.generators.capture() if self.may_draw else None
+        if self.before is not None and self.count == 0 and self._interrupted_at is None:
             self._at_first = self.before
-            if self.epochal and inspect.isgenerator(self.iterator):  # Only now does it begin.
+            if self.with_epoch and inspect.isgenerator(self.iterator):  # Only now does it begin.
                 self.mark = self.mark._replace(epochs=self._epochs())
-        latest, every = self._latest, self._every
-        if every and not self.in_worker:
-            every = max(every, len(latest.states or b"") // _BYTES_PER_BATCH)
-        behind = self.count - latest.count
-        is_due = self.count == 0 or behind + self.size >= every * self.size
-        has_state = latest.states is not None or self.count == 0
-        self._takes_snapshot = bool(every) and is_due and has_state
-        # No replay reads a batch that lies between two snapshots, unless it tries the earlier one.
-        is_covered = self.in_worker and self._takes_snapshot and behind == 0 < self.count
-        self._digests = bool(self.drawn) or not is_covered
 
     def end_step(self) -> None:
         if not self._in_step or self.is_cut_short:
             return
-        mark, after, drew = self.mark, {}, False
+        mark, after, drew = self.mark, {}, set[str]()
         if self.before is not None:
             after = self.generators.capture()
-            names = changed(self.before, after)
-            self.drawn |= names
-            self.generators.used |= names & set(GLOBALS)
-            drew = bool(names)
-            self.draws_as_it_goes |= drew and mark.count > 0
-        snapshots = self._snapshots(after, drew or self.draws_as_it_goes)
-        at_first = only(self._at_first, self.drawn) if drew else mark.at_first
+            drew = changed(self.before, after)
+            self.drawn |= drew
+            self.generators.used |= drew & set(GLOBALS)
         self.mark = Mark(
             True,
             self.count,
@@ -173,37 +122,43 @@ class Cursor:
             self.ended,
             mark.epochs,
             mark.at_iter,
-            at_first,
-            snapshots,
+            only(self._at_first, self.drawn) if drew else mark.at_first,
+            self._restore_points(after, bool(drew)),
         )
         self._in_step, self._has_stepped = False, True
 
-    def digest_of_draws(self, generators: States) -> int:
+    def digest_of_draws(self, generators: PackedStates) -> int:
         return digest(list(only(generators, self.drawn).values()))
 
-    def _snapshots(self, after: States, draws: bool) -> tuple[Snapshot, ...]:
-        """A source that draws as it goes may or may not need the generators of the pass's start to
-        take up its state. So the snapshot before the last batch stays, for a replay to try both."""
-        if not (self._takes_snapshot or self.ended):
-            return self.mark.snapshots if self.is_wrapper else self.mark.snapshots[:1]
-        earlier = self._latest
+    def _is_due(self) -> bool:
+        latest, every, count = self._latest, self._every, self.mark.count
+        if not (every and count and latest.states):
+            return bool(every and not count)
+        if not self.in_worker:
+            every = max(every, len(latest.states) // _BYTES_PER_BATCH)
+        return count - latest.count + self.size >= every * self.size
+
+    def _restore_points(self, after: PackedStates, drew: bool) -> tuple[RestorePoint, ...]:
+        """The point before the latest stays, so that a replay has a batch to compare."""
+        kept, earlier = self.mark.snapshots, self._latest
+        if not (self.ended or self._is_due()):
+            return kept if self.is_wrapper else kept[:1]
         if earlier.count == self.mark.count and earlier.generators and self.before is not None:
             earlier = earlier._replace(generators=only(self.before, self.drawn))
-        keeps_generators = self.in_worker if self.ended else draws
+        draws = self.in_worker if self.ended else drew or bool(earlier.generators)
         try:
-            latest = self.snapshot(only(after, self.drawn) if keeps_generators else {})
+            latest = self.restore_point(only(after, self.drawn) if draws else {})
         except ordinary_errors():
             if self.in_worker:
                 raise
-            return self.mark.snapshots[:1]  # It is asked again by the loader's state_dict().
+            return kept[:1]  # It is asked again by the loader's state_dict().
         if latest.states is None and not (self.ended and self.in_worker):
             return ()
         self._latest = latest
         if self.is_wrapper:
-            first = self.mark.snapshots[0] if self.mark.snapshots else Snapshot()
+            first = self.mark.restore_point
             return (first, earlier, latest) if earlier.count else (first, latest)
-        keeps_earlier = (draws or self._has_rank) and self._digests and not self.ended
-        return (latest, earlier) if keeps_earlier else (latest,)
+        return (latest,) if self.ended else (latest, earlier)
 
     def described(self, mark: Mark, ask: bool) -> Mark:
         """`mark`, with what is known by now. With `ask`, a source that stands there is asked for
@@ -212,11 +167,11 @@ class Cursor:
         if not mark.begun:
             return self.unbegun() if ask else mark
         mark = mark._replace(at_first=only(self._at_first, self.drawn))
-        saved = mark.snapshots[0] if mark.snapshots else Snapshot()
+        saved = mark.restore_point
         is_behind = saved.count < mark.count
         if not (ask and self._has_stepped) or self.is_wrapper or (is_behind and self.drawn):
             return mark
-        fresh = self.snapshot({})
+        fresh = self.restore_point({})
         is_same = fresh.states is None or (fresh.states == saved.states and not is_behind)
         return mark if is_same else mark._replace(snapshots=(fresh,))
 
@@ -236,35 +191,31 @@ class Cursor:
         return self.attempt()
 
     def _end(self) -> None:
-        got_nothing = self._in_step and self.count + len(self._keys) == self._count_before
-        self.is_cut_short |= self._was_interrupted and got_nothing
+        self.is_cut_short |= self._in_step and self._interrupted_at == self._items_read()
         self.ended = True
 
-    def __iter__(self) -> "Cursor":
-        return self
 
-    def __next__(self) -> Any:
-        """A stream's next sample. Unlike a generator, it goes on after an exception."""
-        if self.ended:
-            raise StopIteration
-        item, error = self.attempt()
-        if isinstance(error, StopIteration):
-            self._end()
-        else:
-            self.count += 1
-            self.errors += error is not None
-            if self._digests:
-                self.digest = digest(item, self.digest)
-        if error is None:
-            return item
-        try:
-            raise error
-        finally:
-            del error  # Or its traceback would keep this frame, and the loader's workers.
+class SamplerCursor(Cursor):
+    noun = "sampler"
+
+    def __init__(self, source: Any, generators: LoaderGenerators, size: int, every: int) -> None:
+        super().__init__(source, generators, size, every)
+        chain = SamplerChain(source)
+        self.inner = [one for one in chain.samplers[1:] if offers_state(one)]
+        self.with_epoch = chain.with_epoch
+        self._draws_only_at_start = all(map(is_stock, chain))
+        self._keys: list[Any] = []  # Those of this step. They outlast an interrupt.
+
+    @property
+    def may_draw(self) -> bool:
+        return not (self._draws_only_at_start and self.mark.count)
+
+    def _items_read(self) -> int:
+        return self.count + len(self._keys)
 
     def take(self, count: int) -> list[Any]:
-        """A sampler's next items: `count` of them, or fewer at its end."""
-        keys = self._keys  # They outlast an interrupt.
+        """The next keys: `count` of them, or fewer at the end."""
+        keys = self._keys
         try:
             if not self.ended and (self.peeked or self.may_be_stale):
                 item, error = self.attempt()
@@ -284,3 +235,67 @@ class Cursor:
             self.digest, self.count = digest(keys, self.digest), self.count + len(keys)
         self._keys = []
         return keys
+
+    skip = take
+
+
+def is_stock(sampler: object) -> bool:
+    """Torch's own samplers have no state, and draw from global generators only as they begin."""
+    kind = type(sampler)
+    return kind in (list, tuple, range) or kind.__module__.startswith("torch.utils.data.")
+
+
+class StreamCursor(Cursor):
+    noun = "dataset"
+    _before_peek: PackedStates | None = None
+
+    def __init__(self, job: TorchJob, generators: LoaderGenerators, size: int, every: int) -> None:
+        super().__init__(job.dataset, generators, size, every)
+        self._collate, self._is_batched = job.collate_fn, job.batched
+
+    def state_after_first_item(self) -> RestorePoint:
+        """Reads that item ahead of its step, which still counts what it draws."""
+        self._before_peek = self.generators.capture()
+        self.peeked = [self.attempt()]
+        return self.restore_point({})._replace(count=1)
+
+    def confirm_start(self) -> None:
+        """After an unfinished pass, a source may give that pass's state until it is asked for an
+        item. The state after the first item lets a replay find out."""
+        if self.mark.snapshots:
+            with IgnoringErrors():
+                both = (self.mark.snapshots[0], self.state_after_first_item())
+                self.mark = self.mark._replace(snapshots=both)
+
+    def begin_step(self) -> None:
+        super().begin_step()
+        if self._before_peek:
+            self.before = self._at_first = self._before_peek
+            self._before_peek = None
+
+    def skip(self, count: int) -> list[Any]:
+        samples = [next(self) for _ in range(count)]
+        with IgnoringErrors():  # It may draw from the generators that the stream draws from.
+            self._collate(samples if self._is_batched else samples[0])
+        return samples
+
+    def __iter__(self) -> "StreamCursor":
+        return self
+
+    def __next__(self) -> Any:
+        """Unlike a generator, it goes on after an exception."""
+        if self.ended:
+            raise StopIteration
+        item, error = self.attempt()
+        if isinstance(error, StopIteration):
+            self._end()
+        else:
+            self.count += 1
+            self.errors += error is not None
+            self.digest = digest(item, self.digest)
+        if error is None:
+            return item
+        try:
+            raise error
+        finally:
+            del error  # Or its traceback would keep this frame, and the loader's workers.

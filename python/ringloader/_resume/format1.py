@@ -1,14 +1,55 @@
-"""Turns a state of format 1, which release 0.1.0 wrote, into one of format 2."""
+"""Reads and replays the states of format 1, which release 0.1.0 wrote."""
 
+import random
 from typing import Any
 
 import numpy as np
 from torch.utils.data import BatchSampler
 
-from . import generators
-from .generators import States
+from .._random.states import state_of
+from .cursors import Cursor, SamplerCursor
+from .generators import PackedStates
+from .replay import Replay, Route, Verdict
 from .requests import is_plain_batch_sampler
-from .state import Mark, Position, ResumeState, SamplerPosition, Snapshot, damaged, pickled
+from .state import Mark, Position, RestorePoint, ResumeState, SamplerPosition, damaged, pickled
+
+
+class Format1Replay(Replay):
+    """Such a mark has no checksum and no count of errors. A sampler's may have its last index."""
+
+    def __init__(self, cursor: Cursor, mark: Mark) -> None:
+        super().__init__(cursor, mark)
+        self._most_errors = float("inf")
+
+    def _find_mark(self) -> Verdict:
+        has_read = self._settle_on(self._plain) is not Verdict.UNCHECKED
+        differs = has_read and self._mark.last_key not in (None, _last_index(self._last_batch))
+        return Verdict.DIFFERENT if differs else Verdict.UNCHECKED
+
+    def _skip(self, route: Route) -> None:
+        super()._skip(route)
+        cursor = self._cursor
+        if isinstance(cursor, SamplerCursor) and cursor.count > self._mark.count - cursor.size:
+            self._failure = None  # Some samplers' keys were counted only in whole batches.
+
+    def _begin_generator(self) -> None:
+        cursor = self._cursor
+        if self._mark.count:
+            super()._begin_generator()
+            return
+        cursor.may_be_stale = False  # That release began an empty pass again, with new draws.
+        cursor.peeked = [cursor.attempt()]
+        if isinstance(cursor.peeked[0][1], StopIteration):
+            cursor.iterator, cursor.peeked = iter(cursor.source), []
+            cursor.peeked = [cursor.attempt()]
+
+
+def _last_index(keys: Any) -> Any:
+    """What format 1 kept of the last key, or of the last batch of keys."""
+    for _ in range(2):
+        keys = keys.tolist() if isinstance(keys, (np.generic, np.ndarray)) else keys
+        keys = keys[-1] if type(keys) in (list, tuple) and keys else keys
+    return keys if isinstance(keys, (int, np.integer)) else None
 
 
 class _Fields:
@@ -75,10 +116,12 @@ def _sampler(old: _Fields, index_sampler: Any, own_names: list[str]) -> SamplerP
 
 
 def _mark(old: _Fields, own_names: list[str]) -> Mark:
-    snapshots: tuple[Snapshot, ...] = ()
+    snapshots: tuple[RestorePoint, ...] = ()
     if old["saved"] is not None:
         saved = old.part("saved")
-        snapshots = (Snapshot(saved["count"], states=pickled(saved["source"], saved["iterator"])),)
+        snapshots = (
+            RestorePoint(saved["count"], states=pickled(saved["source"], saved["iterator"])),
+        )
     starts = old.items("starts")
     try:
         at_iter, *at_first = (_generators(start, own_names) for start in starts)
@@ -97,12 +140,11 @@ def _mark(old: _Fields, own_names: list[str]) -> Mark:
     )
 
 
-def _generators(start: dict[str, Any], own_names: list[str]) -> States:
+def _generators(start: dict[str, Any], own_names: list[str]) -> PackedStates:
     name, words, *rest = start["numpy"]
-    own = zip(own_names, start["own"], strict=False)
-    return {
-        "torch": generators.pack_torch(start["torch"]),
-        "numpy": generators.pack_numpy((name, np.asarray(words.cpu()), *rest)),
-        "python": generators.pack_python(start["python"]),
-        **{name: generators.pack_torch(state) for name, state in own},
-    }
+    (numpy := np.random.RandomState(0)).set_state((name, words.tolist(), *rest))
+    version, words, spare = start["python"]
+    (python := random.Random(0)).setstate((version, tuple(words), spare))
+    tensors = {"torch": start["torch"], **dict(zip(own_names, start["own"], strict=False))}
+    packed = {name: state.cpu().numpy().tobytes() for name, state in tensors.items()}
+    return {"numpy": state_of(numpy), "python": state_of(python), **packed}

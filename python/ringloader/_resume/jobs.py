@@ -2,15 +2,15 @@
 begins, and then in a note with each outcome."""
 
 import pickle
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._job.job import EpochArgument, TorchJob
 from .._job.stream import StreamReader
-from .cursors import Cursor
-from .generators import Generators, changed
-from .replay import Replay, Verdict
+from .cursors import StreamCursor
+from .generators import LoaderGenerators, changed
+from .replay import Verdict
+from .search import replay_of
 from .source import forget_loaded_state, load_states, states_of, unpickled
 
 _INDEX_BYTES = 4
@@ -31,12 +31,6 @@ def author_of(note: bytes) -> int:
 
 def read_note(note: bytes) -> Any:
     return pickle.loads(note[_INDEX_BYTES:])
-
-
-def collate_of(job: TorchJob) -> Callable[[list[Any]], object]:
-    """`collate_fn`, as a function of a list of samples even where the loader makes no batches."""
-    collate = job.collate_fn
-    return collate if job.batched else lambda samples: collate(*samples)
 
 
 @dataclass(eq=False)
@@ -63,9 +57,9 @@ class StreamJob(TorchJob):
     _has_resumed = False
 
     def take_over(self, state: dict[str, Any]) -> None:
-        seeded = Generators().capture()
+        seeded = LoaderGenerators().capture()
         super().take_over(state)
-        self._drawn = frozenset(changed(seeded, Generators().capture()))
+        self._drawn = frozenset(changed(seeded, LoaderGenerators().capture()))
 
     def begin_epoch(self, argument: EpochArgument) -> Answer:
         self._verdict = Verdict.UNCHECKED
@@ -77,18 +71,12 @@ class StreamJob(TorchJob):
             self._drawn = frozenset(previous.drawn)
         if self._has_resumed:
             forget_loaded_state(self.dataset)
-        self._cursor = cursor = Cursor(
-            self.dataset,
-            Generators(),
-            self.batch_size,
-            self.snapshot_every,
-            collate=collate_of(self),
-            in_worker=True,
-        )
+        cursor = StreamCursor(self, LoaderGenerators(), self.batch_size, self.snapshot_every)
+        self._cursor, cursor.in_worker = cursor, True
         cursor.drawn |= self._drawn
         self._has_resumed = argument["resume"] is not None
         if self._has_resumed:
-            self._verdict = Replay(cursor, read_note(argument["resume"])).run()
+            self._verdict = replay_of(cursor, read_note(argument["resume"])).run()
         if not cursor.mark.begun:
             cursor.start()
             if previous is not None and not previous.ended:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch.utils.data import DistributedSampler
 
 from .._inspect import launcher
 from .._inspect.samplers import SamplerChain
 from .checksum import digest
-from .generators import GLOBALS, States, initial_seed, pack_torch
+from .generators import GLOBALS, PackedStates, after_draws, initial_seed
 from .state import Mark, ResumeState
 
 
@@ -22,7 +21,7 @@ def can_stand_in(sampler: Any) -> bool:
     return type(sampler).__iter__ is DistributedSampler.__iter__
 
 
-def seeded_apart(state: ResumeState, here: States, script_seed: int) -> set[str]:
+def seeded_apart(state: ResumeState, here: PackedStates, script_seed: int) -> set[str]:
     """The generators to which the script gives another seed in this process than it gave them in
     the saving one. Torch's global one stands for all three."""
     mark = state.position.sampler.cursor
@@ -42,7 +41,7 @@ def with_own_seeds(state: ResumeState, rank: int, names: set[str]) -> ResumeStat
     generators, base_seed = dict(state.generators), state.position.base_seed
     for name in names - {"numpy", "python"}:
         seed = digest((name, generators[name], rank))
-        generators[name] = pack_torch(torch.Generator().manual_seed(seed).get_state())
+        generators[name] = after_draws(seed, 0)
         base_seed ^= seed
     position = state.position._replace(base_seed=base_seed)
     return state._replace(generators=generators, position=position)

@@ -1,18 +1,15 @@
-"""Brings a new cursor to a saved mark, and checks that it is the same place."""
+"""Brings a new cursor to a saved mark: restore a state, skip to the mark, compare the checksum."""
 
 import enum
 import random
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._random.seeds import seed_batch
-from .._signals import IgnoringErrors, ordinary_errors
-from .checksum import digest
-from .cursors import Cursor
-from .generators import GLOBALS, NO_STATES, States, changed, only
+from .._signals import ordinary_errors
+from .cursors import Cursor, StreamCursor
+from .generators import GLOBALS, NO_STATES, PackedStates, changed, only
 from .source import load_own_iterator, load_states, unpickled
-from .state import Mark, Snapshot
+from .state import Mark, RestorePoint
 
 
 class Verdict(enum.Enum):
@@ -21,14 +18,12 @@ class Verdict(enum.Enum):
     DIFFERENT = enum.auto()
 
 
-class _Trial(NamedTuple):
+class Route(NamedTuple):
     """One way to read from `base` to the mark."""
 
-    base: Snapshot
-    first: States  # The generators for the first item.
-    later: States = (
-        NO_STATES  # Those for the rest. Where there are any, the draws have to match too.
-    )
+    base: RestorePoint
+    first: PackedStates  # The generators for the first item.
+    later: PackedStates = NO_STATES  # Those for the rest. With any, the draws have to match too.
     loads: bool = True
 
 
@@ -37,11 +32,13 @@ class Replay:
     the source's alone. `loaded` then names those that the source has restored by itself."""
 
     def __init__(self, cursor: Cursor, mark: Mark) -> None:
-        self._cursor, self._mark = cursor, mark
-        self._saved = mark.snapshots[0] if mark.snapshots else Snapshot()
+        self._cursor, self._mark, self._saved = cursor, mark, mark.restore_point
+        self._plain = Route(self._saved, mark.at_first)
+        self._most_errors: float = mark.errors
         self._entry = cursor.generators.capture()
+        self._followed: Route | None = None  # The route at whose end the cursor stands.
         self._failure: RuntimeError | None = None
-        self._last_item: Any = None
+        self._last_batch: list[Any] = []
         self.loaded: set[str] = set()
         cursor.drawn |= mark.at_first.keys()
 
@@ -49,161 +46,64 @@ class Replay:
         """Raises a RuntimeError if the source fails or ends before it comes to the mark."""
         cursor, mark, verdict = self._cursor, self._mark, Verdict.UNCHECKED
         if not mark.begun:
-            source, _, *inner = unpickled(self._saved.states) or (None, None)
-            load_states([cursor.source, *cursor.inner], [source, *inner])
-            for sampler, epoch in zip(cursor.epochal, mark.epochs, strict=False):
-                sampler.set_epoch(epoch)
+            self._load(self._saved)
             cursor.may_be_stale = self._saved.states is not None
             return verdict
-        if mark.ended and (cursor.collate is not None or self._saved.count == mark.count > 0):
+        if mark.ended and (isinstance(cursor, StreamCursor) or self._saved.count == mark.count > 0):
             self._restore_end()
-        elif mark.snapshots and mark.snapshots[-1].count > mark.count:
-            verdict = self._find_start()
         else:
-            verdict = self._search()
+            verdict = self._find_mark()
         cursor.ended = mark.ended
         cursor.go_on_from(mark._replace(errors=cursor.errors, digest=cursor.digest, last_key=None))
         return verdict
 
-    def _find_start(self) -> Verdict:
-        """The saved state is either where the pass began, or what the pass before it left."""
-        wanted = digest(unpickled(self._mark.snapshots[-1].states))
-        for loads in (False, True):
-            self._restart(_Trial(self._saved, self._mark.at_first, loads=loads))
-            if digest(unpickled(self._cursor.state_after_first_item().states)) == wanted:
-                return Verdict.SAME
-        return Verdict.DIFFERENT
+    def _find_mark(self) -> Verdict:
+        return self._settle_on(self._plain)
 
-    def _trials(self) -> list[_Trial]:
-        mark, trials = self._mark, []
-        for base in mark.snapshots or [self._saved]:
-            if base.count < mark.count and mark.digest is not None:
-                if base.generators and base.count:
-                    trials.append(_Trial(base, base.generators, base.generators))
-                    trials.append(_Trial(base, mark.at_first, base.generators))
-                trials.append(_Trial(base, mark.at_first))
-                if base.count == 0 and base.states:  # It may be the state of the last pass's end.
-                    trials.append(_Trial(base, mark.at_first, loads=False))
-        return trials
-
-    def _search(self) -> Verdict:
-        cursor, mark, saved = self._cursor, self._mark, self._saved
-        trials, fallback = self._trials(), _Trial(saved, mark.at_first)
-        is_same = any(self._try(trial) for trial in trials)
-        if not is_same and (self._holds_nothing_back() or (trials and self._stands_at_saved())):
-            return Verdict.UNCHECKED
-        if not is_same and trials[-1:] != [fallback]:
-            self._try(fallback)
+    def _settle_on(self, route: Route) -> Verdict:
+        cursor, mark = self._cursor, self._mark
+        is_same = self._repeats(route)
         if self._failure is not None and not mark.ended:
             raise self._failure
         if mark.ended and not cursor.ended:
             cursor.attempt()  # The source sees its pass end.
         cursor.count = mark.count
-        if not is_same and saved.count == mark.count:
+        if route.base.count == mark.count:
             self._begin_generator()
             return Verdict.UNCHECKED
-        self._avoid_old_draws()
-        if is_same:
-            return Verdict.SAME
-        if mark.digest is None and mark.last_key in (None, _last_index(self._last_item)):
-            return Verdict.UNCHECKED
-        return Verdict.DIFFERENT
-
-    def _try(self, trial: _Trial) -> bool:
-        cursor, mark = self._cursor, self._mark
-        self._restart(trial)
-        self._failure, last_batch = None, mark.count - cursor.size
-        if trial.later and trial.later is not trial.first:
-            cursor.peeked = [cursor.attempt()]
-            cursor.generators.restore(only(trial.later, trial.later.keys() - self.loaded))
-        while cursor.count < mark.count and self._failure is None:
-            try:
-                self._skip_batch(min(cursor.size, mark.count - cursor.count))
-            except StopIteration:
-                pass
-            except ordinary_errors() as error:
-                if mark.digest is not None and cursor.errors > mark.errors:
-                    self._fail(f"raised {error!r} at item {cursor.count}", error)
-            if cursor.ended and cursor.count < mark.count:
-                if mark.digest is None and cursor.collate is None and cursor.count > last_batch:
-                    break  # Format 1 counted some samplers' keys only in whole batches.
-                self._fail(f"ended after {cursor.count} items", None)
-        is_same = self._failure is None and cursor.digest == mark.digest
-        return is_same and (not trial.later or self._has_same_draws())
-
-    def _holds_nothing_back(self) -> bool:
-        """Goes on from the latest state of a wrapped sampler, if that leaves all the batches."""
-        cursor, mark = self._cursor, self._mark
-        if not (cursor.is_wrapper and mark.snapshots and mark.snapshots[-1].count == mark.count):
-            return False
-        trial = _Trial(mark.snapshots[-1], mark.at_first)
-        try:
-            left = len(cursor.source) - mark.count
-        except TypeError:
-            return False
-        self._restart(trial)
-        if len(cursor.take(left + 1)) != left:
-            return False
-        self._restart(trial)
-        return True
-
-    def _stands_at_saved(self) -> bool:
-        """A source that draws both its order and its samples gives other samples in every trial.
-        If the last has brought it to its saved state, only the generators are left to set."""
-        cursor, saved = self._cursor, self._saved
-        if self._failure is not None or saved.count != cursor.count or not saved.generators:
-            return False
-        if digest(unpickled(cursor.snapshot({}).states)) != digest(unpickled(saved.states)):
-            return False
-        cursor.digest = saved.digest
-        cursor.generators.restore(saved.generators)
-        return True
-
-    def _has_same_draws(self) -> bool:
-        cursor = self._cursor
-        return cursor.digest_of_draws(cursor.generators.capture()) == self._mark.draws
-
-    def _avoid_old_draws(self) -> None:
-        """A worker's generators, as the replay has left them, may be behind the saved ones."""
-        cursor, mark = self._cursor, self._mark
+        # A worker's generators, as the replay has left them, may be behind the saved ones.
         if cursor.in_worker and self._saved.generators and not self._has_same_draws():
             cursor.generators.restore(self._saved.generators)
             if self._saved.count < mark.count:
                 self._reseed()
+        return Verdict.SAME if is_same else Verdict.DIFFERENT
 
-    def _reseed(self) -> None:
-        self._cursor.drawn.update(GLOBALS)
-        seed_batch(random.getrandbits(64) ^ self._mark.draws)
+    def _repeats(self, route: Route) -> bool:
+        if self._followed is not route:
+            self._restore(route)
+            self._skip(route)
+        is_same = self._failure is None and self._cursor.digest == self._mark.digest
+        return is_same and (not route.later or self._has_same_draws())
 
-    def _fail(self, what: str, cause: Exception | None) -> None:
-        name = "sampler" if self._cursor.collate is None else "dataset"
-        self._failure = RuntimeError(
-            f"cannot resume: the {name} had given {self._mark.count} items when the state was "
-            f"saved, but it {what} when it was read again"
-        )
-        self._failure.__cause__ = cause
-
-    def _skip_batch(self, size: int) -> None:
+    def _load(self, point: RestorePoint) -> list[Any]:
+        """Sets the samplers' epochs and the source's state. Returns that and the iterator's."""
         cursor = self._cursor
-        if cursor.collate is None:
-            self._last_item = cursor.take(size)
-            return
-        samples = [next(cursor) for _ in range(size)]
-        with IgnoringErrors():  # The loop has had that one.
-            cursor.collate(samples)  # It may draw from the generators that the stream draws from.
+        source, iterator, *inner = unpickled(point.states) or (None, None)
+        for sampler, epoch in zip(cursor.with_epoch, self._mark.epochs, strict=False):
+            sampler.set_epoch(epoch)
+        before = cursor.generators.capture()
+        load_states([cursor.source, *cursor.inner], [source, *inner])
+        self.loaded = changed(before, cursor.generators.capture())
+        return [source, iterator]
 
-    def _restart(self, trial: _Trial) -> None:
+    def _restore(self, route: Route) -> None:
         """The order is torchdata's: the source's state, `iter()`, and then the iterator's."""
-        cursor, base, generators = self._cursor, trial.base, self._cursor.generators
+        cursor, base, generators = self._cursor, route.base, self._cursor.generators
+        self._followed = self._failure = None
         cursor.count, cursor.errors, cursor.digest = base.count, base.errors, base.digest
         cursor.ended, cursor.may_be_stale, cursor.peeked = False, False, []
-        source, iterator, *inner = unpickled(base.states if trial.loads else None) or (None, None)
         generators.restore(self._entry | self._mark.at_first | self._mark.at_iter)
-        for sampler, epoch in zip(cursor.epochal, self._mark.epochs, strict=False):
-            sampler.set_epoch(epoch)
-        before = generators.capture()
-        load_states([cursor.source, *cursor.inner], [source, *inner])
-        self.loaded = changed(before, generators.capture())
+        source, iterator = self._load(base if route.loads else RestorePoint())
         cursor.iterator = iter(cursor.source)
         before = generators.capture()
         own_state = source if iterator is None else iterator
@@ -212,21 +112,47 @@ class Replay:
         else:
             load_states([cursor.iterator], [iterator])
         self.loaded |= changed(before, generators.capture())
-        generators.restore(only(trial.first, trial.first.keys() - self.loaded))
+        generators.restore(only(route.first, route.first.keys() - self.loaded))
         cursor.may_be_stale = self._mark.count == 0 and base.states is not None
+
+    def _skip(self, route: Route) -> None:
+        cursor, count = self._cursor, self._mark.count
+        if route.later and route.later is not route.first:
+            cursor.peeked = [cursor.attempt()]
+            cursor.generators.restore(only(route.later, route.later.keys() - self.loaded))
+        while cursor.count < count and self._failure is None:
+            try:
+                self._last_batch = cursor.skip(min(cursor.size, count - cursor.count))
+            except StopIteration:
+                pass
+            except ordinary_errors() as error:
+                if cursor.errors > self._most_errors:
+                    self._fail(f"raised {error!r} at item {cursor.count}", error)
+            if cursor.ended and cursor.count < count:
+                self._fail(f"ended after {cursor.count} items", None)
+        self._followed = route
+
+    def _has_same_draws(self) -> bool:
+        cursor = self._cursor
+        return cursor.digest_of_draws(cursor.generators.capture()) == self._mark.draws
+
+    def _reseed(self) -> None:
+        self._cursor.drawn.update(GLOBALS)
+        seed_batch(random.getrandbits(64) ^ self._mark.draws)
+
+    def _fail(self, what: str, cause: Exception | None) -> None:
+        self._failure = RuntimeError(
+            f"cannot resume: the {self._cursor.noun} had given {self._mark.count} items when the "
+            f"state was saved, but it {what} when it was read again"
+        )
+        self._failure.__cause__ = cause
 
     def _begin_generator(self) -> None:
         """A generator does nothing until it is asked, and may then draw its order. So it gives its
         first item with the generators of the pass's start, which it must not go on from."""
         cursor, mark = self._cursor, self._mark
         started_with = mark.at_first.keys() - self.loaded
-        if mark.digest is None and mark.count == 0:  # Release 0.1.0 began again, with new draws.
-            cursor.may_be_stale = False
-            cursor.peeked = [cursor.attempt()]
-            if isinstance(cursor.peeked[0][1], StopIteration):
-                cursor.iterator, cursor.peeked = iter(cursor.source), []
-                cursor.peeked = [cursor.attempt()]
-        elif started_with and mark.count and not mark.ended:
+        if started_with and mark.count and not mark.ended:
             cursor.peeked = [cursor.attempt()]
             cursor.generators.restore(only(self._saved.generators, started_with))
 
@@ -234,7 +160,7 @@ class Replay:
         """Reads nothing again, but leaves the source and the generators as its end did."""
         cursor, mark, saved = self._cursor, self._mark, self._saved
         if saved.states is not None:
-            self._restart(_Trial(saved, mark.at_first))
+            self._restore(self._plain)
             cursor.may_be_stale = False
             if not isinstance(cursor.attempt()[1], StopIteration):  # It had turned to a new pass.
                 source, iterator, *_ = unpickled(saved.states)
@@ -247,11 +173,3 @@ class Replay:
             # The end is not on record, and a persistent worker must not draw this epoch again.
             cursor.generators.restore(mark.at_first | mark.at_iter)
             self._reseed()
-
-
-def _last_index(keys: Any) -> Any:
-    """What format 1 kept of the last key, or of the last batch of keys."""
-    for _ in range(2):
-        keys = keys.tolist() if isinstance(keys, (np.generic, np.ndarray)) else keys
-        keys = keys[-1] if type(keys) in (list, tuple) and keys else keys
-    return keys if isinstance(keys, (int, np.integer)) else None

@@ -5,12 +5,11 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from .._inspect.samplers import SamplerChain
 from .._signals import ordinary_errors
-from .cursors import Cursor
-from .generators import Generators, States
+from .cursors import SamplerCursor
+from .generators import LoaderGenerators, PackedStates
 from .source import offers_state
-from .state import Mark
+from .state import Mark, SamplerPosition
 
 
 def is_plain_batch_sampler(index_sampler: Any) -> bool:
@@ -24,47 +23,49 @@ def keys_per_batch(index_sampler: Any) -> int:
 
 
 @dataclass(slots=True)
-class Link:
-    """The position after `batches` batches. The loop holds one link, and prefetching adds more."""
+class Draw:
+    """The position after `batches` batches. The loop holds one, and prefetching links on more."""
 
     batches: int
     mark: Mark
     pending: tuple[Any, ...] = ()
-    next: "Link | None" = None
+    next: "Draw | None" = None
 
-    def after(self, batches: int) -> "Link":
-        link = self
-        while link.batches < batches and link.next is not None:
-            link = link.next
-        return link
+    def after(self, batches: float) -> "Draw":
+        draw = self
+        while draw.batches < batches and draw.next is not None:
+            draw = draw.next
+        return draw
 
 
 class Requests:
     """One epoch of an index sampler. Unlike a generator, it goes on after an interrupt."""
 
-    def __init__(self, index_sampler: Any, generators: Generators, snapshot_every: int) -> None:
+    def __init__(
+        self, index_sampler: Any, generators: LoaderGenerators, snapshot_every: int
+    ) -> None:
         self._batches = is_plain_batch_sampler(index_sampler)
         self._drops_last = self._batches and index_sampler.drop_last
         source = index_sampler.sampler if self._batches else index_sampler
-        samplers = SamplerChain(source).samplers
-        size = keys_per_batch(index_sampler)
-        self.cursor = Cursor(source, generators, size, snapshot_every, samplers=samplers)
-        self.last = Link(0, self.cursor.mark)
-        self.before_draw: States | None = None  # The generators, until a draw is complete.
+        self.cursor = SamplerCursor(
+            source, generators, keys_per_batch(index_sampler), snapshot_every
+        )
+        self.last = Draw(0, self.cursor.mark)
+        self.before_draw: PackedStates | None = None  # The generators, until a draw is complete.
         self._ready: list[Any] = []
 
-    def begin(self, batches: int = 0, pending: tuple[Any, ...] = ()) -> Link:
-        """Returns the link at which the loop starts."""
+    def begin(self, batches: int = 0, pending: tuple[Any, ...] = ()) -> Draw:
+        """Returns the draw at which the loop starts."""
         cursor = self.cursor
         if not cursor.mark.begun:
             if self._batches:  # A BatchSampler starts its sampler only with the first draw.
                 cursor.mark = cursor.unbegun()
             else:
                 cursor.start()
-        first = self.last = Link(batches, cursor.mark, pending)
+        first = self.last = Draw(batches, cursor.mark, pending)
         for count in range(1, len(pending) + 1):
-            link = Link(batches + count, cursor.mark, pending[count:])
-            self.last.next, self.last = link, link
+            draw = Draw(batches + count, cursor.mark, pending[count:])
+            self.last.next, self.last = draw, draw
         self._ready += pending
         return first
 
@@ -99,9 +100,10 @@ class Requests:
         if cursor.is_cut_short:
             return
         is_batch = len(keys) == cursor.size or (bool(keys) and not self._drops_last)
-        link, request = Link(self.last.batches + 1, cursor.mark), [keys] if self._batches else keys
-        self.last.next, self.last, self.before_draw = link, link, None
+        draw, request = Draw(self.last.batches + 1, cursor.mark), [keys] if self._batches else keys
+        self.last.next, self.last, self.before_draw = draw, draw, None
         self._ready += request if is_batch else ()
 
-    def ahead_of(self, link: Link) -> int:
-        return max(self.last.batches - link.batches - len(link.pending), 0)
+    def position(self, draw: Any) -> SamplerPosition:
+        ahead = max(self.last.batches - draw.batches - len(draw.pending), 0)
+        return SamplerPosition(draw.mark, ahead, draw.pending)

@@ -8,9 +8,11 @@ from typing import Any
 from .._inspect.samplers import SamplerChain
 from . import other_rank
 from .cursors import Cursor
-from .generators import GLOBALS, Generators, States, changed, only
-from .replay import Replay, Verdict
-from .requests import Link, Requests
+from .generators import GLOBALS, LoaderGenerators, PackedStates, changed, only
+from .replay import Verdict
+from .requests import Draw, Requests
+from .search import replay_of
+from .source import load_states, unpickled
 from .state import Mark, ResumeState
 
 
@@ -23,7 +25,7 @@ class Resumption:
     """
 
     def __init__(
-        self, state: ResumeState, generators: Generators, rank: int | None, script_seed: int
+        self, state: ResumeState, generators: LoaderGenerators, rank: int | None, script_seed: int
     ) -> None:
         self._is_foreign = None not in (rank, state.rank) and rank != state.rank
         here = generators.capture()
@@ -33,7 +35,7 @@ class Resumption:
         self.state = other_rank.with_own_seeds(state, rank or 0, self._apart)
         self._generators, self._rank, self._script_seed = generators, rank, script_seed
         self._scripts = only(here, GLOBALS)
-        self._restored_by_source: States = {}
+        self._restored_by_source: PackedStates = {}
 
     def leave_global_generators(self) -> None:
         """Undoes the draws of the iterator and the replay. Only the first call counts."""
@@ -49,7 +51,7 @@ class Resumption:
         self._generators.go_on_from(saved, self._script_seed)
 
     @contextlib.contextmanager
-    def watching_source(self) -> Iterator[None]:
+    def _watching_source(self) -> Iterator[None]:
         """Keeps what a `load_state_dict()` sets of generators that the state knows nothing of."""
         before = self._generators.capture()
         yield
@@ -58,8 +60,8 @@ class Resumption:
         self._restored_by_source |= only(after, unknown)
 
     def _replay(self, cursor: Cursor, mark: Mark) -> Verdict:
-        replay = Replay(cursor, mark)
-        with self.watching_source():
+        replay = replay_of(cursor, mark)
+        with self._watching_source():
             verdict = replay.run()
         if cursor.peeked:  # The source has drawn one item ahead from what it restored.
             self._restored_by_source |= only(self._generators.capture(), replay.loaded)
@@ -67,7 +69,18 @@ class Resumption:
 
     def local_stream(self, cursor: Cursor) -> None:
         mark = self.stream_mark(self.state.position.streams[0], in_worker=False)
-        self.report_stream(self._replay(cursor, mark) is Verdict.DIFFERENT, mark)
+        if self._replay(cursor, mark) is Verdict.DIFFERENT:
+            self.report_stream(mark)
+
+    def local_dataset(self, dataset: object) -> None:
+        with self._watching_source():
+            for states in self.state.position.datasets:
+                load_states([dataset], unpickled(states))
+
+    def before_first_epoch(self, cursor: Cursor, dataset: object) -> None:
+        self._replay(cursor, self.state.position.sampler.cursor._replace(epochs=()))
+        self.local_dataset(dataset)
+        self.finish()
 
     def stream_mark(self, mark: Mark, in_worker: bool) -> Mark:
         position = self.state.position
@@ -76,28 +89,27 @@ class Resumption:
         is_over = position.finished and mark.begun and not mark.snapshots
         return mark._replace(ended=True) if is_over else mark
 
-    def report_stream(self, differs: bool, mark: Mark) -> None:
-        if self._is_foreign:
-            differs &= bool(mark.at_first or mark.at_iter) and (
-                bool(self._apart) or not self.state.position.new_workers
-            )
-        if differs:
+    def report_stream(self, mark: Mark) -> None:
+        """Another rank's samples always differ. That matters only if generators decide them."""
+        has_other_draws = bool(self._apart) or not self.state.position.new_workers
+        if not self._is_foreign or (has_other_draws and (mark.at_first or mark.at_iter)):
             self._warn("The dataset did not repeat its samples")
 
-    def sampler(self, requests: Requests, index_sampler: Any) -> Link:
-        """Returns the link at which the loop goes on."""
+    def sampler(self, requests: Requests, index_sampler: Any) -> Draw:
+        """Returns the draw at which the loop goes on."""
         position, cursor = self.state.position, requests.cursor
         mark, ahead, pending = position.sampler
-        scripts_epochs = [sampler.epoch for sampler in cursor.epochal]
+        self._generators.shuffle_as_in(self.state.generators)
+        scripts_epochs = [sampler.epoch for sampler in cursor.with_epoch]
         as_saved = self._replay_as_saved_rank(index_sampler) if self._is_foreign else None
         verdict = self._replay(cursor, mark)
-        link = requests.begin(position.batches, pending)
+        first = requests.begin(position.batches, pending)
         for _ in range(ahead):
             if cursor.ended:
                 break
             requests.draw()
         # Lightning sets the epoch only after iter(), and a script may have set the next one.
-        for sampler, epoch in zip(cursor.epochal, scripts_epochs, strict=True):
+        for sampler, epoch in zip(cursor.with_epoch, scripts_epochs, strict=True):
             if epoch > sampler.epoch:
                 sampler.set_epoch(epoch)
         if self._is_foreign:
@@ -109,7 +121,7 @@ class Resumption:
         # Once an epoch has ended, the saved generators decide the next, whatever the replay gave.
         if verdict is Verdict.DIFFERENT and not (mark.ended and (mark.at_first or mark.at_iter)):
             self._warn("The sampler did not repeat its order", mark.ended)
-        return link
+        return first
 
     def _replay_as_saved_rank(self, index_sampler: Any) -> Verdict | None:
         """The checksum is of the other rank's keys, so those are drawn to compare with it."""
@@ -122,7 +134,7 @@ class Resumption:
                 undo.callback(setattr, sampler, "rank", sampler.rank)
                 sampler.rank = self.state.rank
             cursor = Requests(index_sampler, self._generators, 0).cursor
-            return Replay(cursor, self.state.position.sampler.cursor).run()
+            return replay_of(cursor, self.state.position.sampler.cursor).run()
 
     def _check_keys_are_own(self, verdict: Verdict, index_sampler: Any) -> None:
         mark, _, pending = self.state.position.sampler

@@ -11,7 +11,7 @@ import typing
 from typing import Any, NamedTuple, NewType
 
 from . import generators
-from .generators import NO_STATES, States
+from .generators import NO_STATES, PackedStates
 
 FORMAT = 2
 
@@ -24,14 +24,14 @@ def pickled(*values: object) -> Pickled:
     return Pickled(pickle.dumps(values, pickle.HIGHEST_PROTOCOL))
 
 
-class Snapshot(NamedTuple):
+class RestorePoint(NamedTuple):
     """A point in a pass from which a replay can start."""
 
     count: int = 0  # type: ignore[assignment]  # As in `Mark`, like the next two.
     errors: int = 0
     digest: int = 0
     states: Pickled | None = None  # Of the source, its iterator, and the samplers that it wraps.
-    generators: States = NO_STATES  # The generators that the source draws from as it goes.
+    generators: PackedStates = NO_STATES  # The generators that the source draws from as it goes.
 
 
 class Mark(NamedTuple):
@@ -45,9 +45,13 @@ class Mark(NamedTuple):
     draws: int = 0  # A checksum of the generators that the items have drawn from, as they are.
     ended: bool = False
     epochs: tuple[int, ...] = ()  # The `epoch` of each sampler that has `set_epoch()`.
-    at_iter: States = NO_STATES  # The generators that `iter()` drew from, as they were before it.
-    at_first: States = NO_STATES  # Those that the items drew from, as they were before the first.
-    snapshots: tuple[Snapshot, ...] = ()  # The one to trust, and perhaps others to try.
+    at_iter: PackedStates = NO_STATES  # The generators that `iter()` drew from, as before it.
+    at_first: PackedStates = NO_STATES  # Those that the items drew from, as before the first.
+    snapshots: tuple[RestorePoint, ...] = ()  # The one to trust, and perhaps others to try.
+
+    @property
+    def restore_point(self) -> RestorePoint:
+        return self.snapshots[0] if self.snapshots else RestorePoint()
 
 
 class SamplerPosition(NamedTuple):
@@ -78,7 +82,7 @@ class ResumeState(NamedTuple):
     run_seed: int | None  # The first epoch's base seed, from which `seed_per_batch` derives.
     epoch: int  # How many epochs came before this one.
     generation: int  # How often workers have been given new seeds.
-    generators: States  # What the loader draws from in the loop's process, as they are now.
+    generators: PackedStates  # What the loader draws from in the loop's process, as they are now.
     position: Position
 
 
@@ -107,7 +111,7 @@ def _store(kind: Any, value: Any) -> Any:
         return {name: _store(field, getattr(value, name)) for name, field in fields.items()}
     if kind is Pickled:
         return pickle.loads(value)
-    if kind == States:
+    if kind == PackedStates:
         return tuple((name, generators.to_text(state)) for name, state in sorted(value.items()))
     if typing.get_origin(kind) is tuple:
         return tuple(_store(typing.get_args(kind)[0], item) for item in value)
@@ -137,7 +141,7 @@ def _parse(kind: Any, value: Any, path: str) -> Any:
     items = _expect((tuple, list), value, path)  # JSON has turned tuples into lists.
     if kind is Pickled:
         return pickled(*items)
-    if kind == States:
+    if kind == PackedStates:
         try:
             return {name: generators.from_text(name, text) for name, text in items}
         except Exception as error:

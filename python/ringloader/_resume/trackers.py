@@ -1,338 +1,337 @@
-"""Knows how far an iterator's epoch has come, and starts it from there."""
+"""Follow one epoch of an iterator, and start it from a loaded state. Each kind of position has its
+own tracker: that in a sampler, in a sampler and a dataset that has a state, and in a stream."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import torch
-
-from .. import _torch
-from .._inspect.samplers import SamplerChain
-from .._iteration.loader_state import LoaderState
-from .._iteration.sources import LocalSource, RingSource
+from .. import _core, _torch
 from .._job.job import TorchJob, seed_datapipe
 from .._signals import IgnoringErrors
-from .._workers.runner import Delivery, EpochPlan
-from .cursors import Cursor
-from .generators import Generators, States, own_generators
-from .jobs import (
-    Answer,
-    StatefulDatasetJob,
-    StreamJob,
-    author_of,
-    collate_of,
-    read_note,
-    write_note,
-)
-from .requests import Link, Requests
+from .._workers.runner import Delivery
+from .cursors import Cursor, StreamCursor
+from .generators import LoaderGenerators, PackedStates
+from .jobs import Answer, StatefulDatasetJob, StreamJob, author_of, read_note, write_note
+from .requests import Draw, Requests
 from .restore import Resumption
-from .source import load_states, offers_state, states_of, unpickled
-from .state import Mark, Pickled, Position, SamplerPosition
+from .source import offers_state, states_of
+from .state import Mark, Position, ResumeState, SamplerPosition
 
 
-class _Epoch(NamedTuple):
-    """What stays the same through an epoch. It holds no workers."""
-
-    number: int
-    start: Position
-    requests: Requests | None = None  # Of a map-style dataset.
-    stream: Cursor | None = None  # Of an iterable one, where there are no workers.
-
-
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """Where the loop stands. It is replaced as a whole, and so moves in one step."""
 
-    epoch: _Epoch
-    batches: int
-    link: Link | None
+    batches: int = 0
+    draw: Draw | None = None
     # For each process that loads: a worker's last note, or else a Mark or the dataset's state.
-    reports: tuple[Any, ...]
-    next_worker: int
+    reports: tuple[Any, ...] = ()
+    next_worker: int = 0
     finished: bool = False
+    # Only a frozen place has these two. Otherwise they are read as the state is taken.
+    generators: PackedStates | None = None
+    sampler: SamplerPosition = SamplerPosition()
 
 
-class _Held(NamedTuple):
-    """What `place` went with, before a step that may never end began to change it."""
+class Tracker:
+    """The iterator stores `after(delivery)` in `place` as it hands the delivery to the loop."""
 
-    place: _Place
-    generators: States
-    link: Link | None
-    ahead: int
+    place = Place()
+    allows_guesses = True  # Whether the next epoch's first batches may be loaded ahead.
+    _cursor: Cursor | None = None  # Unless the workers have the cursors.
+    _reports: tuple[Any, ...] = ()  # Where there are no workers, those after the latest load.
+    _is_abandoned = False
 
+    def __init__(
+        self, loader: Any, seeds: _core.SeedPlan, is_local: bool, resume: Resumption | None = None
+    ) -> None:
+        self._dataset, self._seeds = loader.dataset, seeds
+        self._is_local, self._resume = is_local, resume
+        self._index_sampler = _torch.index_sampler(loader)
+        self._size, self._every = loader.batch_size or 1, loader.snapshot_every_n_steps or 0
+        self._generators = LoaderGenerators.of(loader)
 
-class Progress(NamedTuple):
-    epoch: int
-    generators: States
-    position: Position
+    def following(self, loader: Any) -> "Tracker":
+        return type(self)(loader, self._seeds, self._is_local)
 
+    def index_sampler(self) -> Any:
+        """What the iterator reads in the place of the loader's, like `stream` and `job`."""
+        return self._index_sampler
 
-def generators_of(loader: Any) -> Generators:
-    """A loader's generators outlast its iterators."""
-    generators: Generators = vars(loader).get("_generators") or Generators()
-    vars(loader)["_generators"] = generators
-    generators.set_own(own_generators(loader.generator, _torch.index_sampler(loader)))
-    return generators
+    def stream(self) -> Any:
+        return self._dataset
+
+    def job(self, job: TorchJob) -> TorchJob:
+        return job
+
+    def seeds(self, base_seed: int, shared_seed: int | None) -> tuple[int, Any]:
+        saved = self._resume and self._resume.state.position
+        return (saved.base_seed, saved.shared_seed) if saved else (base_seed, shared_seed)
+
+    def begin_epoch(self, start: Position) -> tuple[Position, Sequence[bytes | None]]:
+        """Returns where the epoch starts, and the notes that resumed workers start from."""
+        notes: Sequence[bytes] = ()
+        if self._resume is not None:
+            saved = self._resume.state.position
+            if self._is_local:
+                seed_datapipe(self._dataset, saved.shared_seed)
+            notes = [write_note(*one) for one in enumerate(self._resume_epoch(self._resume))]
+            self._resume.finish()
+            start = start._replace(
+                batches=saved.batches,
+                next_worker=saved.next_worker,
+                seeds_by_keys=saved.seeds_by_keys,
+                new_workers=saved.new_workers or not saved.streams,
+            )
+        self._epoch, self._start = self._seeds.epochs, start
+        self._begin()
+        reports = self._reports if self._is_local else tuple(notes)
+        self.place = Place(start.batches, self.place.draw, reports, start.next_worker)
+        return start, notes
+
+    def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
+        """Restores what is in this process, and returns what each worker has to restore."""
+        raise NotImplementedError
+
+    def _begin(self) -> None:
+        self._end_load()
+
+    def await_workers(self, answers: Callable[[], list[Answer | None]]) -> list[Answer | None]:
+        """A worker that gives no answer has failed, and each of its batches raises the error."""
+        given = answers()
+        known = self.place.reports or (None,) * len(given)
+        reports = tuple(new.note if new else old for new, old in zip(given, known, strict=True))
+        self.place = self.place._replace(reports=reports)
+        return given
+
+    def load_locally(self, load: Callable[[], None], ready: list[Delivery]) -> None:
+        self._generators.run(self._load, load, ready)
+
+    def _load(self, load: Callable[[], None], ready: list[Delivery]) -> None:
+        if not ready:
+            before = self._generators.current()
+            self.place = self.frozen(before)
+            self._begin_load()
+            try:
+                load()
+            except StopIteration:
+                self._end_load()
+                raise
+            self._generators.note_use(before)
+        self._end_load()
+
+    def _begin_load(self) -> None:
+        pass
+
+    def _end_load(self) -> None:
+        pass
+
+    def after(self, delivery: Delivery) -> Place:
+        batches, draw, reports, next_worker = self.place[:4]
+        if draw is None:
+            batches += not delivery.exhausted
+        else:
+            batches = delivery.number + 1
+            draw = draw.after(batches)
+        if self._is_local:
+            reports = self._reports
+        elif delivery.note is not None:
+            index = author_of(delivery.note)
+            reports = (*reports[:index], delivery.note, *reports[index + 1 :])
+            next_worker = index + 1
+        return Place(batches, draw, reports, next_worker)
+
+    def batches_left(self) -> int | None:
+        """None where the length is not known."""
+        return None
+
+    def abandon_epoch(self) -> None:
+        """The end that the iterator reports from now on is not the end of its epoch."""
+        self._is_abandoned = True
+
+    def end_epoch(self) -> None:
+        place = self.place
+        if self._is_abandoned or place.finished or (self._cursor and self._cursor.is_cut_short):
+            return
+        reports = self._reports if self._is_local else place.reports
+        draw = place.draw and place.draw.after(float("inf"))
+        self.place = Place(place.batches, draw, reports, place.next_worker, finished=True)
+
+    def is_between_snapshots(self) -> bool:
+        mark = self._cursor.mark if self._cursor else Mark()
+        return mark.restore_point.count < mark.count
+
+    def frozen(self, generators: PackedStates | None = None) -> Place:
+        """The place, with the generators and the sampler as they are now. It still gives this
+        moment's state after they have moved, as in a load that an interrupt cuts off."""
+        place = self.place
+        if place.generators is not None:
+            return place
+        return self._freeze(place, generators or self._generators.current())
+
+    def _freeze(self, place: Place, generators: PackedStates) -> Place:
+        return place._replace(generators=generators)
+
+    def state(self, place: Place) -> ResumeState:
+        """It lacks the loader's shape and rank. This changes nothing, at any moment."""
+        ask = place.generators is None
+        place = self._freeze(place, self._generators.current()) if ask else place
+        position = self._start._replace(finished=place.finished, batches=place.batches)
+        generators, seeds = self._generators.worth_saving(place.generators or {}), self._seeds
+        position = self._describe(position, place, ask)
+        return ResumeState(
+            {}, None, seeds.run_seed, self._epoch, seeds.generation, generators, position
+        )
+
+    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
+        """Fills in this tracker's fields. With `ask`, the program's objects stand at `place`."""
+        raise NotImplementedError
 
 
 class _IndexSampler:
-    """Stands in for a map-style loader's index sampler. Each `iter()` begins an epoch."""
+    """Stands in for a map-style loader's index sampler. Each `iter()` begins the pass anew."""
 
-    def __init__(self, sampler: Any, begin: Callable[[Any], Iterator[Any]]) -> None:
+    def __init__(self, sampler: Any, begin: Callable[[], Iterator[Any]]) -> None:
         self._sampler, self._begin = sampler, begin
 
     def __len__(self) -> int:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._begin(self._sampler)
+        return self._begin()
 
 
-class Tracker:
-    """Follows one iterator. The iterator stores `after(delivery)` in `position` as it hands the
-    delivery to the loop."""
+class SamplerTracker(Tracker):
+    def index_sampler(self) -> Any:
+        return _IndexSampler(self._index_sampler, self._begin_pass)
 
-    position: _Place
-
-    def __init__(
-        self, loader: Any, is_stream: bool, is_local: bool, resume: Resumption | None
-    ) -> None:
-        self._is_stream, self._is_local, self._resume = is_stream, is_local, resume
-        self._dataset, self._generator = loader.dataset, loader.generator
-        self._index_sampler = _torch.index_sampler(loader)
-        self._batch_size = loader.batch_size or 1
-        self._snapshot_every = loader.snapshot_every_n_steps or 0
-        self._generators = generators_of(loader)
-        self._seeds = LoaderState.of(loader).seeds
-        self._dataset_has_state = not is_stream and offers_state(loader.dataset)
-        if self._dataset_has_state:  # What it has loaded ahead could not be put back.
-            LoaderState.of(loader).guesses_next_epoch = False
-        self._requests: Requests | None = None
-        self._held: _Held | None = None
-        # Both are dropped once the epoch has begun, or they would keep all of its links.
-        self._first_link: Link | None = None
-        self._opening: _Place | None = None
-        self._local_reports: tuple[Any, ...] = ()
-        self._new_workers, self._abandoned = True, False
-
-    def watch(self, index_sampler: Any) -> Any:
-        return index_sampler if self._is_stream else _IndexSampler(index_sampler, self._sample)
-
-    def _sample(self, sampler: Any) -> Iterator[Any]:
-        self._generators.set_own(own_generators(self._generator, sampler))
-        self._requests = Requests(sampler, self._generators, self._snapshot_every)
+    def _begin_pass(self) -> Iterator[Any]:
+        self._generators.find_own()
+        self._requests = Requests(self._index_sampler, self._generators, self._every)
+        self._cursor = self._requests.cursor
         if self._resume is None:
-            self._first_link = self._requests.begin()
-        if self._awaits_workers:
-            return self._requests
-        # The workers are released as soon as a built-in iterator ends, and then give no answers.
+            self.place = Place(draw=self._requests.begin())
+        # The workers are released as soon as a built-in iterator ends.
         return map(next, itertools.repeat(self._requests))
 
     def seeds(self, base_seed: int, shared_seed: int | None) -> tuple[int, Any]:
-        """A stream is replayed, and needs its old seeds. Other workers would only repeat draws."""
-        if self._resume is None:
-            return base_seed, shared_seed
-        saved = self._resume.state.position
-        if self._is_stream or self._is_local or (saved.new_workers and not saved.batches):
-            return saved.base_seed, saved.shared_seed
-        return self._seeds.resume(saved.base_seed, saved.batches), saved.shared_seed
+        """Workers that join an epoch get new seeds, or they would repeat its draws."""
+        base_seed, shared_seed = super().seeds(base_seed, shared_seed)
+        saved = self._resume and self._resume.state.position
+        if saved and not self._is_local and (saved.batches or not saved.new_workers):
+            base_seed = self._seeds.resume(base_seed, saved.batches)
+        return base_seed, shared_seed
 
-    def adapt(self, job: TorchJob) -> TorchJob:
-        if self._is_local:
-            self._collate = collate_of(job)
-            return job
-        if not self._is_stream:
-            return StatefulDatasetJob(**vars(job)) if self._dataset_has_state else job
-        return StreamJob(
-            **vars(job), batch_size=self._batch_size, snapshot_every=self._snapshot_every
-        )
+    def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
+        self.place = Place(draw=resume.sampler(self._requests, self._index_sampler))
+        return ()
 
-    def begin_epoch(self, plan: EpochPlan, base_seed: int, shared_seed: int | None) -> None:
-        by_keys = plan.seeds is not None and plan.seeds.by_keys
-        start = Position(True, False, 0, base_seed, shared_seed, self._new_workers, by_keys)
-        self._new_workers = self._abandoned = False
-        stream = None
-        if self._is_local and self._is_stream:
-            size, every = self._batch_size, self._snapshot_every
-            stream = Cursor(self._dataset, self._generators, size, every, collate=self._collate)
-        reports: tuple[Any, ...] = ()
-        if self._resume is not None:
-            start, reports = self._take_up(self._resume, plan, start, stream)
+    def await_workers(self, answers: Callable[[], list[Answer | None]]) -> list[Answer | None]:
+        return []
+
+    def batches_left(self) -> int | None:
+        with contextlib.suppress(TypeError):
+            left = max(len(self._index_sampler) - self.place.batches, 0)
+            return 0 if self.place.finished else left
+        return None
+
+    def _freeze(self, place: Place, generators: PackedStates) -> Place:
+        requests = self._requests
+        return Place(*place[:5], requests.before_draw or generators, requests.position(place.draw))
+
+    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
+        mark = self._requests.cursor.described(place.sampler.cursor, ask)
+        return position._replace(sampler=place.sampler._replace(cursor=mark))
+
+
+class DatasetTracker(SamplerTracker):
+    """For a map-style dataset that has a state of its own."""
+
+    allows_guesses = False  # What it has loaded ahead could not be put back.
+    _reports: tuple[Any, ...] = (None,)
+    await_workers = Tracker.await_workers
+
+    def _begin_pass(self) -> Iterator[Any]:
+        super()._begin_pass()
+        return self._requests  # The workers must stay, to answer, even if the epoch is empty.
+
+    def job(self, job: TorchJob) -> TorchJob:
+        return job if self._is_local else StatefulDatasetJob(**vars(job))
+
+    def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
+        super()._resume_epoch(resume)
         if self._is_local:
-            if stream is not None and not stream.mark.begun:
-                self._generators.run(stream.start)
-            with IgnoringErrors():  # The loader's state_dict() asks again.
-                self._local_reports = (None,) if self._dataset_has_state else ()
-                self._local_reports = self._report_locally(stream)
-            reports = self._local_reports
-        epoch = _Epoch(self._seeds.epochs - 1, start, self._requests, stream)
-        opening = _Place(epoch, start.batches, self._first_link, reports, start.next_worker)
-        self._first_link = None
-        if self._awaits_workers:
-            self._opening = opening
+            resume.local_dataset(self._dataset)
+        return () if self._is_local else resume.state.position.datasets
+
+    def _end_load(self) -> None:
+        with IgnoringErrors():  # The loader's state_dict() asks again.
+            if self._is_local:
+                self._reports = (states_of(self._dataset),)
+
+    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
+        if self._is_local:
+            datasets = (states_of(self._dataset),) if ask else place.reports
         else:
-            self.position, self._resume = opening, None
+            datasets = tuple(note and read_note(note) for note in place.reports)
+        return super()._describe(position, place, ask)._replace(datasets=datasets)
 
-    @property
-    def _awaits_workers(self) -> bool:
-        return not self._is_local and (self._is_stream or self._dataset_has_state)
 
-    def _take_up(
-        self, resume: Resumption, plan: EpochPlan, start: Position, stream: Cursor | None
-    ) -> tuple[Position, tuple[Any, ...]]:
-        """Returns where the epoch starts, and the notes that its workers start from."""
-        saved = resume.state.position
-        reports: list[Any] = [None] * len(plan.arguments)
-        if self._is_local:
-            seed_datapipe(self._dataset, saved.shared_seed)
-        if self._requests is not None:
-            self._shuffle_as_saved(resume.state.generators)
-            self._first_link = resume.sampler(self._requests, self._index_sampler)
-        if stream is not None:
-            resume.local_stream(stream)
-        elif self._is_local and saved.datasets:
-            with resume.watching_source():
-                load_states([self._dataset], unpickled(saved.datasets[0]))
-        else:
-            marks = [resume.stream_mark(mark, in_worker=True) for mark in saved.streams]
-            for index, report in enumerate(marks or saved.datasets):
-                reports[index] = write_note(index, report)
-        resume.finish()
-        plan.arguments = [{**plan.arguments[0], "resume": report} for report in reports]
-        plan.first_number = saved.batches
-        plan.first_worker = saved.next_worker if self._is_stream else saved.batches
-        if plan.seeds is not None:
-            self._seeds.epochs -= 1  # The epoch begins again, with the seeds that it had.
-            plan.seeds = self._seeds.begin_epoch(start.base_seed, saved.seeds_by_keys)
-        start = start._replace(
-            batches=saved.batches,
-            next_worker=saved.next_worker,
-            seeds_by_keys=saved.seeds_by_keys,
-            new_workers=saved.new_workers or not self._is_stream,
-        )
-        return start, tuple(reports) if self._awaits_workers else ()
+class StreamTracker(Tracker):
+    """For an iterable dataset that workers read, each with a cursor of its own."""
 
-    def _shuffle_as_saved(self, saved: States) -> None:
-        """`prefetch_next_epoch` gives `shuffle=True` a generator, and may have been on in only one
-        of the two runs."""
-        for depth, sampler in enumerate(SamplerChain(self._index_sampler)):
-            if self._generator is None and getattr(sampler, "_made_by_shuffle", False):
-                sampler.generator = torch.Generator() if f"sampler{depth}" in saved else None
-                self._generators.set_own(own_generators(None, self._index_sampler))
+    def job(self, job: TorchJob) -> TorchJob:
+        return StreamJob(**vars(job), batch_size=self._size, snapshot_every=self._every)
 
-    def started(self, answers: Callable[[], list[Answer | None]]) -> None:
-        """A worker that gives no answer has failed, and each of its batches raises the error."""
-        if (opening := self._opening) is None:
-            return
-        given, resume = answers(), self._resume
-        known = opening.reports or (None,) * len(given)
-        reports = tuple(new.note if new else old for new, old in zip(given, known, strict=True))
-        self.position, self._resume, self._opening = opening._replace(reports=reports), None, None
-        if resume is not None and self._is_stream:
-            for answer, note in zip(given, known, strict=True):
-                resume.report_stream(answer is not None and answer.differs, read_note(note))
+    def _resume_epoch(self, resume: Resumption) -> Sequence[Mark]:
+        return [resume.stream_mark(mark, in_worker=True) for mark in resume.state.position.streams]
 
-    def local_stream(self, dataset: Any) -> Any:
-        return self.position.epoch.stream or dataset
+    def await_workers(self, answers: Callable[[], list[Answer | None]]) -> list[Answer | None]:
+        notes, given = self.place.reports, super().await_workers(answers)
+        for answer, note in zip(given, notes, strict=False):
+            if self._resume is not None and answer is not None and answer.differs:
+                self._resume.report_stream(read_note(note))
+        return given
 
-    def fill(self, source: RingSource | LocalSource) -> None:
-        if self._is_local:
-            self._generators.run(self._load_locally, source)
-        else:
-            source.fill()
+    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
+        marks = tuple(Mark() if note is None else read_note(note) for note in place.reports)
+        return position._replace(next_worker=place.next_worker, streams=marks)
 
-    def _load_locally(self, source: LocalSource) -> None:
-        stream = self.position.epoch.stream
-        if not source.ready:
-            before = self.hold()
-            if stream is not None and not stream.ended:
-                stream.begin_step()
-            try:
-                source.fill()
-            except StopIteration:
-                self._end_local_step(stream)
-                raise
-            self._generators.note_use(before)
-        self._end_local_step(stream)
 
-    def _end_local_step(self, stream: Cursor | None) -> None:
-        if stream is not None:
-            stream.end_step()
-        if stream is not None or self._dataset_has_state:
-            with IgnoringErrors():  # The loader's state_dict() asks again.
-                self._local_reports = self._report_locally(stream)
+class LocalStreamTracker(Tracker):
+    """For an iterable dataset that the loop's own process reads."""
 
-    def _report_locally(self, stream: Cursor | None) -> tuple[Mark | Pickled | None, ...]:
-        if stream is not None:
-            return (stream.mark,)
-        return (states_of(self._dataset),) if self._dataset_has_state else ()
+    _cursor: StreamCursor
 
-    def hold(self) -> States:
-        """Until the position moves, a state shows the generators and the sampler as they are now.
-        Returns the generators."""
-        place, generators = self.position, self._generators.current()
-        if self._held is None or self._held.place is not place:
-            link, requests = place.link, place.epoch.requests
-            ahead = requests.ahead_of(link) if requests and link else 0
-            copy = link and Link(link.batches, link.mark, link.pending)
-            self._held = _Held(place, generators, copy, ahead)
-        return generators
+    def job(self, job: TorchJob) -> TorchJob:
+        self._cursor = StreamCursor(job, self._generators, self._size, self._every)
+        return job
 
-    def after(self, delivery: Delivery) -> _Place:
-        epoch, batches, link, reports, next_worker, _ = self.position
-        if link is None:
-            batches += not delivery.exhausted
-        else:
-            batches = delivery.number + 1
-            link = link.after(batches)
-        if self._is_local:
-            reports = self._local_reports
-        elif delivery.note is not None:
-            index = author_of(delivery.note)
-            reports = (*reports[:index], delivery.note, *reports[index + 1 :])
-            next_worker = index + 1
-        return _Place(epoch, batches, link, reports, next_worker)
+    def stream(self) -> Any:
+        return self._cursor
 
-    def abandon_epoch(self) -> None:
-        """The end that the iterator reports from now on is not the end of its epoch."""
-        self._abandoned = True
+    def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
+        resume.local_stream(self._cursor)
+        return ()
 
-    def end_epoch(self) -> None:
-        place = self.position
-        requests = place.epoch.requests
-        cursor = requests.cursor if requests else place.epoch.stream
-        if self._abandoned or place.finished or (cursor is not None and cursor.is_cut_short):
-            return
-        self.position = place._replace(
-            finished=True,
-            link=requests.last if requests else None,
-            reports=self._local_reports if self._is_local else place.reports,
-        )
+    def _begin(self) -> None:
+        if not self._cursor.mark.begun:
+            self._generators.run(self._cursor.start)
+        self._end_load()
 
-    def progress(self) -> Progress:
-        """This changes nothing, and may be called at any moment."""
-        place, held = self.position, self._held
-        epoch, reports = place.epoch, place.reports
-        held = held if held is not None and held.place is place else None
-        sampler = SamplerPosition()
-        if epoch.requests is not None and (link := held.link if held else place.link):
-            ahead = held.ahead if held else epoch.requests.ahead_of(link)
-            mark = epoch.requests.cursor.described(link.mark, ask=held is None)
-            sampler = SamplerPosition(mark, ahead, link.pending)
-        if epoch.stream is not None:
-            reports = (epoch.stream.described(reports[0], ask=held is None),)
-        elif not self._is_local:
-            unknown = Mark() if self._is_stream else None
-            reports = tuple(unknown if note is None else read_note(note) for note in reports)
-        elif held is None:
-            reports = self._report_locally(None)
-        position = epoch.start._replace(
-            finished=place.finished,
-            batches=place.batches,
-            next_worker=place.next_worker if self._is_stream else 0,
-            sampler=sampler,
-            datasets=() if self._is_stream else reports,
-            streams=reports if self._is_stream else (),
-        )
-        before_draw = epoch.requests and epoch.requests.before_draw
-        generators = held.generators if held else before_draw or self._generators.current()
-        return Progress(epoch.number, self._generators.worth_saving(generators), position)
+    def _begin_load(self) -> None:
+        if not self._cursor.ended:
+            self._cursor.begin_step()
+
+    def _end_load(self) -> None:
+        self._cursor.end_step()
+        self._reports = (self._cursor.mark,)
+
+    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
+        return position._replace(streams=(self._cursor.described(place.reports[0], ask),))
+
+
+def tracker_class(dataset: object, is_stream: bool, is_local: bool) -> type[Tracker]:
+    if is_stream:
+        return LocalStreamTracker if is_local else StreamTracker
+    return DatasetTracker if offers_state(dataset) else SamplerTracker

@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -26,8 +25,7 @@ class Delivery(NamedTuple):
     bad_samples: Sequence[BadSample] | None = None
 
 
-@dataclass
-class EpochPlan:
+class EpochPlan(NamedTuple):
     requests: Iterator[Any]
     arguments: list[Any]  # For each worker's `Job.begin_epoch`.
     seeds: _core.BatchSeeds | None = None

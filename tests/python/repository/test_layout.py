@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ringloader
-from support import linux_only
+from support import linux_only, theirs
 
 PACKAGE = Path(ringloader.__file__).parent
 ROOT = Path(__file__).parents[3]
@@ -86,6 +86,18 @@ def test_only_one_module_names_torchs_private_parts():
                 (module, name) for name in names if re.match(r"torch\.([\w.]+\.)?_[^_]", name)
             ]
     assert wrong == []
+
+
+def test_the_private_attributes_of_torchs_iterator_are_listed_and_exist():
+    """The iterators inherit them, so they are not written with torch's name."""
+    from ringloader._torch import ITERATOR_ATTRIBUTES
+
+    loaders = [theirs(range(1), num_workers=workers) for workers in (0, 1)]
+    torchs = {name for loader in loaders for name in dir(iter(loader)) if re.match("_[^_]", name)}
+    nodes = list(ast.walk(dict(modules())["_iteration", "iterators"]))
+    used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    used |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    assert used & torchs == ITERATOR_ATTRIBUTES
 
 
 def test_includes_point_down_the_layers():
