@@ -3,30 +3,40 @@
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from ._cache.shared_state import SharedState
 from ._cache.threads import ThreadPool
 from ._cache.wrapping import (
-    Dataset,
+    Failed,
     T_co,
+    Wrapper,
     apply_to_field,
+    attempt,
     check_dataset,
     check_field,
     check_transform,
 )
-from ._random import draws
+from ._inspect.objects import Snapshot
+from ._random import draws, states
+
+_MOST_RANDOM_SHARE = 0.25  # A few random samples are stand-ins for damaged ones.
 
 
-class ThreadedDataset(Dataset[T_co]):
+def _warn(text: str) -> None:
+    warnings.warn(f"The dataset in a ThreadedDataset {text}", RuntimeWarning, stacklevel=2)
+
+
+class ThreadedDataset(Wrapper[T_co]):
     """Loads the samples of a batch on up to `threads` threads, for storage that is slow to answer.
 
-    `dataset[key]` must be safe to call from several threads. `transform` then runs on the samples
-    in order, on the calling thread, so random steps belong there. With `field`, it gets only that
-    index or key of each sample.
+    `transform` then runs on the samples in order, on the calling thread, so random steps belong
+    there. With `field`, it gets only that index or key of each sample. A dataset whose loads would
+    disturb each other, as by seeking in one file, is loaded in turn, with a warning.
     """
 
-    field: Any = None  # For pickles from before there was one.
+    _state: SharedState | None = None
 
     def __init__(
         self,
@@ -48,7 +58,11 @@ class ThreadedDataset(Dataset[T_co]):
         self.field = field
         self.threads = operator.index(threads)
         self._pool = ThreadPool()
-        self._watching = True
+        self._watching = True  # For draws from the global generators.
+
+    def _walked(self) -> dict[str, object]:
+        hidden = ("threads", "_pool", "_state", "_watching", "_had_transform")
+        return {name: value for name, value in vars(self).items() if name not in hidden}
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -56,27 +70,61 @@ class ThreadedDataset(Dataset[T_co]):
     def __getitem__(self, index: Any) -> T_co:
         return self._transformed(self.dataset[index])
 
-    def __getitems__(self, indices: Iterable[Any]) -> list[T_co]:
-        if type(self).__getitem__ is not ThreadedDataset.__getitem__:
-            return [self[index] for index in indices]  # A subclass's own steps must not be skipped.
-        if self._pool.pid != os.getpid():
-            self._pool = ThreadPool()
-        watch = draws.Watch() if self._watching else None
-        loads = self._pool.map(self.dataset.__getitem__, list(indices), self.threads)
-        if watch is not None and watch.stop().drawn:
-            self._warn_of_draws(watch)
-        return [self._transformed(load.result()) for load in loads]
-
     def _transformed(self, sample: Any) -> T_co:
         return apply_to_field(self.transform, sample, self.field)  # type: ignore[no-any-return]
 
-    def _warn_of_draws(self, watch: draws.Watch) -> None:
+    def _outcomes(self, keys: list[Any]) -> Iterator[Any]:
+        loads = self._load_side_by_side(keys) if min(len(keys), self.threads) > 1 else None
+        for load in loads or (attempt(self.dataset.__getitem__, key) for key in keys):
+            yield load if type(load) is Failed else attempt(self._transformed, load)
+
+    def _load_side_by_side(self, keys: list[Any]) -> list[Any] | None:
+        """None if they have to be loaded in turn. The dataset then stands where it stood."""
+        if self._pool.pid != os.getpid():
+            self._pool, self._state = ThreadPool(), None
+        state = self._state
+        if state is None or state.dataset is not self.dataset:
+            state = self._state = SharedState(self.dataset)
+        if state.hazard is not None:
+            return None
+        if state.begin_batch() and (loads := self._load_watched(state, keys)):
+            return loads
+        _warn(f"{state.hazard}. Threads would mix its samples up, so they are loaded in turn.")
+        return None
+
+    def _load_watched(self, state: SharedState, keys: list[Any]) -> list[Any] | None:
+        drawn, watch = states.capture(), draws.Watch() if self._watching else None
+        may_go_on = state.check_first_use if state.awaits_first_use else None
+        loads = self._pool.map(self.dataset.__getitem__, keys, self.threads, may_go_on)
+        good = {at: keys[at] for at, load in enumerate(loads) if type(load) is not Failed}
+        if state.hazard is None:
+            state.end_batch(list(good.values()))
+        if state.hazard is None and watch is not None and watch.stop().drawn:
+            state.hazard = self._judge_draws(watch, loads, good)
+        if state.hazard is None:
+            return loads
+        states.restore(drawn)
+        return None
+
+    def _judge_draws(
+        self, watch: draws.Watch, loads: list[Any], good: dict[int, Any]
+    ) -> str | None:
+        """The hazard, if the draws make the samples. They may only delay a retry."""
         self._watching = False
         generators = watch.drawn - watch.drawn_by_others() if watch.had_company else watch.drawn
-        if generators:
-            warnings.warn(
-                f"The dataset in a ThreadedDataset {draws.describe(generators)}. Threads draw in "
-                "no fixed order, so the run cannot be repeated. That step belongs in `transform`.",
-                RuntimeWarning,
-                stacklevel=3,
-            )
+        if not generators:
+            return None
+        before = [Snapshot(loads[at]).digest for at in good]
+        drawn = states.capture()
+        again = self._pool.map(self.dataset.__getitem__, list(good.values()), self.threads)
+        states.restore(drawn)
+        differing = sum(Snapshot(new).digest != old for old, new in zip(before, again, strict=True))
+        finding = draws.describe(generators)
+        if differing > _MOST_RANDOM_SHARE * len(good):
+            self._watching = True  # A forked worker has to find it again.
+            return f"{finding}, which is a step for `transform`"
+        _warn(
+            f"{finding}. Threads draw in no fixed order, so the run cannot be repeated. That step "
+            "belongs in `transform`."
+        )
+        return None

@@ -1,25 +1,59 @@
 """Threads that load samples. Those of concurrent.futures would delay an exit, and are lost in a
 fork."""
 
+import contextlib
 import contextvars
+import functools
 import os
 import queue
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 from .._random.draws import LOADING_THREAD
+from .wrapping import attempt
 
 _Task = tuple[Future[Any], contextvars.Context, Callable[[Any], Any], Any]
+_Mode = Callable[[], contextlib.AbstractContextManager[Any]]
+_HEAD_START_SECONDS = 0.5
+_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+
+
+def _torch_modes() -> list[_Mode]:
+    """Torch's settings for this thread, where they are not those of a new thread."""
+    if (torch := sys.modules.get("torch")) is None:
+        return []
+    modes: list[_Mode] = []
+    if torch.is_inference_mode_enabled():
+        modes.append(torch.inference_mode)
+    if modes or not torch.is_grad_enabled():
+        modes.append(functools.partial(torch.set_grad_enabled, torch.is_grad_enabled()))
+    caches = torch.is_autocast_cache_enabled()
+    for kind in filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES):
+        dtype = torch.get_autocast_dtype(kind)
+        modes.append(functools.partial(torch.autocast, kind, dtype, cache_enabled=caches))
+    if (device := torch.get_default_device()).type != "cpu":
+        modes.append(functools.partial(torch.device, device))
+    if torch.cuda.is_initialized():
+        modes.append(functools.partial(torch.cuda.stream, torch.cuda.current_stream()))
+    return modes
+
+
+def _load_in(modes: list[_Mode], load: Callable[[Any], Any], key: Any) -> Any:
+    with contextlib.ExitStack() as stack:
+        for mode in modes:
+            stack.enter_context(mode())
+        return load(key)
 
 
 def _run(task: _Task) -> None:
     future, context, load, key = task
     if future.set_running_or_notify_cancel():
         try:
-            future.set_result(context.run(load, key))
+            future.set_result(context.run(attempt, load, key))
         except BaseException as error:
             future.set_exception(error)
 
@@ -45,18 +79,26 @@ class ThreadPool:
         return ThreadPool, ()
 
     def map(
-        self, load: Callable[[Any], Any], keys: Sequence[Any], threads: int
-    ) -> list[Future[Any]]:
-        """Waits for the results up to the first error, and leaves out those after it."""
+        self,
+        load: Callable[[Any], Any],
+        keys: Sequence[Any],
+        threads: int,
+        may_go_on: Callable[[], bool] | None = None,
+    ) -> list[Any]:
+        """Each key's sample or `Failed`. They load in the caller's context and torch's modes. With
+        `may_go_on`, the first has a head start, after which that function can call off the rest."""
+        if modes := _torch_modes():
+            load = functools.partial(_load_in, modes, load)
         futures: list[Future[Any]] = [Future() for _ in keys]
         try:
             for future, key in zip(futures, keys, strict=True):
                 self._tasks.put((future, contextvars.copy_context(), load, key))
+                if may_go_on is not None and future is futures[0]:
+                    self._start(1)
+                    if wait([future], _HEAD_START_SECONDS).done and not may_go_on():
+                        return []
             self._start(min(threads, len(keys)))
-            for count, future in enumerate(futures, 1):
-                if future.exception() is not None:
-                    return futures[:count]
-            return futures
+            return [future.result() for future in futures]
         finally:
             for future in futures:
                 future.cancel()

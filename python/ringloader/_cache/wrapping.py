@@ -1,11 +1,21 @@
 """What the classes that wrap a dataset have in common."""
 
+import contextlib
 import copy
 import sys
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
+from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 T_co = TypeVar("T_co", covariant=True)
+
+_FORWARDING_DEPTH = 3  # A `__getattr__` may go through helpers.
+_OTHER_TRANSFORM = (
+    "Setting `transform` on this {0} would not do what it does on the {1} inside. To set that one, "
+    "use `.dataset.transform`. For a transform of the picture alone, such as timm's, leave the "
+    "{1}'s None and wrap it as {0}(dataset, field=0). For one of the whole sample, wrap it as "
+    "{0}(dataset, transform)."
+)
 
 
 def _dataset_base() -> Any:
@@ -74,11 +84,134 @@ def _part_of(sample: Any, field: Any) -> Any:
         raise ValueError(f"field={field!r} is not in the sample, which has {has}") from error
 
 
-def loads_in_batches(dataset: object) -> bool:
-    """Whether the dataset has a `__getitems__`, and no subclass has replaced only `__getitem__`."""
+def _is_unreplaced(dataset: object, *methods: str) -> bool:
+    """Whether its class has one of these, and no subclass has replaced only `__getitem__`."""
     for kind in type(dataset).__mro__:
-        if "__getitems__" in vars(kind):
-            return callable(dataset.__getitems__)  # type: ignore[attr-defined]
+        if not vars(kind).keys().isdisjoint(methods):
+            return True
         if "__getitem__" in vars(kind):
             break
     return False
+
+
+def loads_in_batches(dataset: Any) -> bool:
+    """Whether the dataset has a `__getitems__` that does what its `__getitem__` does."""
+    return _is_unreplaced(dataset, "__getitems__", "_outcomes") and callable(dataset.__getitems__)
+
+
+class Failed:
+    """What stands in the place of a sample whose load has raised."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def attempt(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Whoever takes the `Failed` has to tell a signal handler's exception from a bad sample."""
+    try:
+        return function(argument)
+    except Exception as error:
+        return Failed(error)
+
+
+def _is_subset(dataset: object) -> bool:
+    subset = getattr(sys.modules.get("torch.utils.data"), "Subset", None)
+    return type(dataset) is subset and "__getitems__" not in vars(dataset)
+
+
+def fails_singly(dataset: Any) -> bool:
+    """Whether `outcomes` can load a batch of it, in which a sample that raises costs no other."""
+    while _is_subset(dataset):
+        dataset = dataset.dataset
+    method = getattr(dataset, "__getitems__", None)
+    return isinstance(dataset, Wrapper) and method == MethodType(Wrapper.__getitems__, dataset)
+
+
+def outcomes(dataset: Any, keys: list[Any]) -> Iterator[Any]:
+    """For each key in order, its sample or a `Failed`."""
+    while _is_subset(dataset):
+        dataset, keys = dataset.dataset, [dataset.indices[key] for key in keys]
+    if _is_unreplaced(dataset, "_outcomes"):
+        return iter(dataset._outcomes(keys))
+    return (attempt(dataset.__getitem__, key) for key in keys)  # A subclass's steps must run.
+
+
+class _NotForwarded:
+    """A method that a `__getattr__` does not find. A wrapper that passed `__getitems__` on would
+    have its own `__getitem__` skipped, by any loader."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        if instance is None:
+            return self._method
+        frame: FrameType | None = sys._getframe(1)
+        for _ in range(_FORWARDING_DEPTH):
+            if frame is not None and frame.f_code.co_name in ("__getattr__", "__getattribute__"):
+                raise AttributeError(self._method.__name__)
+            frame = frame and frame.f_back
+        return MethodType(self._method, instance)
+
+
+def _is_method_of(instance: object, frame: FrameType) -> bool:
+    code = frame.f_code
+    return code.co_argcount > 0 and frame.f_locals.get(code.co_varnames[0]) is instance
+
+
+class Wrapper(Dataset[T_co]):
+    """A dataset that stands in for the one inside it, whose attributes it passes on."""
+
+    dataset: Any
+    transform: Callable[[Any], T_co] | None
+    field: Any = None  # For pickles from before there was one.
+    _had_transform = False
+
+    def _outcomes(self, keys: list[Any]) -> Iterator[Any]:
+        """As `outcomes`. Each sample is transformed only when it is asked for."""
+        raise NotImplementedError
+
+    @_NotForwarded
+    def __getitems__(self, indices: Iterable[Any]) -> list[T_co]:
+        samples = []
+        for outcome in outcomes(self, list(indices)):
+            if type(outcome) is Failed:
+                raise outcome.error
+            samples.append(outcome)
+        return samples
+
+    def __getattr__(self, name: str) -> Any:
+        # Pickling and copying look for special methods, also before there is a dataset.
+        if name in ("dataset", "_dataset") or (name.startswith("__") and name.endswith("__")):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.dataset, name)
+
+    def __dir__(self) -> Iterable[str]:
+        inner = (name for name in dir(self.dataset) if not name.startswith("_"))
+        return {*super().__dir__(), *inner}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """An attribute that only the dataset has is set there, unless a subclass sets its own."""
+        if name == "transform" and name in vars(self):
+            self._check_new_transform(value, sys._getframe(1))
+        elif not (name in vars(self) or hasattr(type(self), name)):
+            is_inner = not _is_method_of(self, sys._getframe(1)) and hasattr(self, name)
+            with contextlib.suppress(AttributeError):  # It is read-only there.
+                if is_inner:
+                    return setattr(self.dataset, name, value)
+        return super().__setattr__(name, value)
+
+    def _check_new_transform(self, transform: Any, caller: FrameType) -> None:
+        """Code that knows only the dataset means that one's transform, which gets only a part of
+        a sample. Timm is such code, and so is any that has never given the wrapper a transform."""
+        check_transform(type(self).__name__, transform)
+        inner = self.dataset
+        while isinstance(inner, Wrapper) and inner.transform is None:
+            inner = inner.dataset
+        is_own = self._had_transform or self.transform is not None or _is_method_of(self, caller)
+        is_timm = caller.f_globals.get("__name__", "").startswith("timm.")
+        if hasattr(inner, "transform") and not isinstance(inner, Wrapper):
+            is_alike = inner.transform is None and (self.field is not None or transform is None)
+            if not is_alike and (is_timm or not is_own):
+                raise TypeError(_OTHER_TRANSFORM.format(type(self).__name__, type(inner).__name__))
+        self._had_transform = is_own or transform is not None

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
 from .. import _core, _torch
-from .._cache.wrapping import loads_in_batches
+from .._cache.wrapping import Wrapper, loads_in_batches
 from .._cached_dataset import CachedDataset
 from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, load_alone
@@ -33,8 +33,10 @@ def _is_stock(dataset: object, kind: type) -> bool:
 def loads_one_by_one(dataset: Any) -> bool:
     """Whether a batch is `dataset[key]` for each key, either for want of a `__getitems__` or
     because that is all it does. Samples can then be timed, and fail, one by one."""
-    if not getattr(dataset, "__getitems__", None):
+    if not (method := getattr(dataset, "__getitems__", None)):
         return True
+    if isinstance(owner := getattr(method, "__self__", None), Wrapper) and owner is not dataset:
+        return True  # A proxy has passed it on, and may have a `__getitem__` of its own.
     if type(dataset) is CachedDataset:
         return not loads_in_batches(dataset.dataset)
     return _is_stock(dataset, Subset) and loads_one_by_one(dataset.dataset)

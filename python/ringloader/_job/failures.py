@@ -8,10 +8,12 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
+from .._cache.wrapping import Failed, fails_singly, outcomes
 from .._random import states
 from .._signals import IgnoringErrors, Interrupts
 from .._transport.errors import SampleNote, describe_samples
 
+_MOST_TRIES = 3
 _NEVER_A_BATCH = (
     " Its batch has no good sample, and max_bad_samples never leaves out a whole batch."
 )
@@ -107,12 +109,23 @@ class Failures:
         finally:
             del error  # Or the error and this frame would keep each other.
 
-    def load_together(self, request: Any) -> Any:
-        """`__getitems__` does not say which key has failed, so each is then tried alone."""
+    def load_together(self, request: Any, tries: int = _MOST_TRIES) -> Any:
+        """Where `__getitems__` does not say which key has failed, each is then tried alone."""
+        judged, loaded = False, []
         try:
-            return self.dataset.__getitems__(request)
+            if not (isinstance(request, Collection) and fails_singly(self.dataset)):
+                return self.dataset.__getitems__(request)
+            for key, outcome in zip(request, outcomes(self.dataset, list(request)), strict=True):
+                judged = True
+                if type(outcome) is not Failed:
+                    loaded.append(outcome)
+                elif not self.add(key, outcome.error):
+                    raise outcome.error
+            if judged and not loaded:
+                self.raise_for_empty_batch()
+            return loaded
         except Exception as error:
-            if self._is_interrupt(error):
+            if judged or self._is_interrupt(error):
                 raise
             keys = list(request) if isinstance(request, Collection) else []
             failed = {0: error} if len(keys) == 1 else self._try_alone(keys)
@@ -124,9 +137,9 @@ class Failures:
         good = [key for place, key in enumerate(keys) if place not in failed]
         if not good:
             self.raise_for_empty_batch()
-        # If no key fails alone, the failure may have been a passing one: there is one more try.
-        self.skips = bool(failed)
-        return self.load_together(good)
+        tries -= not failed  # If no key fails alone, the failure may have been a passing one.
+        self.skips = tries > 1
+        return self.load_together(good, tries)
 
     def _blame(self, error: Exception, keys: list[Any], failed: dict[int, Exception]) -> None:
         for place, failure in failed.items():

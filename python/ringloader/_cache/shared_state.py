@@ -1,0 +1,260 @@
+"""Finds the state by which a dataset's loads would disturb each other on threads.
+
+That is the position in a file, a private generator, a cursor or connection, and a variable that
+holds a part of the sample being loaded. Counters, logs and memos do no harm.
+
+A walk takes too long for each batch. So this watches the places in which such state could appear,
+and walks only what is new there. The whole walk is repeated as often as time allows.
+"""
+
+import collections
+import dis
+import operator
+import threading
+import time
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from .._inspect import program
+from .._inspect.objects import Kind, Part, Snapshot, walk
+from .._random import states
+from .._signals import IgnoringErrors, ordinary_errors
+from .holders import MOST_ITEMS, Holder, has
+
+_MOST_HOLDERS = 256
+_MOST_FIRST_HOLDERS = 8192  # For the first batch.
+_MOST_BUFFER_BYTES = 1 << 24
+_MOST_PROBED_KEYS = 8
+_MOST_PROBES = 3  # Of one variable.
+_LOADING_PER_WALK = 100  # Repeated walks take this much less time than loading.
+_SCALARS = {type(None), bool, int, float, str, bytes}
+_NOT_SHARED = ("_thread._local", "socketserver.BaseServer")
+_CURSORS = ("fetchone", "grab")  # Those of databases, and OpenCV's videos.
+_CONNECTIONS = ("recv", "getresponse", "retrbinary")
+_BUFFERS = ("builtins.bytearray", "numpy.ndarray", "torch.Tensor")
+_DATA = ("__getitem__", "PIL.Image.Image")
+_READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF")
+
+Variable = tuple[Holder, str]
+
+
+def _position(file: Any) -> object:
+    """None for a file from which no load can read at a position."""
+    try:
+        if not all(getattr(file, name, lambda: True)() for name in ("readable", "seekable")):
+            return None
+        return file.tell()
+    except OSError:  # A text file that is being iterated does not tell.
+        return object()
+    except ordinary_errors():  # It has been closed.
+        return None
+
+
+def _is_cursor(part: Part) -> bool:
+    """Whether it has a position that it does not tell. A library's pool lends each connection to
+    one thread at a time, so only those in the program's own variables count."""
+    value, owner = part.value, part.parent and part.parent.value
+    if has(value, _CONNECTIONS):
+        is_function = type(owner) is types.FunctionType
+        return part.is_global or is_function or program.is_own_class(type(owner))
+    return has(value, ["seek"]) or (has(value, _CURSORS) and not program.is_own_class(type(value)))
+
+
+def _is_per_thread(part: Part) -> bool:
+    """Whether it is kept under the id of a thread."""
+    path = part.path
+    return any(f"[{thread.ident}]" in path for thread in threading.enumerate())
+
+
+def _digests(variables: list[Variable]) -> list[bytes]:
+    values = (holder.read().get(name) for holder, name in variables)
+    return [Snapshot(value, most_bytes=_MOST_BUFFER_BYTES).digest for value in values]
+
+
+class SharedState:
+    """Watches a dataset from batch to batch. A copy of it is None."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+        self.hazard: str | None = None  # What the dataset does that threads cannot share.
+        self._probes = collections.Counter[str]()
+        self._walk_all(_MOST_FIRST_HOLDERS)
+        if self._is_partial or len(self._holders) > _MOST_HOLDERS:
+            # What appears on first use must be seen, wherever it is.
+            self._next_walk = 0.0
+        # Native handles that are opened on first use can crash if several threads reach them.
+        self.awaits_first_use = any("hasattr" in code.co_names for code in self._codes) or any(
+            value is None and not name.startswith("__")
+            for holder in self._holders.values()
+            if holder.is_own and not callable(holder.value)
+            for name, value in holder.held.items()
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def _walk_all(self, most_holders: int) -> None:
+        self._most_holders = most_holders
+        start = time.perf_counter()
+        self._holders: dict[int, Holder] = {}
+        self._generators: dict[str, Any] = {}
+        self._files: dict[str, Any] = {}
+        self._cursors: dict[str, Any] = {}
+        self._buffers: list[Variable] = []
+        self._codes: set[types.CodeType] = set()
+        self._is_partial = False
+        self._walk(self.dataset)
+        self._next_walk = (time.perf_counter() - start) * _LOADING_PER_WALK
+
+    def _walk(self, root: object) -> None:
+        def is_known(part: Part) -> bool:
+            return id(part.value) in self._holders or has(part.value, _NOT_SHARED)
+
+        for part in walk(root, ignore=is_known):
+            if type(value := part.value) in _SCALARS:
+                continue
+            if part.kind is Kind.GENERATOR:
+                self._generators[str(id(value))] = value
+            elif has(value, ["seek"]) and has(value, ["tell"]):
+                if not (part.parent and has(part.parent.value, _BUFFERS)):  # An array's mapping.
+                    self._files[str(id(value))] = value
+            elif _is_cursor(part):
+                self._cursors[str(id(value))] = value
+            elif type(value) is types.FunctionType and program.is_own_namespace(value.__globals__):
+                self._codes.add(value.__code__)
+            self._watch(part)
+
+    def _watch(self, part: Part) -> None:
+        if len(self._holders) >= self._most_holders:
+            self._is_partial = True
+        elif (holder := Holder.of(part)) is not None:
+            self._holders[id(holder.value)] = holder
+            self._is_partial |= "[*]" in part.pattern or len(holder.held) == MOST_ITEMS
+            if holder.is_own and "[*]" not in part.pattern:
+                names = [name for name, one in holder.held.items() if self._is_buffer(one)]
+                self._buffers += [(holder, name) for name in names]
+
+    def _is_buffer(self, value: Any) -> bool:
+        """Whether loads might fill it in place. A table with a row for each sample is a memo."""
+        with IgnoringErrors():
+            if has(value, _BUFFERS) and getattr(value, "nbytes", 0) <= _MOST_BUFFER_BYTES:
+                return len(value) not in (0, 1, operator.length_hint(self.dataset))
+        return False
+
+    def _walk_what_is_new(self) -> list[Variable]:
+        """Returns the program's variables that have been given other data."""
+        stored, new = [], []
+        for holder in list(self._holders.values()):
+            for key, value in holder.changes().items():
+                if holder.is_own and has(value, _DATA):
+                    stored.append((holder, key))
+                    self._buffers += [(holder, key)] * self._is_buffer(value)
+                if holder.is_own and has(value, _CONNECTIONS):
+                    self._cursors[str(id(value))] = value
+                if type(value) not in _SCALARS:
+                    new.append(value)
+        if new:
+            self._walk(tuple(new))
+        return stored
+
+    def begin_batch(self) -> bool:
+        """False if the hazard is plain without loading."""
+        self._walk_what_is_new()
+        self._positions = {key: (file, _position(file)) for key, file in self._files.items()}
+        self._drawn = states.capture(self._generators)
+        self._contents = dict(zip(self._buffers, _digests(self._buffers), strict=True))
+        self._buffers = []  # One that every load fills shows itself in one batch.
+        self._find_readers()
+        self._start = time.perf_counter()
+        return self.hazard is None
+
+    def check_first_use(self) -> bool:
+        """Comes after the first load. False if the others must not follow."""
+        buffers = list(self._contents)
+        self.end_batch([])
+        self._buffers += buffers
+        return self.hazard is None and self.begin_batch()
+
+    def end_batch(self, keys: list[Any]) -> None:
+        """If it finds a hazard, it puts files and generators back. It may load `keys` again."""
+        self.awaits_first_use = False
+        known = {*self._positions, *self._drawn}
+        self._next_walk -= time.perf_counter() - self._start
+        suspects = [one for one, old in self._contents.items() if _digests([one]) != [old]]
+        holders = self._holders.copy()
+        suspects += self._walk_what_is_new()
+        if self._next_walk < 0 and keys:
+            self._walk_all(_MOST_HOLDERS)
+            self._buffers = []
+        new = [one for key, one in self._generators.items() if key not in self._drawn]
+        drawn = [self._drawn[key][0] for key in states.changed(self._drawn)]
+        handles = [one for key, one in (self._files | self._cursors).items() if key not in known]
+        self._find_readers()
+        self._blame(drawn + new, "draws from the random generator {}")
+        self._find_scratch(suspects, keys)
+        if self.hazard is not None:
+            self._go_back(new + handles, holders)
+
+    def _go_back(self, new: list[Any], holders: dict[int, Holder]) -> None:
+        """What the batch has opened or made is removed, so that the dataset makes it again."""
+        states.restore(self._drawn)
+        for part in list(self._parts_of(new)):
+            while part.parent is not None and id(part.value) not in holders:
+                part = part.parent
+            if holder := holders.pop(id(part.value), None):
+                holder.undo()
+        for file, position in self._positions.values():
+            if type(position) is int and _position(file) not in (position, None):
+                file.seek(position)
+
+    def _find_readers(self) -> None:
+        """A file that has not moved counts too if the program's code seeks, as it may seek back."""
+        self._blame(list(self._cursors.values()), "reads all its samples through {}")
+        seeks = bool(self._files) and any("seek" in code.co_names for code in self._codes)
+        moved = [
+            file
+            for key, file in self._files.items()
+            if (position := _position(file)) is not None
+            and (seeks or position != self._positions.get(key, (file, 0))[1])
+        ]
+        self._blame(moved, "moves the position of {}")
+
+    def _find_scratch(self, suspects: list[Variable], keys: list[Any]) -> None:
+        """Scratch data follows the latest key: it comes back to what it was when that key does."""
+        suspects = [one for one in suspects if self._probes[one[1]] < _MOST_PROBES]
+        if self.hazard is not None or not suspects or len(keys) < 2:
+            return
+        self._probes.update(name for _, name in suspects)
+        steps = (step for code in self._codes for step in dis.get_instructions(code))
+        read = {step.argval for step in steps if step.opname in _READS}
+        if not (suspects := [one for one in suspects if one[1] in read]):
+            return
+
+        def after(key: Any) -> list[bytes]:
+            self.dataset[key]
+            return _digests(suspects)
+
+        with states.preserved(), IgnoringErrors():
+            first = after(keys[0])
+            others = map(after, keys[: 0 : -(len(keys) // _MOST_PROBED_KEYS + 1)])
+            if other := next((one for one in others if one != first), None):
+                for (holder, name), *seen in zip(
+                    suspects, first, other, after(keys[0]), strict=True
+                ):
+                    if seen[0] == seen[2] != seen[1]:
+                        owner = "" if callable(holder.value) else "{}."
+                        self._blame([holder.value], f"keeps a part of each sample in {owner}{name}")
+
+    def _parts_of(self, values: list[Any]) -> Iterator[Part]:
+        wanted = set(map(id, values))
+        return (part for part in (walk(self.dataset) if wanted else ()) if id(part.value) in wanted)
+
+    def _blame(self, values: list[Any], text: str) -> None:
+        """What the dataset no longer leads to, or keeps for one thread, is watched no more."""
+        if self.hazard is None:
+            part = next((one for one in self._parts_of(values) if not _is_per_thread(one)), None)
+            self.hazard = None if part is None else text.format(part.path)
+            for key in map(str, map(id, values)):
+                for watched in (self._files, self._cursors, self._generators):
+                    watched.pop(key, None)
