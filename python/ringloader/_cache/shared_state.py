@@ -9,6 +9,7 @@ and walks only what is new there. The whole walk is repeated as often as time al
 
 import collections
 import dis
+import itertools
 import operator
 import threading
 import time
@@ -24,6 +25,7 @@ from .holders import MOST_ITEMS, Holder, has
 
 _MOST_HOLDERS = 256
 _MOST_FIRST_HOLDERS = 8192  # For the first batch.
+_MOST_RECORDS, _SAMPLED_RECORDS = 4096, 256
 _MOST_BUFFER_BYTES = 1 << 24
 _MOST_PROBED_KEYS = 8
 _MOST_PROBES = 3  # Of one variable.
@@ -67,6 +69,19 @@ def _is_per_thread(part: Part) -> bool:
     return any(f"[{thread.ident}]" in path for thread in threading.enumerate())
 
 
+def _sample_of(table: Any) -> tuple[Any, ...]:
+    """Some items of each class, since a million records would take a minute. Datasets and files
+    all count."""
+    items = list(table.values() if type(table) is dict else table)
+    sample = []
+    for kind in set(map(type, items)) - _SCALARS:
+        alike = [item for item in items if type(item) is kind]
+        are_datasets = program.is_own_class(kind) and hasattr(kind, "__getitem__")
+        is_whole = (are_datasets and not issubclass(kind, tuple)) or hasattr(kind, "close")
+        sample += alike[:: 1 if is_whole else len(alike) // _SAMPLED_RECORDS + 1]
+    return tuple(sample)
+
+
 def _digests(variables: list[Variable]) -> list[bytes]:
     values = (holder.read().get(name) for holder, name in variables)
     return [Snapshot(value, most_bytes=_MOST_BUFFER_BYTES).digest for value in values]
@@ -108,10 +123,21 @@ class SharedState:
         self._next_walk = (time.perf_counter() - start) * _LOADING_PER_WALK
 
     def _walk(self, root: object) -> None:
-        def is_known(part: Part) -> bool:
-            return id(part.value) in self._holders or has(part.value, _NOT_SHARED)
+        samples = []
 
-        for part in walk(root, ignore=is_known):
+        def is_left_out(part: Part) -> bool:
+            value = part.value
+            if id(value) in self._holders or has(value, _NOT_SHARED):
+                return True
+            is_table = type(value) in (list, tuple, dict) and len(value) > _MOST_RECORDS
+            if is_table and part.parent is not None:
+                self._is_partial = True
+                self._watch(part)
+                samples.append(_sample_of(value))
+                return True
+            return False
+
+        for part in walk(root, ignore=is_left_out):
             if type(value := part.value) in _SCALARS:
                 continue
             if part.kind is Kind.GENERATOR:
@@ -124,6 +150,8 @@ class SharedState:
             elif type(value) is types.FunctionType and program.is_own_namespace(value.__globals__):
                 self._codes.add(value.__code__)
             self._watch(part)
+        for sample in samples:
+            self._walk(sample)
 
     def _watch(self, part: Part) -> None:
         if len(self._holders) >= self._most_holders:
@@ -248,7 +276,8 @@ class SharedState:
 
     def _parts_of(self, values: list[Any]) -> Iterator[Part]:
         wanted = set(map(id, values))
-        return (part for part in (walk(self.dataset) if wanted else ()) if id(part.value) in wanted)
+        found = (part for part in walk(self.dataset) if id(part.value) in wanted)
+        return itertools.islice(found, len(wanted))
 
     def _blame(self, values: list[Any], text: str) -> None:
         """What the dataset no longer leads to, or keeps for one thread, is watched no more."""

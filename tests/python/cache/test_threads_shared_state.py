@@ -128,7 +128,7 @@ def test_state_is_found_in_a_memoized_function_and_far_inside_the_dataset():
         return Calls(lambda index: draw(generator(), index), 12)
 
     def far():
-        parts = [Lazy(*HAZARDS["python"], 0) for _ in range(2000)]
+        parts = [Lazy(*HAZARDS["python"], 0) for _ in range(5000)]
         return Calls(lambda index: parts[700][index], 12)
 
     check_in_turn(memoized, "generator")
