@@ -1,19 +1,24 @@
 """Finds out which sample of a batch has failed, and says so in its error."""
 
 import bisect
+import dis
 import operator
 import sys
+import types
 from collections.abc import Collection
 from typing import Any
 
 from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
 from .._cache.wrapping import Failed, fails_singly, outcomes
+from .._inspect import program
+from .._inspect.objects import Kind, walk
 from .._random import states
 from .._signals import IgnoringErrors, Interrupts
 from .._transport.errors import SampleNote, describe_samples
 
 _MOST_TRIES = 3
+_NOT_LOADING = ("__init__", "__setstate__", "set_epoch", "load_state_dict")
 _NEVER_A_BATCH = (
     " Its batch has no good sample, and max_bad_samples never leaves out a whole batch."
 )
@@ -76,6 +81,22 @@ def load_alone(dataset: Any, key: Any, skips: bool) -> Any:
         if get_worker_info() is not None or error not in Interrupts(watch_timers=False):
             name_sample(error, dataset, key, _NEVER_A_BATCH if skips else "")
         raise
+
+
+def _generators_if_stateless(dataset: Any) -> dict[str, Any] | None:
+    """The dataset's private generators. None if loading might change more than those."""
+    generators = {}
+    for part in walk(dataset):
+        value = part.value
+        if part.kind is Kind.GENERATOR and states.can_read(value):
+            generators[part.path] = value
+        elif part.kind is Kind.FILE:
+            return None
+        elif type(value) is types.FunctionType and program.is_own_namespace(value.__globals__):
+            steps = () if value.__name__ in _NOT_LOADING else dis.get_instructions(value)
+            if any(step.opname in ("STORE_ATTR", "STORE_GLOBAL") for step in steps):
+                return None
+    return generators
 
 
 class Failures:
@@ -148,8 +169,12 @@ class Failures:
         return _add_note(error, f"The dataset raised this for indices {describe_samples(keys)}.")
 
     def _try_alone(self, keys: list[Any]) -> dict[int, Exception]:
-        failed = {}
-        with states.preserved():
+        failed: dict[int, Exception] = {}
+        # A loop that catches the error must get torch's batches after it.
+        private = {} if self.skips else _generators_if_stateless(self.dataset)
+        if private is None:
+            return failed
+        with states.preserved(states.global_generators() | private):
             for place, key in enumerate(keys):
                 try:
                     self.dataset.__getitems__([key])

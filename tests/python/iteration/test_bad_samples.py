@@ -85,6 +85,29 @@ def test_finding_the_index_draws_nothing():
     side_by_side(lambda kind: kind(dataset, batch_size=3, num_workers=1), drive)
 
 
+class Counting(Together):
+    calls = 0
+
+    def __getitems__(self, indices):
+        self.calls += 1
+        return [self.calls + sample for sample in super().__getitems__(indices)]
+
+
+def with_private_generator():
+    generator = np.random.default_rng(0)
+    return Together(lambda index: generator.random() + fragile(index), 5)
+
+
+@pytest.mark.parametrize("make", [with_private_generator, lambda: Counting(fragile, 5)])
+def test_finding_the_index_leaves_the_datasets_own_state_alone(make):
+    def drive(loader):
+        with pytest.raises(Truncated):
+            next(iterator := iter(loader))
+        return next(iterator)
+
+    side_by_side(lambda kind: kind(make(), batch_size=3, num_workers=0), drive)
+
+
 @each_dataset
 @any_workers
 def test_bad_samples_are_left_out_with_a_warning_in_each_epoch(make, workers):
