@@ -61,16 +61,15 @@ Reader = Callable[[Any], Contents]
 _PATHS = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
 _NUMBERS = dict.fromkeys(np.dtype(code).type for code in "lqdf?ihbLQIHBe")
 VALUE_TYPES = (*((kind, str) for kind in _PATHS), *((kind, kind.tobytes) for kind in _NUMBERS))
-_NOTHING = Contents(has_attributes=False)
-_PROXY = _NOTHING._replace(kind=Kind.PROXY, unread="its state is in another process")
-_POINTER = tuple.__itemsize__
+NOTHING = Contents(has_attributes=False)
+_PROXY = NOTHING._replace(kind=Kind.PROXY, unread="its state is in another process")
 
 
 def unreadable(why: str) -> Contents:
     return Contents(kind=Kind.UNREADABLE, unread=why)
 
 
-def _hidden(value: object) -> Contents:
+def hidden(value: object) -> Contents:
     return unreadable(f"a {class_name(type(value))} does not show its state")
 
 
@@ -82,7 +81,7 @@ def _members(base: type, *names: str) -> Reader:
     return lambda value: Contents(parts=[(f".{n}", vars(base)[n].__get__(value)) for n in names])
 
 
-def _reduced(value: Any) -> Contents:
+def reduced(value: Any) -> Contents:
     """What a library would pickle."""
     registered = copyreg.dispatch_table.get(type(value))
     reduction: Any = registered(value) if registered else value.__reduce_ex__(4)
@@ -175,15 +174,16 @@ def _holds_links(cache: dict[Any, Any]) -> bool:
 
 def _array(value: Any) -> Contents:
     array = np.asarray(value)
-    state = f"{array.dtype.descr if array.dtype.names else array.dtype.str} {array.shape}"
-    if array.dtype.hasobject:
+    dtype = array.dtype
+    state = f"{dtype.descr if dtype.names else dtype.str} {array.shape}"
+    if dtype.hasobject:
         return Contents(state, items=array.ravel().tolist())
     return Contents(state, memory=Memory.of(array))
 
 
 def _scalar(value: np.generic) -> Contents:
     return (
-        _hidden(value)
+        hidden(value)
         if value.dtype.hasobject
         else Contents(value.dtype.str.encode() + value.tobytes())
     )
@@ -192,7 +192,7 @@ def _scalar(value: np.generic) -> Contents:
 def _buffer(value: Any) -> Contents:
     with memoryview(value) as view:
         if re.search("[&PzO]|Z(?![fdg])", re.sub(":.*?:", "", view.format)):  # It holds addresses.
-            return _hidden(value)
+            return hidden(value)
         memory = Memory.of(np.frombuffer(view, np.uint8) if view.c_contiguous else np.asarray(view))
         memory = memory._replace(may_be_mapped=type(value) not in (bytes, bytearray))
         return Contents(f"{view.format} {view.shape}", memory=memory)
@@ -206,7 +206,7 @@ def _tensor(value: Any) -> Contents:
         if not (value.is_cpu or value.is_meta):
             return unreadable(f"it is on {value.device}")._replace(state=state)
         if not _torch.is_plain_memory(value):
-            return _reduced(value) if class_name(type(value)) == "torch.Tensor" else _hidden(value)
+            return reduced(value) if class_name(type(value)) == "torch.Tensor" else hidden(value)
         shape, size, storage = tuple(value.shape), value.element_size(), value.untyped_storage()
         state += f" {shape} {value.is_conj()} {value.is_neg()}"
         strides = tuple(size * step for step in value.stride())
@@ -235,7 +235,7 @@ def _generator(generator: Any) -> Contents:
     if issubclass(type(generator), random.Random):
         return Contents(lambda: repr(random.Random.getstate(generator)), kind=Kind.GENERATOR)
     if program.is_own_class(type(generator)):
-        return _hidden(generator)._replace(kind=Kind.GENERATOR)
+        return hidden(generator)._replace(kind=Kind.GENERATOR)
     if torch is not None and type(generator) is torch.Generator:
         return Contents(lambda: generator.get_state().numpy().tobytes(), kind=Kind.GENERATOR)
     return Contents(lambda: pickle.dumps(generator), kind=Kind.GENERATOR)
@@ -290,7 +290,7 @@ def _each(reader: Reader, names: str) -> dict[str, Reader]:
 
 
 _FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
-_READERS: dict[str, Reader] = {
+READERS: dict[str, Reader] = {
     **{class_name(base): _spelled(base.__repr__) for base in (bool, float, complex, range)},
     **{class_name(base): _file(base) for base in (*_FILES, io.BytesIO, io.StringIO)},
     "builtins.int": _spelled(hex),
@@ -350,7 +350,7 @@ _READERS: dict[str, Reader] = {
         builtins.method_descriptor builtins.wrapper_descriptor builtins.classmethod_descriptor""",
     ),
     **_each(
-        _hidden,
+        hidden,
         """weakref.ProxyType weakref.CallableProxyType builtins.generator _ctypes._Pointer
         _ctypes.CFuncPtr""",
     ),
@@ -362,7 +362,7 @@ _READERS: dict[str, Reader] = {
     ),
     # These hold nothing that a sample could be made of.
     **_each(
-        lambda _: _NOTHING,
+        lambda _: NOTHING,
         """_thread.lock _thread.RLock threading.Condition threading.Thread logging.Filterer
         logging.LoggerAdapter concurrent.futures._base.Executor multiprocessing.synchronize.SemLock
         multiprocessing.synchronize.Condition multiprocessing.heap.BufferWrapper weakref.finalize
@@ -370,65 +370,3 @@ _READERS: dict[str, Reader] = {
         types.GenericAlias collections._tuplegetter _collections._tuplegetter _abc._abc_data""",
     ),
 }
-
-
-class Layout:
-    """How to read the instances of one class."""
-
-    def __init__(self, cls: type) -> None:
-        self.cls, self.name, self.is_own = cls, class_name(cls), program.is_own_class(cls)
-        self.is_entered = False
-        bases = of_class(cls, "__mro__")
-        names = [class_name(base) for base in bases]
-        self.packages = {
-            name.partition(".")[0]
-            for name, base in zip(names, bases, strict=True)
-            if not program.is_own_class(base)
-        }
-        namespaces = [of_class(base, "__dict__") for base in bases]
-        self._slots = [
-            (f".{name}", slot)
-            for namespace in namespaces
-            if "__slots__" in namespace
-            for name, slot in namespace.items()
-            if type(slot) is types.MemberDescriptorType
-        ]
-        self._has_dict = bool(of_class(cls, "__dictoffset__"))
-        own = (
-            found.get("_walked")
-            for found, name in zip(namespaces, names, strict=True)
-            if name.startswith("ringloader.")
-        )
-        self._walked = next(filter(None, own), None)
-        self.read = self._reader(names)
-
-    def _reader(self, names: list[str]) -> Reader:
-        known = next((_READERS[name] for name in names if name in _READERS), None)
-        if self._walked is not None:
-            return lambda _: Contents()
-        if known is not None:
-            return known
-        package = self.name.partition(".")[0]
-        if not self.is_own and package.startswith("pathlib"):
-            return lambda path: Contents(str(path), has_attributes=False)
-        if not self.is_own and package in ("typing", "typing_extensions", "__future__"):
-            return lambda _: _NOTHING
-        if not (self._has_native_state() or (package == "pandas" and not self.is_own)):
-            return lambda _: Contents()
-        return _hidden if self.is_own or package == "itertools" else _reduced
-
-    def _has_native_state(self) -> bool:
-        """Whether an instance is larger than its attributes explain."""
-        pointers = sum(of_class(self.cls, f"__{of}offset__") > 0 for of in ("dict", "weakref"))
-        explained = object.__basicsize__ + _POINTER * (pointers + len(self._slots))
-        return bool(of_class(self.cls, "__basicsize__") > explained) or bool(
-            of_class(self.cls, "__itemsize__")
-        )
-
-    def attributes(self, value: object) -> list[Step]:
-        found = self._walked(value) if self._walked else attributes(value) if self._has_dict else {}
-        steps: list[Step] = [(f".{name}", one) for name, one in dict.copy(found).items()]
-        for name, slot in self._slots if not self._walked else ():
-            with contextlib.suppress(AttributeError):  # It has not been set.
-                steps.append((name, slot.__get__(value)))
-        return steps

@@ -116,11 +116,11 @@ class MemoryReader:
         is_mapped = size > 1 << 30 and self._region_of(memory) is not None
         return is_mapped and size > _core.available_memory()
 
-    def hash(self, memory: Memory) -> bytes:
+    def hash(self, memory: Memory, elements: Array) -> bytes:
         """Many slices may show one buffer. The walk keeps the owners of such memory alive."""
         if (known := self._hashes.get(memory)) is None:
             hasher = xxhash.xxh3_128()
-            _write_elements(memory.elements(), hasher.update)
+            _write_elements(elements, hasher.update)
             known = hasher.digest()
             if memory.may_be_mapped:
                 self._hashes[memory] = known

@@ -20,7 +20,8 @@ import xxhash
 
 from .. import _core
 from .._signals import ordinary_errors
-from .contents import VALUE_TYPES, Contents, Kind, Layout, unreadable
+from .contents import VALUE_TYPES, Contents, Kind, unreadable
+from .layout import Layout, layout_of
 from .memory import Memory, MemoryReader
 
 __all__ = ["Comparison", "Kind", "Part", "Snapshot", "walk"]
@@ -97,29 +98,32 @@ class _Walk:
         self._ignore = ignore
         self._seen: dict[int, Part] = {}
         self._layouts: dict[int, Layout] = {}
+        self._entered: set[Layout] = set()
+        self._namesakes: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[tuple[Part, Layout, Contents | Part]]:
         """Yields each part with its contents, or with the part that is the same object."""
-        while self.queue:
-            part = self.queue.popleft()
-            value = part.value
-            layout = self._layouts.get(id(type(value))) or self._layout(type(value))
-            contents = self._seen.get(id(value)) or self._read(part, layout)
-            if isinstance(contents, Part):
-                part._kind, part._mapped = contents._kind, contents._mapped
-            if self._ignore is not None and self._ignore(part):
+        queue, seen, layouts, ignore = self.queue, self._seen, self._layouts, self._ignore
+        while queue:
+            part = queue.popleft()
+            kind = type(part.value)
+            layout = layouts.get(id(kind)) or self._layout(kind)
+            if (first := seen.get(id(part.value))) is not None:
+                part._kind, part._mapped = first._kind, first._mapped
+                if ignore is None or not ignore(part):
+                    yield part, layout, first
                 continue
-            if not isinstance(contents, Part):
-                self._enter(part, layout, contents)
-            yield part, layout, contents
+            contents = self._read(part, layout)
+            if ignore is None or not ignore(part):
+                if id(kind) not in _SCALARS:
+                    self._enter(part, layout, contents)
+                yield part, layout, contents
 
     def _layout(self, cls: type) -> Layout:
-        layout = Layout(cls)
-        # Classes that one function made have one name, and may differ.
-        layout.name += "'" * sum(
-            old.name.rstrip("'") == layout.name for old in self._layouts.values()
-        )
-        self._layouts[id(cls)] = layout
+        layout = self._layouts[id(cls)] = layout_of(cls)
+        if layout.is_own:  # Classes that one function made have one name, and may differ.
+            self._namesakes[layout.name] = count = self._namesakes.get(layout.name, -1) + 1
+            layout.name += f"#{count}" if count else ""
         return layout
 
     def _read(self, part: Part, layout: Layout) -> Contents:
@@ -133,22 +137,20 @@ class _Walk:
         return contents
 
     def _enter(self, part: Part, layout: Layout, contents: Contents) -> None:
-        steps = [
-            *contents.parts,
-            *(layout.attributes(part.value) if contents.has_attributes else ()),
-        ]
-        is_data = contents.items is not None or contents.memory is not None
-        # Whether two equal numbers or paths are one object is an accident.
-        if (steps or is_data or contents.kind not in (Kind.DATA, Kind.CODE)) and not _is_constant(
-            part.value
-        ):
+        steps = layout.attributes(part.value) if contents.has_attributes else []
+        steps[:0] = contents.parts
+        has_data = contents.items is not None or contents.memory is not None
+        # Whether two equal numbers, paths or constants are one object is an accident.
+        is_value = not (steps or has_data) and contents.kind in (Kind.DATA, Kind.CODE)
+        if not (is_value or _is_constant(part.value)):
             self._seen[id(part.value)] = part
-        if not layout.is_entered:
-            layout.is_entered = True
+        if layout not in self._entered:
+            self._entered.add(layout)
             self.libraries |= layout.packages
             steps += [(layout.name, layout.cls)] if layout.is_own else []
-        self.libraries.update(name.partition(".")[0] for name in contents.libraries)
-        self.queue.extend(Part(part, step, step, value) for step, value in steps)
+        for name in contents.libraries:
+            self.libraries.add(name.partition(".")[0])
+        self.queue += [Part(part, step, step, value) for step, value in steps]
 
     def enter_items(self, part: Part, items: Any, write: Callable[[bytes], object] | None) -> None:
         """Writes the plain data in a container, and goes on to the rest."""
@@ -164,16 +166,15 @@ class _Walk:
 
 
 def _length(items: Any) -> int:
-    base: Any = next(
-        kind for kind in (list, dict, tuple, set, frozenset) if issubclass(type(items), kind)
-    )
-    return int(base.__len__(items))
+    for base in (list, dict, tuple, set):
+        if issubclass(type(items), base):
+            return int(base.__len__(items))
+    return frozenset.__len__(items)
 
 
 def _is_constant(value: object) -> bool:
-    if type(value) is tuple and len(value) <= _MOST_NAMED_ITEMS:
-        return all(id(type(item)) in _SCALARS for item in value)
-    return type(value) is bytes
+    is_small_tuple = type(value) is tuple and len(value) <= _MOST_NAMED_ITEMS
+    return is_small_tuple and _SCALARS.issuperset(map(id, map(type, value)))  # type: ignore[call-overload]
 
 
 def walk(root: object, name: str = "dataset", ignore: Ignore | None = None) -> Iterator[Part]:
@@ -289,7 +290,7 @@ class Snapshot:
             write(identity.encode())
             return None
         elif not (is_large or reader.exceeds_memory(memory, elements.nbytes)):
-            write(reader.hash(memory))
+            write(reader.hash(memory, elements))
             return None
         return f"it has {elements.nbytes:,} bytes"
 

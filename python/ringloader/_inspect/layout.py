@@ -1,0 +1,81 @@
+"""Chooses how to read the instances of a class, and finds their attributes."""
+
+import contextlib
+import types
+
+from . import program
+from .contents import NOTHING, READERS, Contents, Reader, Step, hidden, reduced
+from .program import attributes, class_name, of_class
+
+_POINTER = tuple.__itemsize__
+_ATTRIBUTES_ONLY = Contents()
+_of_libraries: dict[int, "Layout"] = {}
+
+
+class Layout:
+    """A class of ringloader's may define `_walked`, which gives the attributes that count."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls, self.name, self.is_own = cls, class_name(cls), program.is_own_class(cls)
+        bases = of_class(cls, "__mro__")
+        names = [class_name(base) for base in bases]
+        self.packages = {
+            name.partition(".")[0]
+            for name, base in zip(names, bases, strict=True)
+            if not program.is_own_class(base)
+        }
+        namespaces = [of_class(base, "__dict__") for base in bases]
+        self._slots = [
+            (f".{name}", slot)
+            for namespace in namespaces
+            if "__slots__" in namespace
+            for name, slot in namespace.items()
+            if type(slot) is types.MemberDescriptorType
+        ]
+        self._has_dict = bool(of_class(cls, "__dictoffset__"))
+        own = (
+            found.get("_walked")
+            for found, name in zip(namespaces, names, strict=True)
+            if name.startswith("ringloader.")
+        )
+        self._walked = next(filter(None, own), None)
+        self.read = self._reader(names)
+
+    def _reader(self, names: list[str]) -> Reader:
+        known = next((READERS[name] for name in names if name in READERS), None)
+        if self._walked is not None:
+            return lambda _: _ATTRIBUTES_ONLY
+        if known is not None:
+            return known
+        package = self.name.partition(".")[0]
+        if not self.is_own and package.startswith("pathlib"):
+            return lambda path: Contents(str(path), has_attributes=False)
+        if not self.is_own and package in ("typing", "typing_extensions", "__future__"):
+            return lambda _: NOTHING
+        if not (self._has_native_state() or (package == "pandas" and not self.is_own)):
+            return lambda _: _ATTRIBUTES_ONLY
+        return hidden if self.is_own or package == "itertools" else reduced
+
+    def _has_native_state(self) -> bool:
+        """Whether an instance is larger than its attributes explain."""
+        pointers = sum(of_class(self.cls, f"__{of}offset__") > 0 for of in ("dict", "weakref"))
+        explained = object.__basicsize__ + _POINTER * (pointers + len(self._slots))
+        return bool(of_class(self.cls, "__basicsize__") > explained) or bool(
+            of_class(self.cls, "__itemsize__")
+        )
+
+    def attributes(self, value: object) -> list[Step]:
+        found = self._walked(value) if self._walked else attributes(value) if self._has_dict else {}
+        steps: list[Step] = [(f".{name}", one) for name, one in dict.copy(found).items()]
+        for name, slot in self._slots if not self._walked else ():
+            with contextlib.suppress(AttributeError):  # It has not been set.
+                steps.append((name, slot.__get__(value)))
+        return steps
+
+
+def layout_of(cls: type) -> Layout:
+    """Only a library's classes are remembered, so that the program's own can die."""
+    layout = _of_libraries.get(id(cls)) or Layout(cls)
+    if not layout.is_own and "<locals>" not in layout.name:
+        _of_libraries[id(cls)] = layout
+    return layout
