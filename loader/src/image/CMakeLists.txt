@@ -1,6 +1,6 @@
 # These objects go into ringloader::loader. They are built apart, for the sake of their flags.
 add_library(ringloader_image OBJECT
-  axes.cpp kernels.cpp plan.cpp planes.cpp portable.cpp steps.cpp target.cpp transform.cpp)
+  axes.cpp blend.cpp kernels.cpp plan.cpp planes.cpp portable.cpp steps.cpp target.cpp transform.cpp)
 target_sources(ringloader_loader PRIVATE $<TARGET_OBJECTS:ringloader_image>)
 set_target_properties(ringloader_image PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(ringloader_image PRIVATE ../../include)
@@ -23,6 +23,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   endif()
   set_source_files_properties(avx2.cpp PROPERTIES
     COMPILE_OPTIONS "${flags}" SKIP_UNITY_BUILD_INCLUSION ON)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|ARM64)$")
+  target_sources(ringloader_image PRIVATE neon.cpp)
+  target_compile_definitions(ringloader_image PRIVATE RINGLOADER_NEON)
 endif()
 
 # Only libjpeg-turbo can decode a region. It is loaded at run time, and not linked.

@@ -1,6 +1,8 @@
 // This file alone is compiled for AVX2, so it uses no inline function that another file has too.
 #include <immintrin.h>
 
+#include <cstring>
+
 #include "colour.hpp"
 #include "kernels.hpp"
 
@@ -63,6 +65,13 @@ __m256i in_both_halves(__m128i half) {
   return _mm256_broadcastsi128_si256(half);
 }
 
+// The address need not be valid.
+void prefetch(const void* from, std::ptrdiff_t ahead) {
+  const std::uintptr_t address =
+      reinterpret_cast<std::uintptr_t>(from) + static_cast<std::uintptr_t>(ahead);
+  _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T0);
+}
+
 struct Four {
   __m256i of[4];
 };
@@ -77,13 +86,15 @@ inline Four transpose(__m256i a, __m256i b, __m256i c, __m256i d) {
 
 // The last 32 pixels overlap those before, so that nothing is read beyond the row.
 template <std::ptrdiff_t kBytes>
-void split_pixels(const Byte* pixels, Rgb out, int width) {
+void split_pixels(const Byte* pixels, std::ptrdiff_t ahead, Rgb out, int width) {
   constexpr char k1 = kBytes, k2 = 2 * kBytes, k3 = 3 * kBytes, kSpare = 16 - 4 * kBytes;
   const __m256i order = in_both_halves(_mm_setr_epi8(0, k1, k2, k3, 1, k1 + 1, k2 + 1, k3 + 1, 2,
                                                      k1 + 2, k2 + 2, k3 + 2, 0, 0, 0, 0));
   const __m256i last_order = _mm256_add_epi8(order, _mm256_set1_epi8(kSpare));
   for (int next = 0; next < width; next += 32) {
     const int x = next + 32 <= width ? next : width - 32;
+    prefetch(pixels + x * kBytes, ahead);
+    prefetch(pixels + x * kBytes, ahead + 64);
     const auto gather = [&](std::ptrdiff_t offset, __m256i by) {
       const Byte* at = pixels + x * kBytes + offset;
       return _mm256_shuffle_epi8(load_halves(at, at + 16 * kBytes), by);
@@ -96,9 +107,9 @@ void split_pixels(const Byte* pixels, Rgb out, int width) {
   }
 }
 
-void split(const Byte* pixels, int pixel_bytes, Rgb out, int width) {
-  if (width < 32) return kPortableKernels.split(pixels, pixel_bytes, out, width);
-  pixel_bytes == 3 ? split_pixels<3>(pixels, out, width) : split_pixels<4>(pixels, out, width);
+void split(const Byte* pixels, int pixel_bytes, std::ptrdiff_t ahead, Rgb out, int width) {
+  if (width < 32) return kPortableKernels.split(pixels, pixel_bytes, ahead, out, width);
+  (pixel_bytes == 3 ? split_pixels<3> : split_pixels<4>)(pixels, ahead, out, width);
 }
 
 void merge(Rgb in, Byte* pixels, int width) {
@@ -119,14 +130,54 @@ void merge(Rgb in, Byte* pixels, int width) {
   kPortableKernels.merge({in.red + x, in.green + x, in.blue + x}, pixels, width - x);
 }
 
+// Eight bytes, which one load fetches.
+class EightValues {
+ public:
+  explicit EightValues(const Byte* in) { std::memcpy(&bytes_, in, 8); }
+
+  // The element for one of them, in every lane.
+  __m256 element(const std::byte* table, int which) const {
+    return _mm256_broadcast_ss(reinterpret_cast<const float*>(table) + (bytes_ >> 8 * which & 255));
+  }
+
+ private:
+  std::uint64_t bytes_;
+};
+
+// This is faster than the gather instruction. The target is seldom in any cache.
+template <typename Element>
+inline void store_elements(std::byte* out, const Element& element) {
+  const auto four = [&](int first) {
+    return _mm256_blend_ps(_mm256_blend_ps(element(first), element(first + 1), 0x22),
+                           _mm256_blend_ps(element(first + 2), element(first + 3), 0x88), 0xCC);
+  };
+  prefetch(out, 2048);
+  _mm256_storeu_ps(reinterpret_cast<float*>(out), _mm256_blend_ps(four(0), four(4), 0xF0));
+}
+
 void look_up(const Byte* in, const std::byte* table, std::byte* out, int width) {
   int x = 0;
   for (; x + 8 <= width; x += 8, out += 32) {
-    const __m256i values =
-        _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(in + x)));
-    store32(out, _mm256_i32gather_epi32(reinterpret_cast<const int*>(table), values, 4));
+    const EightValues values(in + x);
+    store_elements(out, [&](int lane) { return values.element(table, lane); });
   }
   if (x < width) kPortableKernels.look_up(in + x, table, out, width - x);
+}
+
+void look_up_pixels(Rgb in, const std::byte* tables, std::byte* out, int width) {
+  int x = 0;
+  for (; x + 8 <= width; x += 8, out += 96) {
+    const EightValues red(in.red + x), green(in.green + x), blue(in.blue + x);
+    const auto element = [&](int at) {
+      return at % 3 == 0   ? red.element(tables, at / 3)
+             : at % 3 == 1 ? green.element(tables + 1024, at / 3)
+                           : blue.element(tables + 2048, at / 3);
+    };
+    store_elements(out, element);
+    store_elements(out + 32, [&](int lane) { return element(8 + lane); });
+    store_elements(out + 64, [&](int lane) { return element(16 + lane); });
+  }
+  kPortableKernels.look_up_pixels({in.red + x, in.green + x, in.blue + x}, tables, out, width - x);
 }
 
 void reverse(const Byte* in, Byte* out, int width) {
@@ -161,12 +212,13 @@ inline __m256i to_bytes(const Sums& a, const Sums& b, const Sums& c, const Sums&
                              _mm256_packs_epi32(c.whole(), d.whole()));
 }
 
-// Computes the outputs from `x` to `x + 8`, four rows at a time. The inputs of four outputs must
-// begin within 15 bytes, so that one load holds a pair of taps for them all.
-template <int kPairs>
+// Computes the outputs from `x` to `x + 8`, four rows at a time. One load holds a pair of taps for
+// `kShared` outputs, which are four or eight, so their inputs must begin within 15 bytes.
+template <int kShared, int kPairs>
 void resize_near_columns(Rows<const Byte> in, Rows<Byte> out, int height, const Taps& taps, int x) {
   const __m256i first = load32(taps.first + x);
-  const __m256i offsets = _mm256_sub_epi32(first, _mm256_shuffle_epi32(first, 0));
+  const __m256i offsets = _mm256_sub_epi32(
+      first, kShared == 8 ? _mm256_set1_epi32(taps.first[x]) : _mm256_shuffle_epi32(first, 0));
   const __m256i order = _mm256_add_epi32(_mm256_or_si256(offsets, _mm256_slli_epi32(offsets, 16)),
                                          _mm256_set1_epi32(static_cast<int>(0x80018000)));
   const std::ptrdiff_t upper = taps.first[x + 4] - taps.first[x], stride = taps.stride;
@@ -180,7 +232,9 @@ void resize_near_columns(Rows<const Byte> in, Rows<Byte> out, int height, const 
       const __m256i highs = load32(high + pair * stride), lows = load32(low + pair * stride);
       const auto add_row = [&](Sums& sums, int row) {
         const Byte* at = inputs + y * in.stride + row * in.stride + 2 * pair;
-        sums.add(_mm256_shuffle_epi8(load_halves(at, at + upper), order), highs, lows);
+        const __m256i bytes =
+            kShared == 8 ? in_both_halves(load16(at)) : load_halves(at, at + upper);
+        sums.add(_mm256_shuffle_epi8(bytes, order), highs, lows);
       };
       add_row(a, 0), add_row(b, 1), add_row(c, 2), add_row(d, 3);
     }
@@ -224,13 +278,19 @@ void resize_far_columns(Rows<const Byte> in, Rows<Byte> out, int height, const T
 }
 
 void resize_horizontally(Rows<const Byte> in, Rows<Byte> out, int height, const Taps& taps) {
-  const auto resize_near = taps.most == 2   ? resize_near_columns<1>
-                           : taps.most == 4 ? resize_near_columns<2>
-                                            : resize_near_columns<0>;
+  const auto resize_nearest = taps.most == 2   ? resize_near_columns<8, 1>
+                              : taps.most == 4 ? resize_near_columns<8, 2>
+                              : taps.most == 6 ? resize_near_columns<8, 3>
+                                               : resize_near_columns<8, 0>;
   for (int x = 0; x < taps.outputs; x += 8) {
     const int* first = taps.first + x;
-    const bool is_near = height >= 4 && first[3] - first[0] < 15 && first[7] - first[4] < 15;
-    (is_near ? resize_near : resize_far_columns)(in, out, height, taps, x);
+    if (height < 4 || first[3] - first[0] >= 15 || first[7] - first[4] >= 15) {
+      resize_far_columns(in, out, height, taps, x);
+    } else if (first[7] - first[0] >= 15) {
+      resize_near_columns<4, 0>(in, out, height, taps, x);
+    } else {
+      resize_nearest(in, out, height, taps, x);
+    }
   }
 }
 
@@ -263,8 +323,51 @@ void resize_row(Rows<const Byte> in, Byte* out, int width, const Taps& taps, int
 void resize_vertically(Rows<const Byte> in, Rows<Byte> out, int width, const Taps& taps) {
   for (int y = 0; y < taps.outputs; ++y) {
     const int count = taps.count[y];
-    const auto resize = count <= 2 ? resize_row<1> : count <= 4 ? resize_row<2> : resize_row<0>;
+    const auto resize = count <= 2   ? resize_row<1>
+                        : count <= 4 ? resize_row<2>
+                        : count <= 6 ? resize_row<3>
+                                     : resize_row<0>;
     resize(in, out.data + y * out.stride, width, taps, y);
+  }
+}
+
+// Gives `compute` the bytes of each argument as 16-bit numbers, and packs its results.
+template <typename Compute, typename... Bytes>
+inline __m256i in_words(const Compute& compute, Bytes... bytes) {
+  const __m256i zero = _mm256_setzero_si256();
+  return _mm256_packus_epi16(compute(_mm256_unpacklo_epi8(bytes, zero)...),
+                             compute(_mm256_unpackhi_epi8(bytes, zero)...));
+}
+
+// Green's part is too large for 16 bits, so this adds the others' distances to green.
+void to_grey(Rgb in, Byte* grey, int width) {
+  const auto weigh = [](__m256i distances) {
+    const __m256i sum =
+        _mm256_madd_epi16(distances, _mm256_set1_epi32(kBlueInGrey << 16 | kRedInGrey));
+    return _mm256_srai_epi32(_mm256_add_epi32(sum, _mm256_set1_epi32(0x8000)), 16);
+  };
+  const auto compute = [&](__m256i red, __m256i green, __m256i blue) {
+    red = _mm256_sub_epi16(red, green);
+    blue = _mm256_sub_epi16(blue, green);
+    return _mm256_add_epi16(green, _mm256_packs_epi32(weigh(_mm256_unpacklo_epi16(red, blue)),
+                                                      weigh(_mm256_unpackhi_epi16(red, blue))));
+  };
+  for (int x = 0; x < width; x += 32) {
+    store32(grey + x,
+            in_words(compute, load32(in.red + x), load32(in.green + x), load32(in.blue + x)));
+  }
+}
+
+void blend_fixed(Byte* row, const Byte* base, FixedFactor factor, int width) {
+  const __m256i whole = _mm256_set1_epi16(factor.whole),
+                fraction = _mm256_set1_epi16(factor.fraction);
+  const auto compute = [&](__m256i value, __m256i from) {
+    const __m256i distance = _mm256_sub_epi16(value, from);
+    return _mm256_add_epi16(_mm256_add_epi16(from, _mm256_mullo_epi16(distance, whole)),
+                            _mm256_mulhi_epi16(distance, fraction));
+  };
+  for (int x = 0; x < width; x += 32) {
+    store32(row + x, in_words(compute, load32(row + x), load32(base + x)));
   }
 }
 
@@ -287,12 +390,14 @@ constinit const Kernels kAvx2Kernels{
     .split = avx2::split,
     .merge = avx2::merge,
     .look_up = avx2::look_up,
+    .look_up_pixels = avx2::look_up_pixels,
     .reverse = avx2::reverse,
     .resize_horizontally = avx2::resize_horizontally,
     .resize_vertically = avx2::resize_vertically,
-    .to_grey = colour::to_grey<avx2::Floats>,
+    .to_grey = avx2::to_grey,
     .sum = avx2::sum,
     .blend = colour::blend<avx2::Floats>,
+    .blend_fixed = avx2::blend_fixed,
     .shift_hue = colour::shift_hue<avx2::Floats>,
 };
 

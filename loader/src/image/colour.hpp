@@ -1,22 +1,12 @@
-// The colour kernels, written once for every instruction set. `Floats` holds `kLanes` numbers. It
-// has arithmetic and comparisons, `min`, `max`, `select`, `truncate`, `load` from bytes, and
-// `store`, which truncates and takes anything negative as 0. Each operation must round by itself.
+// The kernels that work in floats, written once for every instruction set. `Floats` holds `kLanes`
+// numbers. It has arithmetic and comparisons, `min`, `max`, `select`, `truncate`, `load` from
+// bytes, and `store`, which truncates and takes anything negative as 0. Each operation must round
+// by itself.
 #pragma once
 
 #include "kernels.hpp"
 
 namespace ringloader::image::colour {
-
-/// The weights are those of ITU-R 601 in 16 bits. The sum stays below 2^24, so it is exact.
-template <typename Floats>
-void to_grey(Rgb in, Byte* grey, int width) {
-  constexpr float kUnit = 65536;
-  for (int x = 0; x < width; x += Floats::kLanes) {
-    store(grey + x, Floats::load(in.red + x) * (19595 / kUnit) +
-                        Floats::load(in.green + x) * (38470 / kUnit) +
-                        Floats::load(in.blue + x) * (7471 / kUnit) + 0.5F);
-  }
-}
 
 template <typename Floats>
 void blend(Byte* row, const Byte* base, float factor, int width) {

@@ -34,6 +34,9 @@ struct Taps {
   const std::int32_t* low;
 };
 
+/// The parts of red, green and blue in grey, by ITU-R 601. They add up to 2^16.
+inline constexpr int kRedInGrey = 19595, kGreenInGrey = 38470, kBlueInGrey = 7471;
+
 template <typename Element>
 struct Rows {
   Element* data;
@@ -46,26 +49,35 @@ struct Rgb {
   Byte* blue;
 };
 
+/// The number `whole + fraction / 2^16`.
+struct FixedFactor {
+  std::int16_t whole;
+  std::int16_t fraction;
+};
+
 struct Kernels {
   const char* name;
 
-  /// Separates pixels of three or four bytes.
-  void (*split)(const Byte* pixels, int pixel_bytes, Rgb out, int width);
+  /// Separates pixels of three or four bytes, and prefetches those that lie `ahead` bytes on.
+  void (*split)(const Byte* pixels, int pixel_bytes, std::ptrdiff_t ahead, Rgb out, int width);
   /// Makes pixels of three bytes.
   void (*merge)(Rgb in, Byte* pixels, int width);
   /// Writes the table's 4-byte element for each value.
   void (*look_up)(const Byte* in, const std::byte* table, std::byte* out, int width);
+  /// The same for the three tables of a pixel, whose elements it writes side by side.
+  void (*look_up_pixels)(Rgb in, const std::byte* tables, std::byte* out, int width);
   void (*reverse)(const Byte* in, Byte* out, int width);
 
   /// It may read up to `taps.most` bytes beyond a row's slack.
   void (*resize_horizontally)(Rows<const Byte> in, Rows<Byte> out, int height, const Taps& taps);
   void (*resize_vertically)(Rows<const Byte> in, Rows<Byte> out, int width, const Taps& taps);
 
-  /// `grey` may be one of the inputs.
   void (*to_grey)(Rgb in, Byte* grey, int width);
   std::uint64_t (*sum)(const Byte* row, int width);
   /// Multiplies each value's distance from its base.
   void (*blend)(Byte* row, const Byte* base, float factor, int width);
+  /// The same in 16-bit numbers, which is several times faster. The product is rounded down.
+  void (*blend_fixed)(Byte* row, const Byte* base, FixedFactor factor, int width);
   void (*shift_hue)(Rgb row, int shift, int width);
 };
 

@@ -1,7 +1,6 @@
 #include "planes.hpp"
 
 #include <atomic>
-#include <cstring>
 
 namespace ringloader::image {
 namespace {
@@ -73,18 +72,6 @@ Planes Workspace::next(Shape shape) {
 
 Byte* Workspace::spare_row(int width) {
   return buffers_->row.at_least(with_slack(width));
-}
-
-void read_pixels(const Kernels& kernels, const Pixels& pixels, const Planes& planes, int top) {
-  const auto [channels, height, width] = pixels.shape;
-  for (int y = 0; y < height; ++y) {
-    const Byte* row = pixels.data + y * pixels.row_bytes;
-    if (channels == 1) {
-      std::memcpy(planes.row(0, top + y), row, width);
-    } else {
-      kernels.split(row, pixels.pixel_bytes, planes.rgb(top + y), width);
-    }
-  }
 }
 
 }  // namespace ringloader::image

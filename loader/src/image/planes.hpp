@@ -38,9 +38,6 @@ class Workspace {
   int turn_ = 0;
 };
 
-/// Copies `pixels` into the rows from `top` on.
-void read_pixels(const Kernels& kernels, const Pixels& pixels, const Planes& planes, int top);
-
 void write_target(const Kernels& kernels, const Planes& planes, const Target& target);
 
 }  // namespace ringloader::image

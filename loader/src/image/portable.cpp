@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "colour.hpp"
 #include "kernels.hpp"
+#include "look_up.hpp"
 
 namespace ringloader::image {
 namespace portable {
@@ -29,7 +29,7 @@ struct Floats {
   friend Floats truncate(Floats a) { return static_cast<float>(static_cast<int>(a.value)); }
 };
 
-void split(const Byte* pixels, int pixel_bytes, Rgb out, int width) {
+void split(const Byte* pixels, int pixel_bytes, std::ptrdiff_t /*ahead*/, Rgb out, int width) {
   for (int x = 0; x < width; ++x, pixels += pixel_bytes) {
     out.red[x] = pixels[0];
     out.green[x] = pixels[1];
@@ -43,10 +43,6 @@ void merge(Rgb in, Byte* pixels, int width) {
     pixels[1] = in.green[x];
     pixels[2] = in.blue[x];
   }
-}
-
-void look_up(const Byte* in, const std::byte* table, std::byte* out, int width) {
-  for (int x = 0; x < width; ++x, out += 4) std::memcpy(out, table + std::size_t{4} * in[x], 4);
 }
 
 void reverse(const Byte* in, Byte* out, int width) {
@@ -88,6 +84,22 @@ void resize_vertically(Rows<const Byte> in, Rows<Byte> out, int width, const Tap
   }
 }
 
+void to_grey(Rgb in, Byte* grey, int width) {
+  for (int x = 0; x < width; ++x) {
+    const int sum = in.red[x] * kRedInGrey + in.green[x] * kGreenInGrey + in.blue[x] * kBlueInGrey;
+    grey[x] = static_cast<Byte>((sum + 0x8000) >> 16);
+  }
+}
+
+void blend_fixed(Byte* row, const Byte* base, FixedFactor factor, int width) {
+  for (int x = 0; x < width; ++x) {
+    const auto distance = static_cast<std::int16_t>(row[x] - base[x]);
+    const auto value = static_cast<std::int16_t>(base[x] + distance * factor.whole +
+                                                 (distance * factor.fraction >> 16));
+    row[x] = static_cast<Byte>(std::clamp<std::int16_t>(value, 0, 255));
+  }
+}
+
 std::uint64_t sum(const Byte* row, int width) {
   return std::accumulate(row, row + width, std::uint64_t{0});
 }
@@ -99,13 +111,15 @@ constinit const Kernels kPortableKernels{
     .name = "portable",
     .split = portable::split,
     .merge = portable::merge,
-    .look_up = portable::look_up,
+    .look_up = look_up_channel<4>,
+    .look_up_pixels = look_up_pixels<4>,
     .reverse = portable::reverse,
     .resize_horizontally = portable::resize_horizontally,
     .resize_vertically = portable::resize_vertically,
-    .to_grey = colour::to_grey<portable::Floats>,
+    .to_grey = portable::to_grey,
     .sum = portable::sum,
     .blend = colour::blend<portable::Floats>,
+    .blend_fixed = portable::blend_fixed,
     .shift_hue = colour::shift_hue<portable::Floats>,
 };
 

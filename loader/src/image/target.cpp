@@ -6,24 +6,11 @@
 #include <stdexcept>
 #include <string>
 
+#include "look_up.hpp"
 #include "planes.hpp"
 
 namespace ringloader::image {
 namespace {
-
-template <std::size_t kSize>
-void look_up_channel(const Byte* in, const std::byte* table, std::byte* out, int width) {
-  for (int x = 0; x < width; ++x, out += kSize) std::memcpy(out, table + kSize * in[x], kSize);
-}
-
-template <std::size_t kSize>
-void look_up_pixels(Rgb in, const std::byte* table, std::byte* out, int width) {
-  for (int x = 0; x < width; ++x, out += 3 * kSize) {
-    std::memcpy(out, table + kSize * in.red[x], kSize);
-    std::memcpy(out + kSize, table + kSize * (256 + in.green[x]), kSize);
-    std::memcpy(out + 2 * kSize, table + kSize * (512 + in.blue[x]), kSize);
-  }
-}
 
 template <std::size_t kSize>
 void write_elements(const Kernels& kernels, const Planes& planes, const Target& target) {
@@ -31,11 +18,12 @@ void write_elements(const Kernels& kernels, const Planes& planes, const Target& 
   const Table* table = target.table;
   std::byte* out = target.memory.data();
   if (target.channels_last && channels == 3) {
+    const auto look_up = kSize == 4 ? kernels.look_up_pixels : look_up_pixels<kSize>;
     for (int y = 0; y < height; ++y, out += 3 * kSize * width) {
       if (table == nullptr) {
         kernels.merge(planes.rgb(y), reinterpret_cast<Byte*>(out), width);
       } else {
-        look_up_pixels<kSize>(planes.rgb(y), table->of_channel(0), out, width);
+        look_up(planes.rgb(y), table->of_channel(0), out, width);
       }
     }
     return;

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "blend.hpp"
 #include "plan.hpp"
 #include "planes.hpp"
 
@@ -26,17 +27,43 @@ Interval first_run(const std::vector<int>& index) {
 // Holds the image as it goes through a plan's operations.
 class Runner {
  public:
-  Runner(int channels, Region source)
-      : image_(workspace_.next({channels, source.height, source.width})) {}
+  // A horizontal pass at the start takes the source a strip at a time, so that a large photograph
+  // is never in memory whole.
+  Runner(int channels, const Plan& plan) : operations_(plan.operations) {
+    const auto [left, top, width, height] = plan.source;
+    if (!operations_.empty()) first_pass_ = std::get_if<HorizontalPass>(&operations_.front());
+    if (first_pass_ == nullptr) {
+      strip_ = image_ = workspace_.next({channels, height, width});
+    } else {
+      operations_ = operations_.subspan(1);
+      strip_ = workspace_.next({channels, std::min(kStrip, height), width});
+      image_ = workspace_.next({channels, height, first_pass_->weights.taps().outputs});
+    }
+  }
 
   /// Takes the next rows of the source.
   void read(const Pixels& rows) {
-    read_pixels(kernels_, rows, image_, rows_read_);
-    rows_read_ += rows.shape.height;
+    constexpr int kRowsAhead = 4;
+    const auto [channels, height, width] = rows.shape;
+    for (int y = 0; y < height; ++y) {
+      const Byte* row = rows.data + y * rows.row_bytes;
+      if (channels == 1) {
+        std::memcpy(strip_.row(0, rows_in_strip_), row, width);
+      } else {
+        kernels_.split(row, rows.pixel_bytes, kRowsAhead * rows.row_bytes,
+                       strip_.rgb(rows_in_strip_), width);
+      }
+      ++rows_in_strip_;
+      if (first_pass_ != nullptr &&
+          rows_in_strip_ == std::min(kStrip, image_.shape.height - strip_top_)) {
+        resize_strip(*first_pass_, strip_, 0, strip_top_);
+        strip_top_ += std::exchange(rows_in_strip_, 0);
+      }
+    }
   }
 
-  void finish(const Plan& plan, const Target& target) {
-    for (const Operation& operation : plan.operations) std::visit(*this, operation);
+  void finish(const Target& target) {
+    for (const Operation& operation : operations_) std::visit(*this, operation);
     write_target(kernels_, image_, target);
   }
 
@@ -60,18 +87,9 @@ class Runner {
     });
   }
 
-  // The kernels walk down the columns, so they get as many rows as stay in the nearest cache.
   void operator()(const HorizontalPass& pass) {
-    constexpr int kStrip = 32;
-    const Taps taps = pass.weights.taps();
-    const Planes in = replace(image_.shape.height, taps.outputs);
-    for (int channel = 0; channel < in.shape.channels; ++channel) {
-      for (int y = 0; y < in.shape.height; y += kStrip) {
-        kernels_.resize_horizontally({in.row(channel, y), in.row_stride},
-                                     {image_.row(channel, y), image_.row_stride},
-                                     std::min(kStrip, in.shape.height - y), taps);
-      }
-    }
+    const Planes in = replace(image_.shape.height, pass.weights.taps().outputs);
+    for (int y = 0; y < in.shape.height; y += kStrip) resize_strip(pass, in, y, y);
   }
 
   void operator()(const VerticalPass& pass) {
@@ -112,10 +130,11 @@ class Runner {
 
   void operator()(Saturation step) {
     if (image_.shape.channels == 1) return;
+    const Blend blend(kernels_, step.factor);
     for (int y = 0; y < image_.shape.height; ++y) {
       const Byte* grey = grey_row(y);
       for (int channel = 0; channel < 3; ++channel) {
-        kernels_.blend(image_.row(channel, y), grey, step.factor, image_.shape.width);
+        blend(image_.row(channel, y), grey, image_.shape.width);
       }
     }
   }
@@ -139,6 +158,17 @@ class Runner {
   }
 
  private:
+  // A horizontal pass walks down the columns, so it gets as many rows as stay in the nearest cache.
+  static constexpr int kStrip = 32;
+
+  void resize_strip(const HorizontalPass& pass, const Planes& in, int in_top, int top) const {
+    for (int channel = 0; channel < in.shape.channels; ++channel) {
+      kernels_.resize_horizontally(
+          {in.row(channel, in_top), in.row_stride}, {image_.row(channel, top), image_.row_stride},
+          std::min(kStrip, image_.shape.height - top), pass.weights.taps());
+    }
+  }
+
   // Gives the image new planes to fill, and returns its old ones.
   Planes replace(int height, int width) {
     return std::exchange(image_, workspace_.next({image_.shape.channels, height, width}));
@@ -162,14 +192,19 @@ class Runner {
     const int width = image_.shape.width;
     Byte* base = workspace_.spare_row(width);
     std::memset(base, grey, width);
-    for_each_row(
-        [&](int channel, int y) { kernels_.blend(image_.row(channel, y), base, factor, width); });
+    const Blend blend(kernels_, factor);
+    for_each_row([&](int channel, int y) { blend(image_.row(channel, y), base, width); });
   }
 
   const Kernels& kernels_ = current_kernels();
   Workspace workspace_;
   Planes image_;
-  int rows_read_ = 0;
+  std::span<const Operation> operations_;
+
+  const HorizontalPass* first_pass_ = nullptr;
+  Planes strip_;  // Where the source's rows go. Without a first pass, it is the image.
+  int strip_top_ = 0;
+  int rows_in_strip_ = 0;
 };
 
 }  // namespace
@@ -182,20 +217,20 @@ void transform(const Pixels& source, std::span<const Step> steps, const Target& 
   }
   const Plan plan = make_plan(source.shape, steps);
   const auto [left, top, width, height] = plan.source;
-  Runner runner(channels, plan.source);
+  Runner runner(channels, plan);
   runner.read({source.data + top * source.row_bytes + std::ptrdiff_t{left} * source.pixel_bytes,
                {channels, height, width},
                source.pixel_bytes,
                source.row_bytes});
-  runner.finish(plan, target);
+  runner.finish(target);
 }
 
 bool transform(Jpeg& source, std::span<const Step> steps, const Target& target) {
   target.check(shape_after(source.shape(), steps));
   const Plan plan = make_plan(source.shape(), steps);
-  Runner runner(source.shape().channels, plan.source);
+  Runner runner(source.shape().channels, plan);
   if (!source.decode(plan.source, [&](const Pixels& rows) { runner.read(rows); })) return false;
-  runner.finish(plan, target);
+  runner.finish(target);
   return true;
 }
 
