@@ -47,6 +47,8 @@ function(ringloader_add_test name)
 endfunction()
 
 ringloader_add_test(ipc_test ipc/memory_test.cpp ipc/process_test.cpp ipc/${os}_test.cpp)
+ringloader_add_test(image_test loader/image/image_test.cpp)
+target_compile_definitions(image_test PRIVATE JPEG_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/loader/image/jpegs")
 ringloader_add_test(loader_test
   loader/batch/batch_test.cpp
   loader/cache/cache_test.cpp

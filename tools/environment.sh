@@ -35,6 +35,7 @@ create_environment() {
   else
     command -v c++ >/dev/null || need_system_packages g++
     [[ $(command -v python3) != /usr/bin/python3 ]] || need_system_packages python3-dev python3-venv
+    (need_system_packages libjpeg-dev) || echo "Going on without it: Pillow will decode JPEGs." >&2
     python3 -m venv .env
     .env/bin/pip install --quiet --requirement tools/requirements.txt \
       "$(grep -o 'libboost-headers==[0-9.]*' pyproject.toml)"

@@ -31,11 +31,12 @@ rm -rf dist
 # The oldest C library that is supported, with the newest compiler. pip's isolated build has no
 # Boost but its own requirement, unless the system has one.
 oldest=$checkout/build/glibc-2.28
+for_oldest=(gxx sysroot_linux-64=2.28 libjpeg-turbo)
 create_oldest() {
-  "$conda_tool" create --yes --quiet --prefix "$oldest" -c conda-forge gxx sysroot_linux-64=2.28
+  "$conda_tool" create --yes --quiet --prefix "$oldest" -c conda-forge "${for_oldest[@]}"
 }
-once "$oldest" sysroot_linux-64=2.28 create_oldest
-env -u CMAKE_PREFIX_PATH -u CONDA_PREFIX PATH=/usr/bin:/bin CXX="$oldest/bin/g++" \
+once "$oldest" "${for_oldest[*]}" create_oldest
+env -u CMAKE_PREFIX_PATH -u CONDA_PREFIX PATH=/usr/bin:/bin CXX="$oldest/bin/g++" JPEG_ROOT="$oldest" \
   "$checkout/.env/bin/python" -m build --outdir dist . >"$outside/build.log" 2>&1 ||
   { cat "$outside/build.log" && exit 1; }
 wheel=$(compgen -G "$checkout/dist/*.whl")
@@ -44,6 +45,10 @@ python -m zipfile --extract "$wheel" "$outside/wheel"
 needs=$(readelf --version-info "$outside"/wheel/ringloader/_core*.so)
 if grep -E 'GLIBCXX_|CXXABI_|GLIBC_2\.(29|[3-9][0-9])' <<<"$needs"; then
   echo "The wheel needs more of the system than glibc 2.28." >&2
+  exit 1
+fi
+if readelf --dynamic --dyn-syms "$outside"/wheel/ringloader/_core*.so | grep -i jpeg; then
+  echo "The wheel needs or exports libjpeg, which it must only load at run time." >&2
   exit 1
 fi
 
