@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
-from .._cache.wrapping import Failed, fails_singly, outcomes
+from .._cache.wrapping import Failed, Wrapper, fails_singly, outcomes
 from .._inspect import program
 from .._inspect.objects import Kind, walk
 from .._random import states
@@ -47,6 +47,10 @@ def origin_of(dataset: Any, key: Any) -> tuple[Any, Any]:
                 part = bisect.bisect_right(dataset.cumulative_sizes, place)
                 start = dataset.cumulative_sizes[part - 1] if part else 0
                 dataset, key = dataset.datasets[part], place - start
+            elif isinstance(dataset, Wrapper) and type(dataset).__module__.startswith(
+                "ringloader."
+            ):
+                dataset = dataset.dataset
             else:
                 break
     return dataset, key

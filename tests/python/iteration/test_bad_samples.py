@@ -199,6 +199,7 @@ def test_a_stream_is_refused():
     [
         (Calls(fragile, 8), [0, 2, 1, np.int64(2), 3, torch.tensor(2)]),
         (Subset(Calls(fragile, 8), [0, 2, 1, 2, 3, 2]), range(6)),
+        (ringloader.ThreadedDataset(Subset(Calls(fragile, 8), [0, 2, 1, 2, 3, 2])), range(6)),
         (ConcatDataset([Calls(fragile, 4)] * 3), [0, 2, 5, 6, 11, -2]),
     ],
 )
