@@ -1,6 +1,8 @@
 #include <atomic>
+#include <cwchar>
 
 #include "ringloader/ipc/doorbell.hpp"
+#include "ringloader/ipc/open_files.hpp"
 #include "ringloader/ipc/segment.hpp"
 #include "support/support.hpp"
 
@@ -47,7 +49,48 @@ const Role kTying("tying", [](InheritedHandle) {
   return static_cast<int>(child.id());
 });
 
+// Exits with 0 if ringloader's variables are in their places, and the inherited one is gone.
+const Role kSorted("sorted", [](InheritedHandle) {
+  std::wstring last;
+  for (const wchar_t* next = ::GetEnvironmentStringsW(); *next != L'\0';
+       next += std::wcslen(next) + 1) {
+    const std::wstring name(next, std::wcschr(next + 1, L'='));
+    const bool rises =
+        ::CompareStringOrdinal(last.c_str(), -1, name.c_str(), -1, TRUE) == CSTR_LESS_THAN;
+    if ((name.starts_with(L"RING") && !rises) || name == L"ringloader_worker") return 1;
+    last = name;
+  }
+  return 0;
+});
+
 }  // namespace
+
+TEST_CASE("a child's variable takes the place of an inherited one, in a sorted block") {
+  set_environment("ringloader_worker", "1 4");
+  const int code = kSorted.start(Doorbell().handle()).reap();
+  set_environment("ringloader_worker", "");
+  CHECK(code == 0);
+}
+
+TEST_CASE("open files are listed while another thread waits in a read of a pipe") {
+  HANDLE read_end = nullptr;
+  HANDLE write_end = nullptr;
+  REQUIRE(::CreatePipe(&read_end, &write_end, nullptr, 0) != 0);
+  std::thread reader([&] {
+    char byte = 0;
+    DWORD count = 0;
+    ::ReadFile(read_end, &byte, 1, &count, nullptr);
+  });
+  ::Sleep(100);
+  const std::set<FileId> before = open_files();
+  HANDLE file = ::CreateFileW(L"open_files.tmp", GENERIC_WRITE, 0, nullptr, CREATE_ALWAYS,
+                              FILE_FLAG_DELETE_ON_CLOSE, nullptr);
+  CHECK_FALSE(std::ranges::includes(before, open_files()));
+  ::CloseHandle(file);
+  ::CloseHandle(write_end);
+  reader.join();
+  ::CloseHandle(read_end);
+}
 
 TEST_CASE("Ctrl-C ends an interruptible wait, after the program's own handler has run") {
   const int code = kInterrupted.start(Doorbell().handle()).reap();

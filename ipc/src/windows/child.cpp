@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <array>
 #include <cwchar>
 #include <memory>
 #include <stdexcept>
+#include <string_view>
 #include <vector>
 
 #include "inherited_handle.hpp"
@@ -13,15 +15,32 @@ namespace {
 
 constexpr DWORD kLongestPath = 32768;
 
-// Ends with the two nulls that close a block: its last entry's, and the string's own.
+// The names of the variables for drives' current directories begin with an equals sign.
+int name_length(std::wstring_view entry) {
+  return static_cast<int>(std::min(entry.find(L'=', 1), entry.size()));
+}
+
+// Windows orders and matches names by their upper case, whatever the locale.
+int compare_names(std::wstring_view one, std::wstring_view other) {
+  return ::CompareStringOrdinal(one.data(), name_length(one), other.data(), name_length(other),
+                                TRUE);
+}
+
+// CreateProcessW wants the entries sorted by name. The block ends with two nulls: its last entry's,
+// and the string's own.
 std::wstring environment_with(const std::string& entry) {
-  std::wstring block(entry.begin(), entry.end());
-  block += L'\0';
+  std::vector<std::wstring> entries{std::wstring(entry.begin(), entry.end())};
   wchar_t* inherited = ::GetEnvironmentStringsW();
+  if (inherited == nullptr) throw_os_error("read its environment");
   for (const wchar_t* next = inherited; *next != L'\0'; next += std::wcslen(next) + 1) {
-    block.append(next) += L'\0';
+    if (compare_names(next, entries.front()) != CSTR_EQUAL) entries.emplace_back(next);
   }
   ::FreeEnvironmentStringsW(inherited);
+  std::ranges::stable_sort(entries, [](const std::wstring& one, const std::wstring& other) {
+    return compare_names(one, other) == CSTR_LESS_THAN;
+  });
+  std::wstring block;
+  for (const std::wstring& one : entries) block.append(one) += L'\0';
   return block;
 }
 
