@@ -8,13 +8,12 @@ import functools
 import pkgutil
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-
-from ._signals import IgnoringErrors
+from torch import Tensor, UntypedStorage
 
 OPTIONAL_NAMES: list[str] = []
 
@@ -43,7 +42,7 @@ else:
     BaseIterator = _required("torch.utils.data.dataloader:_BaseDataLoaderIter")
     WorkersIterator = _required("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter")
     LocalIterator = _required("torch.utils.data.dataloader:_SingleProcessDataLoaderIter")
-__all__ = ["BaseIterator", "LocalIterator", "WorkersIterator"]
+__all__ = ["BaseIterator", "LocalIterator", "Tensor", "UntypedStorage", "WorkersIterator"]
 # The private attributes of those classes that the iterators read, set or override.
 ITERATOR_ATTRIBUTES = {
     *["_IterableDataset_len_called", "_base_seed", "_dataset", "_drop_last", "_index_sampler"],
@@ -63,6 +62,7 @@ _set_thread_name = _optional("torch.multiprocessing:_set_thread_name")
 _new_shared = _optional("torch:UntypedStorage._new_shared")
 _storage_use_count = _optional("torch._C:_storage_Use_Count")
 _storage_address = _optional("torch:UntypedStorage._cdata")
+_swap_memory = _optional("torch:UntypedStorage._swap_data_ptr_")
 _tensor_use_count = _optional("torch:Tensor._use_count")
 _version = _optional("torch:Tensor._version")
 _rebuild_from_type = _optional("torch._tensor:_rebuild_from_type_v2")
@@ -197,13 +197,6 @@ def edit_count(tensor: torch.Tensor) -> int | None:
     return None if _version is None or tensor.is_inference() else tensor._version
 
 
-def edit_counts(tensors: list[torch.Tensor]) -> list[int | None]:
-    """The same for many, at a fraction of the cost where all of them keep a count."""
-    with IgnoringErrors():
-        return [tensor._version for tensor in tensors]
-    return [edit_count(tensor) for tensor in tensors]
-
-
 # torch.as_tensor() keeps the bits of these scalars when it is given a list of them.
 _EXACT_SCALARS = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
 _IN_NUMPY = _EXACT_SCALARS | {"uint16", "uint32", "uint64", "float16", "complex64", "complex128"}
@@ -227,8 +220,8 @@ def tensor_on(
     storage: torch.UntypedStorage,
     dtype: torch.dtype,
     offset: int,
-    shape: list[int],
-    strides: list[int],
+    shape: Sequence[int],
+    strides: Sequence[int],
 ) -> torch.Tensor:
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
 
@@ -255,6 +248,64 @@ def is_sole_owner(tensor: torch.Tensor) -> bool:
     return storage.resizable() and not weakref.getweakrefcount(storage)
 
 
+BYTE = torch.uint8
+# A storage in a segment of ringloader's says that it is shared too, but not through this.
+is_shared_by_torch: Callable[[Any], bool] = torch.UntypedStorage.is_shared
+
+
+def _yes() -> bool:
+    return True
+
+
+def _mark_as_shared(storage: Any) -> None:
+    """Or `share_memory_()` would move it away from the processes that it is shared with."""
+    storage.is_shared, storage.share_memory_ = _yes, weakref.ref(storage)
+
+
+def shared_on(memory: Any, offset: int, size: int, dtype: torch.dtype) -> tuple[torch.Tensor, Any]:
+    """A flat tensor on these bytes of shared memory, and its storage."""
+    tensor = torch.frombuffer(memory, dtype=dtype, count=size // dtype.itemsize, offset=offset)
+    _mark_as_shared(storage := tensor.untyped_storage())
+    return tensor, storage
+
+
+def _sole_holders(tensor: torch.Tensor | None) -> list[torch.Tensor]:
+    """The tensor and the one that it is a view of, if nothing else holds their storage."""
+    if tensor is None or None in (_storage_use_count, _storage_address, _tensor_use_count):
+        return []
+    holders = [tensor] if tensor._base is None else [tensor, tensor._base]
+    count = _storage_use_count(tensor.untyped_storage()._cdata)
+    return holders if count == _holders_of_a_new_tensor()[1] + len(holders) - 1 else []
+
+
+def can_move(storage: torch.UntypedStorage, holder: torch.Tensor | None) -> bool:
+    """Older versions of torch cannot give a storage other memory, but only a tensor another
+    storage. That takes all the tensors on it, of which `holder` is one."""
+    if _swap_memory is not None:
+        return True
+    return holder is not None and not holder.is_inference() and bool(_sole_holders(holder))
+
+
+def move(storage: Any, holder: torch.Tensor | None, memory: Any, offset: int) -> Any:
+    """Moves a storage to this place in shared memory, and returns what its tensors are then on."""
+    _, other = shared_on(memory, offset, storage.nbytes(), BYTE)
+    other.copy_(storage)
+    holders = _sole_holders(holder)
+    if _swap_memory is None:
+        for one in holders:
+            one.data = tensor_on(
+                other, one.dtype, int(one.storage_offset()), one.shape, one.stride()
+            )
+        return other
+    # `.numpy()` fixes a storage's size. Torch frees the old memory under such an array.
+    may_be_viewed = not (holders or storage.resizable())
+    _swap_memory(storage, other)
+    _mark_as_shared(storage)
+    if may_be_viewed:
+        vars(storage).setdefault("_ringloader_old_memory", []).append(other)
+    return storage
+
+
 def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
     return tensor.untyped_storage()
 
@@ -268,7 +319,7 @@ def divert(obj: object, protocol: int, keep_shared: bool) -> Any:
     if type(obj) is torch.UntypedStorage:
         if obj.device.type != "cpu":
             return NotImplemented
-        if keep_shared and obj.is_shared():
+        if keep_shared and is_shared_by_torch(obj):
             return _reduce_shared(obj)
         return _storage_of, (tensor_on(obj, torch.uint8, 0, [obj.nbytes()], [1]),)
     if type(obj) is torch.storage.TypedStorage:

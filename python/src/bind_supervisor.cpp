@@ -222,10 +222,8 @@ void bind_supervisor(py::module_& module) {
       .def("fill", &Self::fill)
       .def("look_ahead", &Self::look_ahead)
       .def("broadcast",
-           [](Self& self, const std::variant<engine::CatchUp, engine::Inspect>& message,
-              const py::list& requests) {
-             std::visit([&](auto one) { self.own().broadcast(one, to_requests(requests)); },
-                        message);
+           [](Self& self, const engine::Inspect& message, const py::list& requests) {
+             self.own().broadcast(message, to_requests(requests));
            })
       .def("answers",
            [](Self& self) {

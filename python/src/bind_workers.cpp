@@ -21,7 +21,6 @@ void bind_messages(py::module_& module) {
   py::class_<engine::LoadAhead>(module, "LoadAhead")
       .def_readonly("seeds", &engine::LoadAhead::seeds);
   py::class_<engine::Release>(module, "Release").def_readonly("stay", &engine::Release::stay);
-  py::class_<engine::CatchUp>(module, "CatchUp").def(py::init<>());
   py::class_<engine::Inspect>(module, "Inspect").def(py::init<>());
   const py::class_<engine::Rewind> rewind(module, "Rewind");
   const py::class_<engine::HandOver> hand_over(module, "HandOver");
@@ -48,6 +47,7 @@ void bind_workers(py::module_& module) {
       .def_property_readonly("stopping", &is_in<Lifecycle::State::kStopping>)
       .def("started", &Worker::started)
       .def("share", &Worker::share)
+      .def("park", &Worker::park)
       .def("claim", &Worker::claim)
       .def("terminate", &Worker::terminate)
       .def("stop", [](Worker& self, double seconds) { self.stop(deadline_in(seconds)); })

@@ -175,8 +175,10 @@ engine::ByteSpan TorchApi::bytes(py::handle storage) const {
   return {address_of(storage), PyLong_AsSize_t(name::nbytes.call(storage).ptr())};
 }
 
+// The class's method, since a storage in a segment of ringloader's has one of its own.
 bool TorchApi::is_shared(py::handle storage) const {
-  return is_true(name::is_shared.call(storage));
+  const py::object method = name::is_shared.of(storage_type_);
+  return is_true(checked(PyObject_CallOneArg(method.ptr(), storage.ptr())));
 }
 
 bool TorchApi::is_sole_owner(py::handle tensor) const {

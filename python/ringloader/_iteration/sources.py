@@ -79,7 +79,9 @@ class RingSource:
         runner = self.runner
         if runner.supervisor.running and not self._state.wants_refresh:
             runner.drain()
-        if runner.supervisor.running and (self._state.wants_refresh or not runner.catch_up()):
+        if runner.supervisor.running and (
+            self._state.wants_refresh or runner.group.is_out_of_date()
+        ):
             runner.hand_over()
         if not runner.supervisor.running:
             self._start(make_job(), shared_seed, pipeline)
@@ -113,7 +115,7 @@ class RingSource:
             from .._workers.spawned import SpawnedGroup  # Its imports take some milliseconds.
 
             key = self._state.reuse_key(job.dataset, job.collate_fn, job.worker_init_fn)
-            group = SpawnedGroup(*arguments, key, self._persistent)
+            group = SpawnedGroup(*arguments, key)
         self.runner.start(group, functools.partial(_with_pinning, pipeline))
         self._state.wants_refresh = False
 

@@ -10,7 +10,7 @@ import io
 import pickle
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -43,8 +43,17 @@ def _leaf(number: int) -> Any:
     raise pickle.UnpicklingError("this pickle can only be loaded together with its tensors")
 
 
+# These three stand for functions that a worker gives to `load_job`.
 def inherited_object(number: int) -> Any:
     raise pickle.UnpicklingError("this pickle can only be loaded by a ringloader worker")
+
+
+def shared_storage(number: int) -> Any:
+    return inherited_object(number)
+
+
+def shared_tensor(number: int, *view: Any) -> Any:
+    return inherited_object(number)
 
 
 def _class_by_token(token: int) -> type:
@@ -98,13 +107,13 @@ class _DivertingForWorkers(_Diverting, ForkingPickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, leaves: list[Any], inherited: Sequence[Any] = ()) -> None:
+    def __init__(self, data: bytes, leaves: list[Any], **beside: Callable[..., Any]) -> None:
         super().__init__(io.BytesIO(data))
-        self._beside = {_leaf.__name__: leaves, inherited_object.__name__: inherited}
+        self._beside = {_leaf.__name__: leaves.__getitem__, **beside}
 
     def find_class(self, module: str, name: str) -> Any:
         if module == __name__ and name in self._beside:
-            return self._beside[name].__getitem__
+            return self._beside[name]
         return super().find_class(module, name)
 
 
@@ -120,9 +129,9 @@ def loads(data: bytes, leaves: list[Any]) -> Any:
     return _Unpickler(data, leaves).load()
 
 
-def load_job(data: bytes, leaves: list[Any], inherited: list[Any]) -> Any:
+def load_job(data: bytes, leaves: list[Any], **beside: Callable[..., Any]) -> Any:
     """Loads what `job_pickler` wrote: the job, then the classes that came by value."""
-    unpickler = _Unpickler(data, leaves, inherited)
+    unpickler = _Unpickler(data, leaves, **beside)
     with module_globals.loading() as loaded:
         loaded.append(unpickler.load())
         sent_by_value.update(unpickler.load())

@@ -33,9 +33,9 @@ class WorkerGroup:
     def reap(self, index: int) -> int:
         return self.processes[index].exit_code()
 
-    def catch_up(self) -> list[tuple[int, int]] | None:
-        """Where the parent has edited tensors in place. None if the job has to be sent anew."""
-        return []
+    def is_out_of_date(self) -> bool:
+        """Whether the workers have lost touch with memory that should be shared."""
+        return False
 
     def _get_process(self, index: int) -> WorkerProcess:
         return WorkerProcess(self._context, self._owner, self._job)

@@ -1,8 +1,9 @@
 """Pickles a job for spawned workers.
 
-Three kinds of object get special care. Tensors and arrays become leaves, as in a batch. Functions
-and classes that a worker could not import go by value, through cloudpickle. And *inherited*, such
-as locks and shared tensors, can only be handed to a process as it starts, so they are set aside.
+Four kinds of object get special care. Tensors are shared, and arrays become leaves, as in a batch.
+Functions and classes that a worker could not import go by value, through cloudpickle. And
+*inherited* objects, such as locks, can only be handed to a process as it starts, so they are set
+aside.
 """
 
 import ast
@@ -34,6 +35,7 @@ import numpy as np
 from .._signals import ordinary_errors
 from .._transport import module_globals, pickling
 from .._transport.handles import SharedAtStart
+from .shared_tensors import SharedTensors
 
 _MANY_SHARED_TENSORS = 1000
 
@@ -55,7 +57,7 @@ _INHERITED_TYPES = (
 
 def _is_shared_storage(obj: Any) -> bool:
     torch = sys.modules.get("torch")
-    return bool(torch and type(obj) is torch.UntypedStorage and obj.is_shared())
+    return bool(torch and type(obj) is torch.UntypedStorage and type(obj).is_shared(obj))
 
 
 def _must_be_inherited(obj: object) -> bool:
@@ -127,24 +129,26 @@ def _module_of_global_generator(function: Any) -> str | None:
     return module if module and hasattr(sys.modules[module], function.__name__) else None
 
 
-class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
     dispatch_table = collections.ChainMap(
         ForkingPickler._extra_reducers,  # type: ignore[attr-defined]
         cloudpickle.Pickler.dispatch_table,
     )
 
-    def __init__(self, file: io.BytesIO, also_inherited: set[type]) -> None:
-        super().__init__(file, pickling.PROTOCOL)
+    def __init__(self, also_inherited: set[type]) -> None:
+        self.file = io.BytesIO()
+        super().__init__(self.file, pickling.PROTOCOL)
         self.leaves = pickling.Leaves(keep_shared=True)
         self.inherited: list[Any] = []
         self.by_value: dict[int, type] = {}
-        self.tensors: list[Any] = []
+        self.tensors = SharedTensors() if "torch" in sys.modules else None
         self.latest: object = None
         self._also_inherited = also_inherited
-        self._tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
 
     def reducer_override(self, obj: Any) -> Any:
         self.latest = obj
+        if self.tensors and (reduction := self.tensors.reduce(obj)) is not NotImplemented:
+            return reduction
         if isinstance(obj, (type, types.FunctionType)):
             if obj.__module__ == "__main__" and _worker_finds_in_main(obj):
                 return NotImplemented
@@ -158,9 +162,7 @@ class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduction
         if type(obj) is multiprocessing.process.AuthenticationString:  # type: ignore[attr-defined]
             return type(obj), (bytes(obj),)  # It stays in memory that only the workers get.
-        if isinstance(obj, self._tensor_type):
-            self.tensors.append(obj)
-        elif callable(obj) and (module := _module_of_global_generator(obj)):
+        if callable(obj) and (module := _module_of_global_generator(obj)):
             return pkgutil.resolve_name, (f"{module}:{obj.__name__}",)
         reduction = self.leaves.reduce(obj)
         if reduction is NotImplemented and (
@@ -191,9 +193,8 @@ def _path_to(culprit: object, job: object) -> str:
     return "the dataset, collate_fn or worker_init_fn"
 
 
-def _dump(job: object, also_inherited: set[type]) -> tuple[io.BytesIO, _JobPickler]:
-    file = io.BytesIO()
-    pickler = _JobPickler(file, also_inherited)
+def _dump(job: object, also_inherited: set[type]) -> JobPickler:
+    pickler = JobPickler(also_inherited)
     try:
         pickler.dump(job)
         pickler.dump(dict(pickler.by_value))
@@ -207,12 +208,12 @@ def _dump(job: object, also_inherited: set[type]) -> tuple[io.BytesIO, _JobPickl
             f"ringloader cannot send {_path_to(pickler.latest, job)} to spawned workers: {error}. "
             "Create it in the worker instead, on first use or in worker_init_fn."
         ) from error
-    return file, pickler
+    return pickler
 
 
-def dump_job(job: object) -> tuple[bytes, list[Any], list[Any], list[Any]]:
-    """Returns the pickle, leaves and inherited for `pickling.load_job`, and the job's tensors."""
-    file, pickler = _dump(job, set())
+def dump_job(job: object) -> JobPickler:
+    """Returns the pickler, which holds what `pickling.load_job` needs."""
+    pickler = _dump(job, set())
     pickling.sent_by_value.update(pickler.by_value)
 
     shared = sum(map(_is_shared_storage, pickler.inherited))
@@ -222,4 +223,4 @@ def dump_job(job: object) -> tuple[bytes, list[Any], list[Any], list[Any]]:
             "every process. ringloader.SharedList holds any number of them with one.",
             stacklevel=2,
         )
-    return file.getvalue(), pickler.leaves.items, pickler.inherited, pickler.tensors
+    return pickler

@@ -3,9 +3,11 @@
 import gc
 import multiprocessing.util
 import os
+import pickle
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -14,6 +16,7 @@ from .._transport import pickling
 from .._transport.errors import Failure
 from .._transport.handles import InheritedHandle
 from .leftovers import Leftovers
+from .shared_tensors import MappedTensors
 
 Status = _core.Status
 # The request of a Start message: the job's own setup, a predecessor's `Job.hand_over()` and, for a
@@ -82,6 +85,7 @@ class _Server:
         self._loop = loop
         self._inherited = inherited
         self._image: _core.MappedJob | None = None
+        self._mappings: list[weakref.ref[_core.Memory]] = []
         self._leftovers: Leftovers | None = None
         self._has_served = False
         self._has_pickled = False
@@ -157,8 +161,6 @@ class _Server:
             case _core.Rewind():
                 self._seeds, state = self._rewind_to
                 self._job.take_over(state)
-            case _core.CatchUp() if self._image is not None:
-                self._image.catch_up(task.request())
             case _core.Inspect():
                 answer = self._job.inspect(task.request())
             case _core.HandOver():
@@ -189,6 +191,7 @@ class _Server:
     def _receive(
         self,
         image_id: int,
+        shared: tuple[list[int], bytes] | None,
         inherited_places: list[int],
         environment: dict[str, str],
         directory: str,
@@ -201,8 +204,16 @@ class _Server:
         os.chdir(directory)
         sys.path[:] = path
         inherited = [self._inherited[place] for place in inherited_places]
+        beside: dict[str, Any] = {"inherited_object": inherited.__getitem__}
         with pickling.no_collections():
-            self._job = pickling.load_job(*self._image.load(), inherited)
+            if shared is not None:
+                segments = list(map(self._loop.take_segment, shared[0]))
+                tensors = MappedTensors(segments, pickle.loads(shared[1]))
+                beside.update(
+                    shared_storage=tensors.shared_storage, shared_tensor=tensors.shared_tensor
+                )
+                self._mappings = tensors.mappings
+            self._job = pickling.load_job(*self._image.load(), **beside)
         self._leftovers = self._leftovers or Leftovers()
 
     def _begin_epoch(self, argument: Any) -> Any:
@@ -221,6 +232,8 @@ class _Server:
         self._drop_job()
         if leftovers is None or leftovers.exist() or (self._image and self._image.mapped):
             return False
+        if any(mapping() is not None for mapping in self._mappings):
+            return False
         self._image = None
         os.chdir(os.sep)  # Windows cannot remove a folder that an idle worker is in.
         _flush_output()
@@ -229,7 +242,8 @@ class _Server:
 
     def _drop_job(self) -> None:
         if hasattr(self, "_job"):
-            self._job.stop()
+            if self._has_served:  # A forked worker may be stopped before it gets its Start.
+                self._job.stop()
             del self._job
 
 

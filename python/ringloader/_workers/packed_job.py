@@ -3,8 +3,6 @@
 import queue
 import threading
 import weakref
-from collections.abc import Iterable
-from typing import Any
 
 from .. import _core
 from .._transport.pickling import no_collections
@@ -59,32 +57,19 @@ def _drop_if_unused(image: JobSegment | None) -> None:
             spares.pop(owner, None)
 
 
-def _versions(tensors: list[Any]) -> list[int | None]:
-    if not tensors:
-        return []
-    from .._torch import edit_counts
-
-    return edit_counts(tensors)
-
-
-def _memory_of(tensors: Iterable[Any]) -> list[tuple[int, int]]:
-    """The address and size of each one's storage, in rising order."""
-    storages = (tensor.untyped_storage() for tensor in tensors if _core.is_leaf(tensor, False))
-    return sorted({(storage.data_ptr(), storage.nbytes()) for storage in storages})
-
-
 class PackedJob:
     image: JobSegment
 
     @no_collections()
-    def __init__(self, job: object, watch: bool) -> None:
-        """With `watch`, `update` will follow the in-place edits of the job's tensors."""
-        self._pickle, self._leaves, self.inherited, tensors = dump_job(job)
-        self._watched = [tensor for tensor in tensors if not tensor.is_inference()] if watch else []
-        self._versions = _versions(self._watched)
+    def __init__(self, job: object) -> None:
+        pickler = dump_job(job)
+        self._pickle, self._leaves = pickler.file.getvalue(), pickler.leaves.items
+        self.inherited, self.tensors = pickler.inherited, pickler.tensors
 
     @no_collections()
     def write(self, owner: object) -> None:
+        if self.tensors:
+            self.tensors.move()
         image = _core.JobPacker(self._pickle, self._leaves)
         spares = spare_images()
         spare = spares.pop(owner, None)
@@ -96,19 +81,4 @@ class PackedJob:
         for oldest in spares.keyrefs()[:-_MOST_SPARES]:
             spares.pop(oldest() or self, None)
         image.write(spare.memory)
-        if not self._watched:
-            self._pickle, self._leaves = b"", []
-
-    def update(self) -> list[tuple[int, int]] | None:
-        """Rewrites the tensors that have been edited, while the workers are idle, and returns
-        their ranges. None if a tensor has changed its shape."""
-        versions = _versions(self._watched)
-        if versions == self._versions and None not in versions:
-            return []
-        edited = _memory_of(
-            tensor
-            for tensor, old, new in zip(self._watched, self._versions, versions, strict=True)
-            if old != new
-        )
-        self._versions = versions
-        return _core.JobPacker(self._pickle, self._leaves).update(self.image.memory, edited)
+        self._pickle, self._leaves = b"", []

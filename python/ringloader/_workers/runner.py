@@ -91,14 +91,6 @@ class EpochRunner:
         self.ready.clear()
         self._check(self.supervisor.hand_over(self))
 
-    def catch_up(self) -> bool:
-        """Sends the parent's in-place edits of tensors. False if the job has to be sent anew."""
-        changed = self.group.catch_up()
-        if changed:
-            self.supervisor.drop_guess()
-            self.supervisor.broadcast(_core.CatchUp(), [changed] * len(self.group.processes))
-        return changed is not None
-
     def inspect(self, question: object) -> list[Any]:
         """What each worker's `Job.inspect` answers."""
         self.supervisor.broadcast(_core.Inspect(), [question] * len(self.group.processes))

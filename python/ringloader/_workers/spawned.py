@@ -1,6 +1,7 @@
 """The workers of one iterator, under spawn and forkserver."""
 
 import os
+import pickle
 import sys
 import time
 from typing import Any
@@ -16,15 +17,16 @@ class SpawnedGroup(WorkerGroup):
     """Takes idle workers where it can, and sends them all one snapshot of the job."""
 
     def __init__(
-        self, job: Job, job_setup: Any, context: Any, owner: object, key: ReuseKey, persistent: bool
+        self, job: Job, job_setup: Any, context: Any, owner: object, key: ReuseKey
     ) -> None:
         super().__init__(job, job_setup, context, owner)
         self._key = key
-        self._snapshot = PackedJob(job, watch=persistent)
+        self._snapshot = PackedJob(job)
         self._settle_by = time.monotonic() + _core.GRACE_SECONDS
 
-    def catch_up(self) -> list[tuple[int, int]] | None:
-        return self._snapshot.update()
+    def is_out_of_date(self) -> bool:
+        tensors = self._snapshot.tensors
+        return tensors is not None and tensors.have_moved_on()
 
     def _get_process(self, index: int) -> KeptProcess:
         inherited = self._snapshot.inherited
@@ -57,4 +59,6 @@ class SpawnedGroup(WorkerGroup):
         process.image_readers = image.readers
         image.readers.add(process)
         places = process.places_of(self._snapshot.inherited)
-        return process.worker.share(image.segment), places, dict(os.environ), os.getcwd(), sys.path
+        share, tensors = process.worker.share, self._snapshot.tensors
+        shared = tensors and (list(map(share, tensors.segments)), pickle.dumps(tensors.layout))
+        return share(image.segment), shared, places, dict(os.environ), os.getcwd(), sys.path

@@ -55,6 +55,16 @@ TEST_CASE("a reused worker that does not take up its job is restarted, under a d
   CHECK(life.exit() == (refuses ? Lifecycle::Exit::kNeedsRestart : Lifecycle::Exit::kCrashed));
 }
 
+TEST_CASE("a worker that was started ahead of its first job may refuse that one too") {
+  Lifecycle life;
+  life.park(test::patiently());
+  CHECK(life.deadline() == ipc::kNever);
+  life.claim();
+  life.sent(Start{});
+  life.answered(Start{}, 1, Status::kLeaving);
+  CHECK(life.exit() == Lifecycle::Exit::kNeedsRestart);
+}
+
 TEST_CASE("no two generations share a base seed") {
   SeedPlan plan;
   std::set<std::uint64_t> seeds{7};

@@ -29,7 +29,7 @@ class PidJob:
 def worker_of_an_epoch(key):
     history = _core.LoaderHistory()
     runner = EpochRunner(1, 0, _core.SeedPlan(), history, persistent=False, reusable=True)
-    group = SpawnedGroup(PidJob(), None, multiprocessing.get_context("spawn"), history, key, False)
+    group = SpawnedGroup(PidJob(), None, multiprocessing.get_context("spawn"), history, key)
     runner.start(group, lambda: PipelineOptions(1, 2))
     runner.begin_epoch(EpochPlan(iter([0]), [None]))
     runner.fill()

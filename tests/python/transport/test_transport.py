@@ -52,7 +52,7 @@ KEY = ReuseKey(NumpyJob, None, None)  # So that the tests share their workers.
 def begun(job, history=None, epoch=0, persistent=False, any_worker=False, **plan):
     history = history or _core.LoaderHistory()
     runner = EpochRunner(2, 0, _core.SeedPlan(), history, persistent=persistent, reusable=True)
-    group = SpawnedGroup(job, "ab", SPAWN, history, KEY, persistent)
+    group = SpawnedGroup(job, "ab", SPAWN, history, KEY)
     runner.start(group, lambda: PipelineOptions(2, 4, any_worker=any_worker))
     runner.begin_epoch(EpochPlan(iter(REQUESTS), [epoch] * 2, **plan))
     return runner

@@ -69,7 +69,7 @@ def test_one_large_batch_does_not_multiply_the_ring(before):
 
 def test_the_spare_copy_of_a_dataset_for_spawned_workers_is_given_back(before):
     owner, threads = Calls(None, 0), threading.active_count()
-    snapshot = PackedJob(np.ones(40 * MIB, np.uint8), watch=False)
+    snapshot = PackedJob(np.ones(40 * MIB, np.uint8))
     snapshot.write(owner)
     del snapshot
     assert eventually(lambda: shared_mib() <= before + 8, 10)

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from torch.utils.data import TensorDataset, get_worker_info
+from torch.utils.data import TensorDataset
 
 from support import (
     START_METHODS,
@@ -127,18 +127,6 @@ class Counted(Calls):
 def test_the_dataset_is_serialised_once():
     assert len(list(spawned(Counted(pid, 4)))) == 4
     assert Counted.pickled == 1
-
-
-class Scribbler(TensorDataset):
-    def __getitem__(self, index):
-        return self.tensors[0].add_(1).sum().item()
-
-
-def test_a_workers_edits_stay_private_and_the_datasets_tensors_stay_where_they_are():
-    loader = spawned(Scribbler(torch.zeros(2)))
-    assert list(loader) == list(loader) == [2, 2]
-    assert not loader.dataset.tensors[0].any()
-    assert not loader.dataset.tensors[0].is_shared()
 
 
 hoard = []
@@ -300,22 +288,6 @@ def only_once(worker):
 def test_a_worker_init_fn_that_cannot_run_twice_gets_a_real_restart():
     options = {"num_workers": 1, "worker_init_fn": only_once, "multiprocessing_context": "spawn"}
     side_by_side(lambda kind: kind(Calls(noisy, 3), **options))
-
-
-def dirty_a_page(worker):
-    get_worker_info().dataset.tensors[0][0] = -1
-
-
-def test_persistent_workers_see_tensors_that_were_edited_in_place():
-    values, weights = torch.zeros(4), torch.nn.Parameter(torch.ones(4), requires_grad=False)
-    options = {"num_workers": 1, "persistent_workers": True, "worker_init_fn": dirty_a_page}
-    with spawned(TensorDataset(values, weights), batch_size=4, **options) as loader:
-        assert next(iter(loader))[0].tolist() == [-1, 0, 0, 0]
-        values += 2
-        assert next(iter(loader))[0].tolist() == [2] * 4
-        with torch.no_grad():
-            loader.dataset.tensors[1].add_(1)
-        assert next(iter(loader))[1].tolist() == [2] * 4
 
 
 class Scaled(Calls):

@@ -6,7 +6,7 @@ namespace ringloader::engine {
 
 Lifecycle::Exit Lifecycle::exit() const {
   if (finished_ == job_) return Exit::kFinished;
-  return job_ > 1 && started_ < job_ ? Exit::kNeedsRestart : Exit::kCrashed;
+  return was_idle_ && started_ < job_ ? Exit::kNeedsRestart : Exit::kCrashed;
 }
 
 void Lifecycle::sent(const Message& message) {
@@ -40,6 +40,7 @@ void Lifecycle::park(ipc::Deadline deadline) {
 bool Lifecycle::claim() {
   if (state_ != State::kIdle) return false;
   state_ = State::kServing;
+  was_idle_ = true;
   claimed_ = job_;
   return true;
 }

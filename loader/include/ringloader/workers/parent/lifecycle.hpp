@@ -23,7 +23,7 @@ class Lifecycle {
   enum class Exit {
     kCrashed,
     kFinished,      ///< It was released, and said that it would leave.
-    kNeedsRestart,  ///< It was reused, and did not take up its job, as a new worker might have.
+    kNeedsRestart,  ///< It had been idle, and did not take up its job, as a new worker might have.
   };
 
   State state() const { return state_; }
@@ -50,6 +50,7 @@ class Lifecycle {
   State state_ = State::kServing;
   ipc::Deadline deadline_ = ipc::kNever;
   bool reusable_ = true;
+  bool was_idle_ = false;
   // Jobs are numbered from 1. Each of these is the last job that has come so far.
   std::uint64_t job_ = 0;
   std::uint64_t started_ = 0;

@@ -16,7 +16,7 @@ struct Fetch {
   std::uint64_t number = 0;  ///< The batch's place in the epoch.
 };
 
-/// Take up a job. A worker that has had one before may answer kLeaving, and is then restarted.
+/// Take up a job. A worker that has waited for it may answer kLeaving, and is then restarted.
 struct Start {
   std::uint64_t index = 0;
   std::uint64_t workers = 1;
@@ -36,9 +36,6 @@ struct LoadAhead {
 /// The guess is dropped: go back to where LoadAhead found the worker.
 struct Rewind {};
 
-/// Take over the parent's in-place edits of the dataset.
-struct CatchUp {};
-
 /// Answer a question about the worker's copy of the dataset.
 struct Inspect {};
 
@@ -52,7 +49,7 @@ struct Release {
 };
 
 using Message =
-    std::variant<Fetch, Start, BeginEpoch, LoadAhead, Rewind, CatchUp, Inspect, HandOver, Release>;
+    std::variant<Fetch, Start, BeginEpoch, LoadAhead, Rewind, Inspect, HandOver, Release>;
 
 /// Whether a front end may wait for the answer.
 inline bool is_question(const Message& message) {
