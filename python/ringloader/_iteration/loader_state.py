@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._random.seeds import KeyedSeeds
-from .._workers.idle import ReuseKey, spare_images
+from .._workers.idle import ReuseKey, spare_segments
 from .._workers.reaper import reaper
 
 
@@ -47,5 +47,5 @@ class LoaderState:
         for iterator in list(self.iterators):
             iterator.close()
         reaper().stop(one for one in reaper().processes[:] if one.owner() is self.history)
-        spare_images().pop(self.history, None)
+        spare_segments().pop(self.history, None)
         self.history.rest()

@@ -16,13 +16,13 @@ def keeping_is_on() -> bool:
     return os.environ.get("RINGLOADER_RESTART_WORKERS", "") in ("", "0")
 
 
-def spare_images() -> weakref.WeakKeyDictionary[object, Any]:
-    """For each loader, the memory of its last snapshot. A forked child has its own."""
-    return _spare_images_of(os.getpid())
+def spare_segments() -> weakref.WeakKeyDictionary[object, Any]:
+    """For each loader, the memory of its last packed job. A forked child has its own."""
+    return _spare_segments_of(os.getpid())
 
 
 @functools.cache
-def _spare_images_of(pid: int) -> weakref.WeakKeyDictionary[object, Any]:
+def _spare_segments_of(pid: int) -> weakref.WeakKeyDictionary[object, Any]:
     return weakref.WeakKeyDictionary()
 
 
@@ -59,7 +59,7 @@ class KeptProcess(WorkerProcess):
 
     def __init__(self, context: Any, owner: object, inherited: Sequence[Any]) -> None:
         self.kind = context.Process
-        self.image_readers: Any = None  # It is among these until it has unmapped its job.
+        self.segment_readers: Any = None  # It is among these until it has unmapped its job.
         self._key: list[Callable[[], object]] = []
         self._places = {id(item): place for place, item in enumerate(inherited)}
         super().__init__(context, owner, None, inherited)
@@ -82,9 +82,9 @@ class KeptProcess(WorkerProcess):
 
     def settle(self, seconds: float) -> None:
         """Waits until the worker has dropped its last job, and frees that job's memory."""
-        if self.image_readers is not None and self.worker.await_release(seconds):
-            self.image_readers.discard(self)
-            self.image_readers = None
+        if self.segment_readers is not None and self.worker.await_release(seconds):
+            self.segment_readers.discard(self)
+            self.segment_readers = None
 
 
 class IdlePool:

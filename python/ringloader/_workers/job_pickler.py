@@ -32,6 +32,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from .._inspect.objects import walk
 from .._signals import ordinary_errors
 from .._transport import module_globals, pickling
 from .._transport.handles import SharedAtStart
@@ -174,23 +175,8 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _path_to(culprit: object, job: object) -> str:
-    """The attributes and keys that lead from the job to `culprit`, found breadth first."""
-    queue = collections.deque([("", job)])
-    seen: set[int] = set()
-    while queue and len(seen) < 100_000:
-        path, obj = queue.popleft()
-        if obj is culprit and path:
-            return path.lstrip(".")
-        if id(obj) in seen or isinstance(obj, (type, types.ModuleType)):
-            continue
-        seen.add(id(obj))
-        if isinstance(obj, (dict, list, tuple)):
-            items = obj.items() if isinstance(obj, dict) else enumerate(obj[:1000])
-            queue.extend((f"{path}[{key!r}]", item) for key, item in items)
-        queue.extend(
-            (f"{path}.{name}", item) for name, item in getattr(obj, "__dict__", {}).items()
-        )
-    return "the dataset, collate_fn or worker_init_fn"
+    paths = (part.path for part in walk(job, "job") if part.value is culprit and part.parent)
+    return next(paths, "the dataset, collate_fn or worker_init_fn").removeprefix("job.")
 
 
 def _dump(job: object, also_inherited: set[type]) -> JobPickler:

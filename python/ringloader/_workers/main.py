@@ -84,7 +84,7 @@ class _Server:
             self._job = job
         self._loop = loop
         self._inherited = inherited
-        self._image: _core.MappedJob | None = None
+        self._mapped: _core.MappedJob | None = None
         self._mappings: list[weakref.ref[_core.Memory]] = []
         self._leftovers: Leftovers | None = None
         self._has_served = False
@@ -190,14 +190,14 @@ class _Server:
 
     def _receive(
         self,
-        image_id: int,
+        segment_id: int,
         shared: tuple[list[int], bytes] | None,
         inherited_places: list[int],
         environment: dict[str, str],
         directory: str,
         path: list[str],
     ) -> None:
-        self._image = _core.MappedJob(self._loop.take_segment(image_id))
+        self._mapped = _core.MappedJob(self._loop.take_segment(segment_id))
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update(environment.items() - os.environ.items())
@@ -213,7 +213,7 @@ class _Server:
                     shared_storage=tensors.shared_storage, shared_tensor=tensors.shared_tensor
                 )
                 self._mappings = tensors.mappings
-            self._job = pickling.load_job(*self._image.load(), **beside)
+            self._job = pickling.load_job(*self._mapped.load(), **beside)
         self._leftovers = self._leftovers or Leftovers()
 
     def _begin_epoch(self, argument: Any) -> Any:
@@ -230,11 +230,11 @@ class _Server:
         if leftovers is not None:
             leftovers.watch(self._job.owned_objects())
         self._drop_job()
-        if leftovers is None or leftovers.exist() or (self._image and self._image.mapped):
+        if leftovers is None or leftovers.exist() or (self._mapped and self._mapped.mapped):
             return False
         if any(mapping() is not None for mapping in self._mappings):
             return False
-        self._image = None
+        self._mapped = None
         os.chdir(os.sep)  # Windows cannot remove a folder that an idle worker is in.
         _flush_output()
         gc.freeze()  # What is left is the job's modules, which no later collection need visit.

@@ -14,22 +14,22 @@ from .packed_job import PackedJob
 
 
 class SpawnedGroup(WorkerGroup):
-    """Takes idle workers where it can, and sends them all one snapshot of the job."""
+    """Takes idle workers where it can, and sends them all one packed job."""
 
     def __init__(
         self, job: Job, job_setup: Any, context: Any, owner: object, key: ReuseKey
     ) -> None:
         super().__init__(job, job_setup, context, owner)
         self._key = key
-        self._snapshot = PackedJob(job)
+        self._packed = PackedJob(job)
         self._settle_by = time.monotonic() + _core.GRACE_SECONDS
 
     def is_out_of_date(self) -> bool:
-        tensors = self._snapshot.tensors
+        tensors = self._packed.tensors
         return tensors is not None and tensors.have_moved_on()
 
     def _get_process(self, index: int) -> KeptProcess:
-        inherited = self._snapshot.inherited
+        inherited = self._packed.inherited
         # The successor of a worker that has failed is a new one.
         process = None
         if keeping_is_on() and index not in self.processes:
@@ -51,14 +51,14 @@ class SpawnedGroup(WorkerGroup):
         for own in self.processes.values():
             assert isinstance(own, KeptProcess)
             own.settle(self._settle_by - time.monotonic() if own.worker.joined else 0)
-        self._snapshot.write(self._owner)  # While the new processes start.
+        self._packed.write(self._owner)  # While the new processes start.
         super()._prepare()
 
     def _job_source(self, process: KeptProcess) -> tuple[Any, ...]:
-        image = self._snapshot.image
-        process.image_readers = image.readers
-        image.readers.add(process)
-        places = process.places_of(self._snapshot.inherited)
-        share, tensors = process.worker.share, self._snapshot.tensors
+        packed = self._packed.segment
+        process.segment_readers = packed.readers
+        packed.readers.add(process)
+        places = process.places_of(self._packed.inherited)
+        share, tensors = process.worker.share, self._packed.tensors
         shared = tensors and (list(map(share, tensors.segments)), pickle.dumps(tensors.layout))
-        return share(image.segment), shared, places, dict(os.environ), os.getcwd(), sys.path
+        return share(packed.segment), shared, places, dict(os.environ), os.getcwd(), sys.path

@@ -69,9 +69,9 @@ def test_one_large_batch_does_not_multiply_the_ring(before):
 
 def test_the_spare_copy_of_a_dataset_for_spawned_workers_is_given_back(before):
     owner, threads = Calls(None, 0), threading.active_count()
-    snapshot = PackedJob(np.ones(40 * MIB, np.uint8))
-    snapshot.write(owner)
-    del snapshot
+    packed = PackedJob(np.ones(40 * MIB, np.uint8))
+    packed.write(owner)
+    del packed
     assert eventually(lambda: shared_mib() <= before + 8, 10)
     assert eventually(lambda: threading.active_count() <= threads, 10)
 

@@ -329,7 +329,7 @@ def test_workers_share_one_copy_through_one_descriptor_and_epochs_reuse_it(run):
         import psutil, resource
         from support import *
 
-        def images():
+        def segments():
             maps = [process.memory_maps(grouped=False) for process in (me, *me.children())]
             return sum(m.pss for one in maps for m in one if "memfd" in m.path)
 
@@ -349,7 +349,7 @@ def test_workers_share_one_copy_through_one_descriptor_and_epochs_reuse_it(run):
                 for count, batch in enumerate(loader):
                     assert batch[0, 0] == 100 * count
                     if count == 190:
-                        assert 1 < images() / 160e6 < 1.1
+                        assert 1 < segments() / 160e6 < 1.1
                         inodes.add(inode())
             assert len(inodes) == 1
     """)
