@@ -14,6 +14,7 @@ from .._job.batch_loader import loads_one_by_one
 from .._random.seeds import keys_of
 from .._stats import Stats
 from .._threaded_dataset import ThreadedDataset
+from .._workers.restarts import Restarts
 
 
 def usable_cores() -> int:
@@ -69,5 +70,6 @@ def stats_of(state: LoaderState, traits: frozenset[str], left_alone: str | None)
         cores=usable_cores(),
         traits=traits,
         left_alone=left_alone,
+        restart_reasons=tuple(Restarts.of(state.history).reasons.most_common()),
         bad_samples=tuple(state.bad_samples),
     )

@@ -9,6 +9,7 @@ from .. import _core
 from .._random.seeds import KeyedSeeds
 from .._workers.idle import ReuseKey, spare_segments
 from .._workers.reaper import reaper
+from .._workers.restarts import Restarts
 
 
 class LoaderState:
@@ -48,4 +49,5 @@ class LoaderState:
             iterator.close()
         reaper().stop(one for one in reaper().processes[:] if one.owner() is self.history)
         spare_segments().pop(self.history, None)
+        Restarts.of(self.history).last.clear()
         self.history.rest()

@@ -44,6 +44,9 @@ class TorchJob:
     rank: int
     watcher: Watcher | None = None
 
+    def _walked(self) -> dict[str, object]:
+        return {name: vars(self)[name] for name in ("dataset", "collate_fn", "worker_init_fn")}
+
     def start(self, loop: _core.WorkerLoop, start: _core.Start, setup: int | None) -> None:
         """`setup` is the first epoch's shared seed."""
         index, workers = start.index, start.workers

@@ -8,6 +8,11 @@ from .tables import format_size, html_table, text_table
 from .verdict import verdict_on
 
 _MOST_BAD_SAMPLES_SHOWN = 10
+_MOST_REASONS_SHOWN = 3
+
+
+def _counted(reasons: tuple[tuple[str, int], ...]) -> list[str]:
+    return [f"{count} x {reason}" for reason, count in reasons[:_MOST_REASONS_SHOWN]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +68,8 @@ class Stats:
     """The samples that `max_bad_samples` has left out: the sampler's index, and the error."""
     traits: frozenset[str]
     """The kind of dataset and the options in use, as far as the verdict depends on them."""
+    restart_reasons: tuple[tuple[str, int], ...] = ()
+    """What has forced a restart of a spawned worker between epochs, and how often."""
     left_alone: str | None
     """Why this loader does not run on the ring, if it does not."""
 
@@ -98,6 +105,7 @@ class Stats:
             rows.append(("pinning", self.pin_route))
         if self.restarts:
             rows.append(("restarts", str(self.restarts)))
+        rows += listed("not kept", _counted(self.restart_reasons))
         if self.prefetch_hits or self.prefetch_misses:
             rows.append(("prefetch", f"{self.prefetch_hits} hits, {self.prefetch_misses} misses"))
         slowest = [(time, describe_samples(keys, most=8)) for time, keys in self.slowest]

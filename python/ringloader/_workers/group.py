@@ -6,6 +6,7 @@ from .. import _core
 from .main import Job, Setup
 from .process import WorkerProcess
 from .reaper import reaper
+from .receiver import JobSource
 
 
 class WorkerGroup:
@@ -37,6 +38,9 @@ class WorkerGroup:
         """Whether the workers have lost touch with memory that should be shared."""
         return False
 
+    def end_epoch(self) -> None:
+        """The loop has asked past the last batch."""
+
     def _get_process(self, index: int) -> WorkerProcess:
         return WorkerProcess(self._context, self._owner, self._job)
 
@@ -44,5 +48,5 @@ class WorkerGroup:
         """The last iterator's workers have gone on exiting. Only after that does user code run."""
         reaper().join_stopping()
 
-    def _job_source(self, process: Any) -> tuple[Any, ...] | None:
+    def _job_source(self, process: Any) -> JobSource | None:
         return None

@@ -8,8 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
+from .log import WorkerLog
 from .process import WorkerProcess
 from .reaper import reaper
+from .restarts import Surroundings
+
+_LOG_BYTES = 4096
 
 
 def keeping_is_on() -> bool:
@@ -59,6 +63,10 @@ class KeptProcess(WorkerProcess):
 
     def __init__(self, context: Any, owner: object, inherited: Sequence[Any]) -> None:
         self.kind = context.Process
+        self.surroundings = Surroundings.now()
+        self.has_waited = False  # Whether it was idle before its job.
+        self._unsent_log: _core.Segment | None = _core.Segment(_LOG_BYTES)
+        self.log = WorkerLog(self._unsent_log)  # Why it has left, if it has.
         self.segment_readers: Any = None  # It is among these until it has unmapped its job.
         self._key: list[Callable[[], object]] = []
         self._places = {id(item): place for place, item in enumerate(inherited)}
@@ -69,13 +77,20 @@ class KeptProcess(WorkerProcess):
         self.owner = weakref.ref(owner)
         self._key = [key.reference(place, self.worker.forbid_reuse) for place in range(3)]
 
+    def share_log(self) -> int | None:
+        segment, self._unsent_log = self._unsent_log, None
+        return None if segment is None else self.worker.share(segment)
+
     def places_of(self, inherited: Sequence[Any]) -> list[int]:
         """Where in its arguments the worker has these."""
         return [self._places[id(item)] for item in inherited]
 
-    def suits(self, key: ReuseKey, kind: type, inherited: Sequence[Any]) -> bool:
+    def suits(
+        self, context: Any, surroundings: Surroundings, key: ReuseKey, inherited: Sequence[Any]
+    ) -> bool:
         return (
-            self.kind is kind
+            self.kind is context.Process
+            and self.surroundings == surroundings
             and key.matches([part() for part in self._key])
             and all(id(item) in self._places for item in inherited)
         )

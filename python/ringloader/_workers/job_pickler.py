@@ -36,6 +36,7 @@ from .._inspect.objects import walk
 from .._signals import ordinary_errors
 from .._transport import module_globals, pickling
 from .._transport.handles import SharedAtStart
+from .imported import MEMOIZED
 from .shared_tensors import SharedTensors
 
 _MANY_SHARED_TENSORS = 1000
@@ -122,12 +123,19 @@ def _module_in_worker(function: types.FunctionType) -> str | None:
 
 
 def _module_of_global_generator(function: Any) -> str | None:
-    """`random.randint` is a method of a hidden generator. A copy of that would miss its seeding."""
+    """`random.randint` is a method of a hidden generator. Code that goes by value has to find
+    the worker's own, as it would by an import. Anything else gets a copy, as from torch."""
     if not isinstance(function, (types.MethodType, types.BuiltinMethodType)):
         return None
     owners = {id(random.random.__self__): "random", id(np.random.mtrand._rand): "numpy.random"}  # type: ignore[attr-defined]
     module = owners.get(id(function.__self__))
     return module if module and hasattr(sys.modules[module], function.__name__) else None
+
+
+def _is_foreign_dataset(obj: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    is_dataset = data is not None and isinstance(obj, type) and data.Dataset in obj.__mro__
+    return is_dataset and obj.__module__.partition(".")[0] not in ("torch", "ringloader")
 
 
 class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -143,8 +151,15 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.inherited: list[Any] = []
         self.by_value: dict[int, type] = {}
         self.tensors = SharedTensors() if "torch" in sys.modules else None
+        # The modules that unpickling will import, and whether each defines a dataset.
+        self.modules: dict[str, bool] = {}
         self.latest: object = None
+        self._has_sent_code = False
         self._also_inherited = also_inherited
+
+    def _note_module(self, name: str, defines_dataset: bool = False) -> None:
+        if name in sys.modules and name not in module_globals.MAIN_NAMES:
+            self.modules[name] = defines_dataset or self.modules.get(name, False)
 
     def reducer_override(self, obj: Any) -> Any:
         self.latest = obj
@@ -155,15 +170,22 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return NotImplemented
             reduction = super().reducer_override(obj)
             if reduction is NotImplemented:
+                self._note_module(obj.__module__, _is_foreign_dataset(obj))
                 return reduction
+            self._has_sent_code = True
             if isinstance(obj, type):
                 self.by_value[id(obj)] = obj
             elif module := _module_in_worker(obj):
+                self._note_module(module)
                 return module_globals.bind(reduction, module)
             return reduction
+        if type(obj) is MEMOIZED:
+            self._note_module(obj.__module__)
+        elif isinstance(obj, types.ModuleType):
+            self._note_module(obj.__name__)
         if type(obj) is multiprocessing.process.AuthenticationString:  # type: ignore[attr-defined]
             return type(obj), (bytes(obj),)  # It stays in memory that only the workers get.
-        if callable(obj) and (module := _module_of_global_generator(obj)):
+        if self._has_sent_code and (module := _module_of_global_generator(obj)):
             return pkgutil.resolve_name, (f"{module}:{obj.__name__}",)
         reduction = self.leaves.reduce(obj)
         if reduction is NotImplemented and (

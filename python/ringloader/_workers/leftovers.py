@@ -1,7 +1,6 @@
 """Tells whether a kept worker, having dropped a job, is as good as a new one."""
 
 import contextlib
-import gc
 import threading
 import time
 import weakref
@@ -29,13 +28,16 @@ class Leftovers:
             with contextlib.suppress(TypeError):
                 self._objects.append(weakref.ref(item))
 
-    def exist(self) -> bool:
-        gc.collect()
-        return (
-            any(item() is not None for item in self._objects)
-            or self._has_new_threads()
-            or not _core.open_files() <= self._files
-        )
+    def find(self) -> str | None:
+        """Says what is left, once garbage has been collected."""
+        for item in (one() for one in self._objects):
+            if item is not None:
+                return f"something still holds the last epoch's {type(item).__name__}"
+        if self._has_new_threads():
+            return "a thread that the epoch started is still running"
+        if not _core.open_files() <= self._files:
+            return "a file that the epoch opened is still open"
+        return None
 
     def _has_new_threads(self) -> bool:
         """A library may start a daemon thread once, but not one for each job."""

@@ -2,26 +2,21 @@
 
 import gc
 import multiprocessing.util
-import os
-import pickle
 import sys
 import threading
 import traceback
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .. import _core
-from .._transport import pickling
 from .._transport.errors import Failure
 from .._transport.handles import InheritedHandle
-from .leftovers import Leftovers
-from .shared_tensors import MappedTensors
+from .receiver import JobReceiver, JobSource
 
 Status = _core.Status
 # The request of a Start message: the job's own setup, a predecessor's `Job.hand_over()` and, for a
-# spawned worker, the arguments of `_Server._receive`.
-Setup = tuple[Any, Any, tuple[Any, ...] | None]
+# spawned worker, where the job is.
+Setup = tuple[Any, Any, JobSource | None]
 
 
 class Exhausted(BaseException):
@@ -83,10 +78,7 @@ class _Server:
         if job is not None:
             self._job = job
         self._loop = loop
-        self._inherited = inherited
-        self._mapped: _core.MappedJob | None = None
-        self._mappings: list[weakref.ref[_core.Memory]] = []
-        self._leftovers: Leftovers | None = None
+        self._receiver = JobReceiver(loop, inherited)
         self._has_served = False
         self._has_pickled = False
         self._where = ""
@@ -169,16 +161,18 @@ class _Server:
         return Status.DONE if stays else Status.LEAVING
 
     def _start(
-        self, start: _core.Start, setup: Any, handed_over: Any, source: tuple[Any, ...] | None
+        self, start: _core.Start, setup: Any, handed_over: Any, source: JobSource | None
     ) -> bool:
-        """False if this fails in a used process, where an earlier job may be to blame."""
+        """False if a new process might do better, as where an earlier job may be to blame."""
+        if source is not None and not self._receiver.accepts(source):
+            return False
         self._where = f"in DataLoader worker process {start.index}"
         self._start_failure = None
         was_used, self._has_served = self._has_served, True
         doing = " while unpickling the dataset, collate_fn and worker_init_fn"
         try:
             if source is not None:
-                self._receive(*source)
+                self._job = self._receiver.receive(source)
             doing = ""
             self._job.start(self._loop, start, setup)
             if handed_over is not None:
@@ -186,35 +180,10 @@ class _Server:
         except Exception as error:
             self._start_failure = Failure.of(error, self._where + doing)
         self._failure = self._start_failure
-        return self._failure is None or not was_used
-
-    def _receive(
-        self,
-        segment_id: int,
-        shared: tuple[list[int], bytes] | None,
-        inherited_places: list[int],
-        environment: dict[str, str],
-        directory: str,
-        path: list[str],
-    ) -> None:
-        self._mapped = _core.MappedJob(self._loop.take_segment(segment_id))
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
-        os.environ.update(environment.items() - os.environ.items())
-        os.chdir(directory)
-        sys.path[:] = path
-        inherited = [self._inherited[place] for place in inherited_places]
-        beside: dict[str, Any] = {"inherited_object": inherited.__getitem__}
-        with pickling.no_collections():
-            if shared is not None:
-                segments = list(map(self._loop.take_segment, shared[0]))
-                tensors = MappedTensors(segments, pickle.loads(shared[1]))
-                beside.update(
-                    shared_storage=tensors.shared_storage, shared_tensor=tensors.shared_tensor
-                )
-                self._mappings = tensors.mappings
-            self._job = pickling.load_job(*self._mapped.load(), **beside)
-        self._leftovers = self._leftovers or Leftovers()
+        if self._failure is None or not was_used:
+            return True
+        self._receiver.give_reason("unpickling or worker_init_fn has raised in a used process")
+        return False
 
     def _begin_epoch(self, argument: Any) -> Any:
         self._failure = None
@@ -226,19 +195,12 @@ class _Server:
 
     def _release(self, stay: bool) -> bool:
         """Drops the job, as an exit would. Returns whether the process may serve another."""
-        leftovers = self._leftovers if stay and self._start_failure is None else None
-        if leftovers is not None:
-            leftovers.watch(self._job.owned_objects())
+        stay = stay and self._has_served and self._start_failure is None
+        if stay:
+            self._receiver.watch(self._job.owned_objects())
         self._drop_job()
-        if leftovers is None or leftovers.exist() or (self._mapped and self._mapped.mapped):
-            return False
-        if any(mapping() is not None for mapping in self._mappings):
-            return False
-        self._mapped = None
-        os.chdir(os.sep)  # Windows cannot remove a folder that an idle worker is in.
         _flush_output()
-        gc.freeze()  # What is left is the job's modules, which no later collection need visit.
-        return True
+        return stay and self._receiver.can_stay()
 
     def _drop_job(self) -> None:
         if hasattr(self, "_job"):

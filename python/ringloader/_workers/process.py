@@ -14,6 +14,7 @@ from .. import _core
 from .._signals import raising_dropped_interrupts
 from .._transport.handles import InheritedHandle
 from . import main
+from .read_files import WatchingName
 from .reaper import reaper
 
 # A worker that has not joined yet can send no message, so it says this by its exit code.
@@ -50,6 +51,8 @@ class WorkerProcess:
         if context.get_start_method() == "fork":
             target = functools.partial(_main_without, _pipes_of(siblings))
         self.process: BaseProcess = context.Process(target=target, args=arguments, daemon=True)
+        if job is None:
+            self.process.name = WatchingName(self.process.name)
         try:
             # The child inherits the hold, so that a signal to the job cannot end it as it starts.
             # A fork server would pass that on to all its children, the user's too.

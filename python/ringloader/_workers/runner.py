@@ -131,6 +131,7 @@ class EpochRunner:
         if event.kind == _core.EventKind.READY:
             return
         if event.kind == _core.EventKind.END:
+            self.group.end_epoch()
             raise StopIteration
         if event.kind == _core.EventKind.DEATH:
             raise RuntimeError(event.message + self.group.processes[event.worker].explain_death())

@@ -92,10 +92,10 @@ def test_a_batch_is_not_the_datasets_memory():
 def test_two_loaders_and_a_process_of_torchs_all_see_an_edit():
     values = torch.zeros(1)
     loaders = [ours(TensorDataset(values), persistent_workers=True, **ONE_WORKER) for _ in range(2)]
-    assert [list(loader)[0][0] for loader in loaders] == [0, 0]
+    assert [value for loader in loaders for (value,) in loader] == [0, 0]
     values += 1
-    assert [list(loader)[0][0] for loader in loaders] == [1, 1]
+    assert [value for loader in loaders for (value,) in loader] == [1, 1]
     process = multiprocessing.get_context(METHOD).Process(target=values.add_, args=(1,))
     process.start()  # Torch moves the tensor into shared memory of its own.
     process.join()
-    assert [list(loader)[0][0] for loader in loaders] == [2, 2]
+    assert [value for loader in loaders for (value,) in loader] == [2, 2]
