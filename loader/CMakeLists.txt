@@ -3,6 +3,7 @@ ringloader_add_library(loader
   src/batch/decoder.cpp
   src/batch/encoder.cpp
   src/batch/payload.cpp
+  src/batch/regions.cpp
   src/batch/view.cpp
   src/cache/blocks.cpp
   src/cache/budget.cpp

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 
 from ._cache import sample_cache
 from ._cache.sample_cache import MISSING, CacheInfo, SampleCache
-from ._cache.samples import fingerprint
+from ._cache.samples import values_of
 from ._cache.wrapping import (
     Dataset,
     T_co,
@@ -165,9 +165,9 @@ class CachedDataset(Dataset[T_co]):
         places = list(samples)
         if place not in samples or len(places) == 1 or not self._loads_together:
             return False
-        alone, alone_again = (fingerprint(self._dataset[place]) for _ in range(2))
-        together_again = fingerprint(self._fetch(places)[places.index(place)])
-        return alone == alone_again != together_again == fingerprint(samples[place])
+        alone, alone_again = (values_of(self._dataset[place]) for _ in range(2))
+        together_again = values_of(self._fetch(places)[places.index(place)])
+        return alone == alone_again != together_again == values_of(samples[place])
 
     def _fetch(self, places: list[int]) -> list[Any]:
         if len(places) > 1 and self._loads_together:

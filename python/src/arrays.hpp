@@ -11,6 +11,7 @@ namespace ringloader::python {
 
 /// NumPy's type numbers below this are booleans and numbers, and so is float16's.
 inline constexpr int kNumpyObject = 17;
+inline constexpr int kNumpyVoid = 20;
 inline constexpr int kNumpyHalf = 23;
 
 inline bool is_numeric(std::int64_t type_number) {
@@ -29,6 +30,16 @@ inline std::optional<py::array> plain_array(py::handle object) {
     return std::nullopt;
   }
   return array;
+}
+
+/// Set if `object` is exactly an ndarray whose elements are bytes with no meaning.
+inline std::optional<py::array> raw_array(py::handle object) {
+  if (Py_TYPE(object.ptr()) != py::detail::npy_api::get().PyArray_Type_) return std::nullopt;
+  auto array = py::reinterpret_borrow<py::array>(object);
+  const py::dtype dtype = array.dtype();
+  const bool is_raw = dtype.num() == kNumpyVoid && dtype.itemsize() > 0 && !dtype.has_fields() &&
+                      dtype.attr("metadata").is_none();
+  return is_raw ? std::optional(array) : std::nullopt;
 }
 
 inline engine::View view_of(const py::array& array) {

@@ -1,11 +1,9 @@
-#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
-#include <deque>
-
+#include "decode.hpp"
+#include "encode.hpp"
 #include "python.hpp"
-#include "ringloader/cache/record.hpp"
-#include "torch_api.hpp"
+#include "ringloader/cache/values.hpp"
 
 namespace ringloader::python {
 namespace {
@@ -13,71 +11,28 @@ namespace {
 using engine::Record;
 using engine::Store;
 
-// The bytes of an object that has them in one piece.
-class BorrowedBytes {
- public:
-  BorrowedBytes(py::handle object, int flags) {
-    if (PyObject_GetBuffer(object.ptr(), &buffer_, flags) != 0) throw py::error_already_set();
-  }
-  BorrowedBytes(const BorrowedBytes&) = delete;
-  ~BorrowedBytes() { PyBuffer_Release(&buffer_); }
-
-  std::span<std::byte> span() const {
-    return {static_cast<std::byte*>(buffer_.buf), static_cast<std::size_t>(buffer_.len)};
-  }
-
- private:
-  Py_buffer buffer_{};
-};
-
-std::shared_ptr<Record> write_record(Store& store, std::uint64_t index,
-                                     engine::Generation generation, const py::list& objects) {
-  std::deque<BorrowedBytes> borrowed;
-  std::vector<engine::ByteSpan> parts;
-  std::vector<std::uint64_t> sizes;
-  for (const py::handle object : objects) {
-    parts.emplace_back(borrowed.emplace_back(object, PyBUF_SIMPLE).span());
-    sizes.push_back(parts.back().size());
-  }
-  auto record = store.reserve(index, generation, std::move(sizes));
-  if (record) record->write(parts);
-  return record;
-}
-
-py::object part_as_bytes(const Record& record, std::size_t part) {
-  const std::size_t size = record.size(part);
-  py::object bytes = checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
-  record.read(part, {reinterpret_cast<std::byte*>(PyBytes_AS_STRING(bytes.ptr())), size});
-  return bytes;
-}
-
-void bind_record(py::module_& module) {
-  module.attr("LEAST_MAPPED") = Record::kLeastMapped;
-  module.def("memory_at", [](std::uintptr_t address, py::ssize_t size) {
-    return py::memoryview::from_memory(reinterpret_cast<void*>(address), size);
-  });
-
+void bind_samples(py::module_& module) {
+  module.def("set_sample_callbacks",
+             [](py::function dumps, py::function loads, py::function pack_image) {
+               sample_callbacks = {dumps.release(), loads.release(), pack_image.release()};
+             });
+  module.def("is_sample_leaf", &is_sample_leaf);
+  py::class_<Encoded>(module, "EncodedSample")
+      .def(py::init(&encode_sample))
+      .def("decode", [](const Encoded& sample, py::handle make_image, bool /*pixels_in_place*/) {
+        return decode_sample(engine::copy_of_sample(sample.draft), make_image);
+      });
   py::class_<Record, std::shared_ptr<Record>>(module, "Record")
       .def("publish", &Record::publish)
-      .def("copy", &part_as_bytes)
-      .def("read",
-           [](const Record& record, std::size_t part, std::uintptr_t address) {
-             record.read(part, {reinterpret_cast<std::byte*>(address), record.size(part)});
-           })
-      .def("take", [](Record& record, std::size_t part) {
-        const engine::Storage memory = record.take(part);
-        return py::array_t<std::uint8_t>(static_cast<py::ssize_t>(memory.size),
-                                         reinterpret_cast<std::uint8_t*>(memory.data),
-                                         keeper_of(memory));
+      .def("decode", [](Record& record, py::handle make_image, bool pixels_in_place) {
+        return decode_sample(engine::payload_of(record, pixels_in_place), make_image);
       });
-  module.def("address_of",
-             [](const py::array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); });
 }
 
 }  // namespace
 
 void bind_cache(py::module_& module) {
-  bind_record(module);
+  bind_samples(module);
   py::class_<Store, std::shared_ptr<Store>>(module, "Store")
       .def(
           py::init([](std::uint64_t length, std::optional<std::uint64_t> max_bytes,
@@ -94,7 +49,11 @@ void bind_cache(py::module_& module) {
       .def_property_readonly("generation", &Store::generation)
       .def("find", &Store::find)
       .def("count_miss", &Store::count_miss)
-      .def("write", &write_record)
+      .def("write",
+           [](Store& store, std::uint64_t index, engine::Generation generation,
+              const Encoded& sample) {
+             return engine::store_draft(store, index, generation, sample.draft);
+           })
       .def("clear", &Store::clear)
       .def("claim_warning", &Store::claim_warning)
       .def("info", [](const Store& store) {

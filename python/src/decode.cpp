@@ -1,5 +1,6 @@
 #include "decode.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <map>
 #include <system_error>
@@ -7,6 +8,8 @@
 #include "arrays.hpp"
 #include "encode.hpp"
 #include "ringloader/batch/decoder.hpp"
+#include "ringloader/batch/regions.hpp"
+#include "ringloader/cache/record.hpp"
 #include "ringloader/ipc/handle_queue.hpp"
 #include "torch_api.hpp"
 
@@ -19,10 +22,35 @@ using engine::Tag;
 // An unpickled array of up to this size owns its memory, and so can be resized.
 constexpr std::size_t kMostOwned = 1000;
 
+py::dtype numeric_dtype(const engine::Layout& layout) {
+  const std::uint32_t code = layout.header.element.dtype;
+  if (!is_numeric(code)) throw CorruptBatch("an array has an unknown dtype");
+  py::dtype dtype(static_cast<int>(code));
+  if (static_cast<std::size_t>(dtype.itemsize()) != layout.view.item_size) {
+    throw CorruptBatch("a dtype has the wrong size");
+  }
+  return dtype;
+}
+
+py::array packed_copy(const py::dtype& dtype, const engine::View& view) {
+  py::array copy(dtype, view.shape, view.strides);
+  if (view.dense_size() > 0) std::memcpy(copy.mutable_data(), view.data, view.dense_size());
+  return copy;
+}
+
+// A small tensor or array of a sample gets memory from torch or NumPy, as a new one does.
+bool may_own_memory(const engine::Layout& layout, const engine::Storage& storage) {
+  return (layout.header.element.flags & engine::Element::kAlone) != 0 &&
+         storage.size < engine::Record::kLeastMapped &&
+         storage.size <= (2 * layout.view.dense_size()) + 256;
+}
+
 class Builder {
  public:
-  explicit Builder(const engine::Payload& payload)
-      : decoder_(payload),
+  /// With `make_image`, the payload is a sample.
+  explicit Builder(const engine::Payload& payload, py::handle make_image = {})
+      : decoder_(payload, make_image ? engine::Mode::kSample : engine::Mode::kBatch),
+        make_image_(make_image),
         storages_(payload.storages.size()),
         handle_queue_(payload.handles.get()) {}
 
@@ -42,6 +70,8 @@ class Builder {
     const py::bytes pickle = to_bytes(decoder_.blob());
     return py::make_tuple(pickle, value());
   }
+
+  std::size_t images() const { return images_.size(); }
 
  private:
   py::object build(Tag tag, std::size_t depth) {
@@ -68,9 +98,11 @@ class Builder {
       case Tag::kDict:
         return dict(depth);
       case Tag::kTensor:
-        return tensor();
+        return make_image_ ? sample_tensor() : tensor();
       case Tag::kArray:
-        return array();
+        return make_image_ ? sample_array() : array();
+      case Tag::kImage:
+        return image();
       case Tag::kHandle:
         return attachment();
       case Tag::kAgain:
@@ -121,20 +153,49 @@ class Builder {
   py::object array() {
     const engine::Layout layout = decoder_.layout();
     const engine::View& view = layout.view;
-    if (!is_numeric(layout.header.element.dtype))
-      throw CorruptBatch("an array has an unknown dtype");
-    const py::dtype dtype(static_cast<int>(layout.header.element.dtype));
-    if (static_cast<std::size_t>(dtype.itemsize()) != view.item_size) {
-      throw CorruptBatch("a dtype has the wrong size");
-    }
+    const py::dtype dtype = numeric_dtype(layout);
     const engine::Storage& storage = decoder_.storage(layout);
     if (storage.size > kMostOwned) {
       return py::array(dtype, view.shape, view.strides, view.data, keeper_of(storage));
     }
     if (view.reach() != view.dense_size()) throw CorruptBatch("an array is not packed");
-    py::array copy(dtype, view.shape, view.strides);
-    if (view.reach() > 0) std::memcpy(copy.mutable_data(), view.data, view.reach());
-    return copy;
+    return packed_copy(dtype, view);
+  }
+
+  py::object sample_tensor() {
+    const TorchApi& torch = TorchApi::get();
+    engine::Layout layout = decoder_.layout();
+    layout.header.element.dtype = torch.dtype_stored_as(layout.header.element.dtype);
+    const engine::Storage& storage = decoder_.storage(layout);
+    if (may_own_memory(layout, storage)) return torch.copy_tensor(layout);
+    return torch.make_tensor(layout, storage, storages_[layout.header.storage]);
+  }
+
+  py::object sample_array() {
+    const engine::Layout layout = decoder_.layout();
+    const engine::View& view = layout.view;
+    const auto [code, flags] = layout.header.element;
+    const py::dtype dtype = code == kNumpyVoid ? py::dtype("V" + std::to_string(view.item_size))
+                                               : numeric_dtype(layout);
+    const engine::Storage& storage = decoder_.storage(layout);
+    if (may_own_memory(layout, storage) && view.is_row_major()) return packed_copy(dtype, view);
+    py::array array(dtype, view.shape, view.strides, view.data, keeper_of(storage));
+    // A read-only array becomes writable, unless a write would show in a second place.
+    const bool is_alone = (flags & engine::Element::kAlone) != 0;
+    if ((flags & kReadOnly) != 0 && (!is_alone || view.dense_size() > storage.size ||
+                                     engine::unrepeated(view).shape != view.shape)) {
+      py::detail::array_proxy(array.ptr())->flags &= ~py::detail::npy_api::NPY_ARRAY_WRITEABLE_;
+    }
+    return array;
+  }
+
+  py::object image() {
+    decoder_.expect(Tag::kOpaque);
+    const py::bytes description = to_bytes(decoder_.blob());
+    decoder_.expect(Tag::kArray);
+    py::object image = make_image_(description, sample_array());
+    images_.push_back(image.ptr());
+    return image;
   }
 
   py::object attachment() {
@@ -152,10 +213,13 @@ class Builder {
   py::object again() {
     const py::object& object = named_[decoder_.reference(named_.size())];
     if (!object) throw CorruptBatch("a value contains itself");
+    if (std::ranges::find(images_, object.ptr()) != images_.end()) images_.push_back(object.ptr());
     return object;
   }
 
   engine::Decoder decoder_;
+  py::handle make_image_;
+  std::vector<PyObject*> images_;
   std::vector<py::object> storages_;
   std::vector<py::object> named_;
   const ipc::HandleQueue* handle_queue_;
@@ -167,6 +231,16 @@ class Builder {
 py::object decode(const engine::Payload& payload) {
   if (engine::Decoder(payload).tag() != Tag::kOpaque) return Builder(payload).value();
   return callbacks.loads(*decode_pickled(payload));
+}
+
+std::pair<py::object, std::size_t> decode_sample(const engine::Payload& payload,
+                                                 py::handle make_image) {
+  Builder builder(payload, make_image);
+  if (engine::Decoder(payload, engine::Mode::kSample).tag() == Tag::kOpaque) {
+    return {sample_callbacks.loads(*builder.pickle_and_leaves()), 0};
+  }
+  py::object sample = builder.value();
+  return {std::move(sample), builder.images()};
 }
 
 py::tuple decode_pickled(const engine::Payload& payload) {

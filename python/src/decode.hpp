@@ -11,4 +11,9 @@ py::object decode(const engine::Payload& payload);
 /// The pickle and the leaves that encode_pickled() was given.
 py::tuple decode_pickled(const engine::Payload& payload);
 
+/// The sample that encode_sample() was given, and how often an image occurs in it. Each image is
+/// what `make_image` returns for its description and its pixels.
+std::pair<py::object, std::size_t> decode_sample(const engine::Payload& payload,
+                                                 py::handle make_image);
+
 }  // namespace ringloader::python

@@ -8,6 +8,7 @@
 namespace ringloader::python {
 namespace {
 
+using engine::Mode;
 using engine::Tag;
 
 // A string this long is sent once, however often it occurs.
@@ -25,10 +26,16 @@ bool is_attachment(py::handle value) {
   return py::type::handle_of(value).is(py::type::handle_of<Attachment>());
 }
 
+// In a sample, a tensor with a gradient or with attributes is pickled around a bare one.
+bool is_bare(py::handle tensor, const TorchApi::Plain& plain) {
+  return !plain.requires_grad && py::len(tensor.attr("__dict__")) == 0;
+}
+
 // Each method returns false, and leaves the body unusable, where a value has no tag.
 class Walk {
  public:
-  explicit Walk(Sharing sharing) : sharing_(sharing) {}
+  explicit Walk(Sharing sharing, Mode mode = Mode::kBatch)
+      : sharing_(sharing), is_sample_(mode == Mode::kSample), encoder_(mode) {}
 
   void opaque(const py::bytes& pickle) {
     const std::string_view text = pickle;
@@ -88,6 +95,7 @@ class Walk {
     if (PyDict_CheckExact(object)) return dict(object, depth);
     const TorchApi* torch = TorchApi::if_imported();
     if (torch != nullptr && torch->is_tensor(object)) return tensor(*torch, object);
+    if (is_sample_) return array(object) || image(object);
     if (is_stacked(object)) return stacked(object);
     return array(object) || attachment(object);
   }
@@ -140,7 +148,7 @@ class Walk {
 
   bool tensor(const TorchApi& torch, py::handle object) {
     const auto plain = torch.plain(object);
-    if (!plain) return false;
+    if (!plain || (is_sample_ && !is_bare(object, *plain))) return false;
     const py::object& storage = sources_.emplace_back(torch.storage(object));
     if (sharing_ == Sharing::kKeep && torch.is_shared(storage)) return false;
     engine::View view = torch.view(object, *plain);
@@ -149,7 +157,8 @@ class Walk {
                              view.data + view.reach() > bytes.data() + bytes.size())) {
       throw py::value_error("a tensor reaches outside its storage, which has been freed or shrunk");
     }
-    encoder_.tensor({plain->dtype, plain->requires_grad ? kRequiresGrad : 0}, std::move(view),
+    const std::uint32_t dtype = is_sample_ ? torch.dtype(plain->dtype).stored_code : plain->dtype;
+    encoder_.tensor({dtype, plain->requires_grad ? kRequiresGrad : 0}, std::move(view),
                     {storage.ptr(), bytes});
     return true;
   }
@@ -169,18 +178,39 @@ class Walk {
   }
 
   bool array(py::handle object) {
-    const auto plain = plain_array(object);
+    auto plain = plain_array(object);
+    if (!plain && is_sample_) plain = raw_array(object);
     if (!plain) return false;
-    encoder_.array({static_cast<std::uint32_t>(plain->dtype().num())}, view_of(*plain));
+    const std::uint32_t flags = is_sample_ && !plain->writeable() ? kReadOnly : 0;
+    encoder_.array({static_cast<std::uint32_t>(plain->dtype().num()), flags}, view_of(*plain));
     sources_.push_back(*plain);
     return true;
   }
 
+  bool image(py::handle object) {
+    const py::object packed = sample_callbacks.pack_image(object);
+    if (packed.is_none()) return false;
+    const auto [description, pixels] = packed.cast<std::pair<py::bytes, py::array>>();
+    encoder_.tag(Tag::kImage);
+    opaque(description);
+    encoder_.pixels({static_cast<std::uint32_t>(pixels.dtype().num()), kReadOnly}, view_of(pixels));
+    sources_.push_back(pixels);
+    return true;
+  }
+
   Sharing sharing_;
+  bool is_sample_;
   engine::Encoder encoder_;
   std::vector<py::object> sources_;
   std::unordered_map<PyObject*, Named> names_;
 };
+
+Encoded encode_pickled(const py::bytes& pickle, const py::list& leaves, Mode mode) {
+  Walk walk(Sharing::kCopy, mode);
+  walk.opaque(pickle);
+  if (!walk.value(leaves.ptr())) throw py::value_error("a tensor changed while it was being sent");
+  return walk.finish();
+}
 
 }  // namespace
 
@@ -191,10 +221,21 @@ Encoded encode(py::handle value, Sharing sharing) {
 }
 
 Encoded encode_pickled(const py::bytes& pickle, const py::list& leaves) {
-  Walk walk(Sharing::kCopy);
-  walk.opaque(pickle);
-  if (!walk.value(leaves.ptr())) throw py::value_error("a tensor changed while it was being sent");
-  return walk.finish();
+  return encode_pickled(pickle, leaves, Mode::kBatch);
+}
+
+Encoded encode_sample(py::handle sample) {
+  if (Walk walk(Sharing::kCopy, Mode::kSample); walk.value(sample.ptr())) return walk.finish();
+  const py::tuple pickled = sample_callbacks.dumps(sample);
+  return encode_pickled(pickled[0], pickled[1], Mode::kSample);
+}
+
+bool is_sample_leaf(py::handle value) {
+  const TorchApi* torch = TorchApi::if_imported();
+  if (const auto plain = torch != nullptr ? torch->plain(value) : std::nullopt) {
+    return is_bare(value, *plain);
+  }
+  return plain_array(value) || raw_array(value);
 }
 
 bool is_leaf(py::handle value, Sharing sharing) {

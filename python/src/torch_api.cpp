@@ -31,7 +31,7 @@ class Name {
 };
 
 namespace name {
-constinit Name data_ptr("data_ptr"), dtype("dtype"), is_conj("is_conj"),
+constinit Name data_ptr("data_ptr"), device("device"), dtype("dtype"), is_conj("is_conj"),
     is_contiguous("is_contiguous"), is_cpu("is_cpu"), is_leaf("is_leaf"), is_neg("is_neg"),
     is_nested("is_nested"), is_shared("is_shared"), keeper("_ringloader_keeper"), layout("layout"),
     nbytes("nbytes"), requires_grad("requires_grad"), shape("shape"), stride("stride"),
@@ -80,6 +80,21 @@ const std::byte* data_if_like(py::handle tensor, py::handle dtype, py::handle sh
   return alike ? address_of(tensor) : nullptr;
 }
 
+py::tuple tuple_of(const engine::Dims& dims, std::int64_t unit = 1) {
+  py::tuple tuple(dims.size());
+  for (std::size_t dim = 0; dim < dims.size(); ++dim) {
+    PyTuple_SET_ITEM(tuple.ptr(), dim, py::int_(dims[dim] / unit).release().ptr());
+  }
+  return tuple;
+}
+
+// FNV-1a.
+std::uint32_t hash_of_name(const std::string& text) {
+  std::uint32_t hash = 2166136261;
+  for (const char letter : text) hash = (hash ^ static_cast<std::uint8_t>(letter)) * 16777619;
+  return hash;
+}
+
 constinit const TorchApi* loaded = nullptr;
 
 }  // namespace
@@ -93,6 +108,9 @@ TorchApi::TorchApi() {
   from_numpy_ = torch.attr("from_numpy");
   empty_ = torch.attr("empty");
   dtype_keyword_ = py::make_tuple(py::handle(*name::dtype));
+  empty_strided_ = torch.attr("empty_strided");
+  cpu_ = torch.attr("device")("cpu");
+  dtype_and_device_ = py::make_tuple(py::handle(*name::dtype), py::handle(*name::device));
   storage_type_ = torch.attr("UntypedStorage");
   tensor_on_ = tensors.attr("tensor_on");
   is_sole_owner_ = tensors.attr("is_sole_owner");
@@ -100,7 +118,8 @@ TorchApi::TorchApi() {
     const auto [dtype, carrier, is_carrier, scalar_type] =
         row.cast<std::tuple<py::object, py::dtype, bool, py::object>>();
     dtypes_.push_back({dtype, static_cast<std::size_t>(carrier.itemsize()), carrier, is_carrier,
-                       is_true(dtype.attr("is_complex")), carrier.kind() == 'b', scalar_type});
+                       is_true(dtype.attr("is_complex")), carrier.kind() == 'b', scalar_type,
+                       hash_of_name(py::str(dtype))});
   }
 }
 
@@ -190,6 +209,11 @@ const TorchApi::Dtype& TorchApi::dtype(std::uint32_t code) const {
   return dtypes_[code];
 }
 
+std::uint32_t TorchApi::dtype_stored_as(std::uint32_t stored_code) const {
+  const auto found = std::ranges::find(dtypes_, stored_code, &Dtype::stored_code);
+  return static_cast<std::uint32_t>(found - dtypes_.begin());
+}
+
 std::optional<std::uint32_t> TorchApi::dtype_like(const py::dtype& numpy) const {
   for (std::uint32_t code = 0; code < dtypes_.size(); ++code) {
     if (dtypes_[code].is_carrier && dtypes_[code].carrier.is(numpy)) return code;
@@ -217,10 +241,7 @@ py::object TorchApi::wrap(const Dtype& type, const engine::View& view,
 }
 
 py::object TorchApi::empty(std::uint32_t dtype, const engine::Dims& shape, std::byte*& data) const {
-  const py::tuple size(shape.size());
-  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-    PyTuple_SET_ITEM(size.ptr(), dim, py::int_(shape[dim]).release().ptr());
-  }
+  const py::tuple size = tuple_of(shape);
   const std::array arguments{size.ptr(), dtypes_[dtype].dtype.ptr()};
   py::object tensor =
       checked(PyObject_Vectorcall(empty_.ptr(), arguments.data(), 1, dtype_keyword_.ptr()));
@@ -228,6 +249,22 @@ py::object TorchApi::empty(std::uint32_t dtype, const engine::Dims& shape, std::
     throw std::runtime_error("torch's default device was changed while a batch was being loaded");
   }
   data = const_cast<std::byte*>(address_of(tensor));
+  return tensor;
+}
+
+py::object TorchApi::copy_tensor(const engine::Layout& layout) const {
+  const engine::View& view = layout.view;
+  const Dtype& type = dtype(layout.header.element.dtype);
+  if (type.item_size != view.item_size) throw engine::CorruptBatch("a dtype has the wrong size");
+  const py::tuple size = tuple_of(view.shape);
+  const py::tuple strides = tuple_of(view.strides, static_cast<std::int64_t>(view.item_size));
+  const std::array arguments{size.ptr(), strides.ptr(), type.dtype.ptr(), cpu_.ptr()};
+  py::object tensor = checked(
+      PyObject_Vectorcall(empty_strided_.ptr(), arguments.data(), 2, dtype_and_device_.ptr()));
+  if (!is_tensor(tensor)) throw std::runtime_error("a mode of torch's makes tensors of its own");
+  if (view.reach() > 0) {
+    std::memcpy(const_cast<std::byte*>(address_of(tensor)), view.data, view.reach());
+  }
   return tensor;
 }
 

@@ -25,7 +25,8 @@ class TorchApi {
     bool is_carrier;
     bool is_complex;
     bool is_bool;
-    py::object scalar_type;  ///< See dtype_of_scalar(). May be None.
+    py::object scalar_type;     ///< See dtype_of_scalar(). May be None.
+    std::uint32_t stored_code;  ///< A hash of its name, which holds for every version of torch.
   };
 
   /// A strided CPU tensor of exactly the class Tensor, whose memory holds its values as they are.
@@ -58,9 +59,12 @@ class TorchApi {
   /// A tensor on `memory`. `storage` is its UntypedStorage, which the first call for it makes.
   py::object make_tensor(const engine::Layout& layout, const engine::Storage& memory,
                          py::object& storage) const;
+  /// A tensor with this layout and these elements, in memory of torch's own.
+  py::object copy_tensor(const engine::Layout& layout) const;
   py::object make_storage(const engine::Storage& memory) const;
 
   const Dtype& dtype(std::uint32_t code) const;
+  std::uint32_t dtype_stored_as(std::uint32_t stored_code) const;
   /// The dtype that torch.as_tensor() gives to an array of this type.
   std::optional<std::uint32_t> dtype_like(const py::dtype& numpy) const;
   /// The dtype that it gives to a list of NumPy scalars of this class, if it keeps their bits.
@@ -77,7 +81,10 @@ class TorchApi {
   py::object strided_;
   py::object from_numpy_;
   py::object empty_;
+  py::object empty_strided_;
+  py::object cpu_;
   py::tuple dtype_keyword_;
+  py::tuple dtype_and_device_;
   py::object storage_type_;
   py::object tensor_on_;
   py::object is_sole_owner_;

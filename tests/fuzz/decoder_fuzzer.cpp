@@ -1,6 +1,8 @@
 // Plays a worker that has scribbled on its slot: the input is the manifest, and with it the body.
+// It also plays a cache whose samples are nonsense.
 #include <cstdlib>
 
+#include "ringloader/batch/regions.hpp"
 #include "ringloader/workers/parent/unpack.hpp"
 #include "ringloader/workers/protocol/manifest.hpp"
 #include "support/read_all.hpp"
@@ -9,8 +11,8 @@ using namespace ringloader::engine;
 
 namespace {
 
-void read_parcel(const Payload& payload) {
-  Decoder decoder(payload);
+void read_parcel(const Payload& payload, Mode mode = Mode::kBatch) {
+  Decoder decoder(payload, mode);
   [[maybe_unused]] const volatile unsigned sum = ringloader::test::read_all(decoder);
 }
 
@@ -31,11 +33,11 @@ void as_manifest(ByteSpan input) {
 }
 
 // The same body, over storages that are sound, so that the fuzzer gets past the manifest at once.
-void as_body(ByteSpan input) {
+void as_body(ByteSpan input, Mode mode) {
   std::vector<Bytes> memory{Bytes(), Bytes(1), Bytes(64), Bytes(1000)};
   Payload payload{Bytes(input.begin(), input.end()), {}};
   for (Bytes& bytes : memory) payload.storages.push_back({bytes.data(), bytes.size(), nullptr});
-  read_parcel(payload);
+  read_parcel(mode == Mode::kSample ? rebuild_regions(payload) : payload, mode);
 }
 
 }  // namespace
@@ -45,7 +47,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (size == 0) return 0;
   const ByteSpan input = std::as_bytes(std::span(data, size)).subspan(1);
   try {
-    (data[0] % 2 == 0 ? as_manifest : as_body)(input);
+    if (data[0] % 3 == 0) {
+      as_manifest(input);
+    } else {
+      as_body(input, data[0] % 3 == 1 ? Mode::kBatch : Mode::kSample);
+    }
   } catch (const CorruptBatch&) {
     return 0;  // The right answer to nonsense.
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "ringloader/batch/decoder.hpp"
 
 namespace ringloader::test {
@@ -30,9 +32,17 @@ inline unsigned read_all(engine::Decoder& decoder, std::size_t depth = 0) {
     case Tag::kTensor:
     case Tag::kArray: {
       const engine::View view = decoder.layout().view;
-      if (view.reach() == 0) return 0;
-      return std::to_integer<unsigned>(view.data[0] ^ view.data[view.reach() - 1]);
+      if (std::ranges::find(view.shape, 0) != view.shape.end()) return 0;
+      const std::byte* first = view.data;
+      const std::byte* last = view.data + view.item_size - 1;
+      for (std::size_t dim = 0; dim < view.shape.size(); ++dim) {
+        (view.strides[dim] < 0 ? first : last) += (view.shape[dim] - 1) * view.strides[dim];
+      }
+      return std::to_integer<unsigned>(*first ^ *last);
     }
+    case Tag::kImage:
+      sum = read_all(decoder, depth + 1);
+      return sum + read_all(decoder, depth + 1);
     case Tag::kNamed:
       return read_all(decoder, depth + 1);
     case Tag::kHandle:

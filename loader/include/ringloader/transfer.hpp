@@ -95,6 +95,7 @@ void walk(T& value, Visit& visit) {
 class Writer {
  public:
   explicit Writer(engine::Slot* slot = nullptr) : slot_(slot) {}
+  explicit Writer(engine::Mode mode) : slot_(nullptr), encoder_(mode) {}
 
   /// Memory to fill and then write(). In a worker it lies in the ring, and is sent with no copy.
   Buffer claim(std::size_t size);

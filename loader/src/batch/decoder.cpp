@@ -7,30 +7,48 @@ namespace {
 
 constexpr std::uint64_t kWidestItem = 32;
 
-// Whether every element lies within `room` bytes. No step can overflow.
-bool fits(const View& view, std::uint64_t room) {
-  const auto negative = [](std::int64_t value) { return value < 0; };
-  if (std::ranges::any_of(view.shape, negative) || std::ranges::any_of(view.strides, negative)) {
-    return false;
-  }
-  if (std::ranges::find(view.shape, 0) != view.shape.end()) return true;
-  if (view.item_size > room) return false;
-  room -= view.item_size;
+// What torch asks of a tensor. In a sample, an array may be any view that NumPy can make.
+bool is_regular(const View& view, std::uint64_t offset) {
+  if (view.item_size > kWidestItem || offset % view.item_size != 0) return false;
+  const bool is_empty = std::ranges::find(view.shape, 0) != view.shape.end();
   for (std::size_t dim = 0; dim < view.shape.size(); ++dim) {
-    const auto steps = static_cast<std::uint64_t>(view.shape[dim] - 1);
+    const bool is_used = !is_empty && view.shape[dim] > 1;
     const auto stride = static_cast<std::uint64_t>(view.strides[dim]);
-    if (steps == 0) continue;
-    if (stride % view.item_size != 0 || stride > room / steps) return false;
-    room -= steps * stride;
+    if (view.strides[dim] < 0 || (is_used && stride % view.item_size != 0)) return false;
   }
   return true;
 }
 
 }  // namespace
 
+// No step can overflow.
+bool lies_within(const View& view, std::uint64_t offset, std::uint64_t size) {
+  if (view.item_size == 0 || view.shape.size() != view.strides.size() || offset > size ||
+      std::ranges::any_of(view.shape, [](std::int64_t length) { return length < 0; })) {
+    return false;
+  }
+  if (std::ranges::find(view.shape, 0) != view.shape.end()) return true;
+  if (view.item_size > size - offset) return false;
+  std::uint64_t below = offset;
+  std::uint64_t above = size - offset - view.item_size;
+  for (std::size_t dim = 0; dim < view.shape.size(); ++dim) {
+    const auto steps = static_cast<std::uint64_t>(view.shape[dim] - 1);
+    if (steps == 0) continue;
+    const bool falls = view.strides[dim] < 0;
+    const auto bits = static_cast<std::uint64_t>(view.strides[dim]);
+    const std::uint64_t stride = falls ? 0 - bits : bits;
+    std::uint64_t& room = falls ? below : above;
+    if (stride > room / steps) return false;
+    room -= steps * stride;
+  }
+  return true;
+}
+
 Tag Decoder::tag() {
   const auto tag = body_.get<Tag>();
-  if (tag > Tag::kAgain) throw CorruptBatch("a value has an unknown tag");
+  const Tag last = mode_ == Mode::kSample ? Tag::kImage : Tag::kAgain;
+  if (tag > last) throw CorruptBatch("a value has an unknown tag");
+  is_at_array_ = tag == Tag::kArray;
   return tag;
 }
 
@@ -55,9 +73,9 @@ Layout Decoder::layout() {
   View view{nullptr, header.item_size, indices(), indices()};
   if (header.storage >= payload_.storages.size()) throw CorruptBatch("a storage is missing");
   const Storage& storage = payload_.storages[header.storage];
-  if (header.item_size == 0 || header.item_size > kWidestItem ||
-      view.shape.size() != view.strides.size() || header.offset % header.item_size != 0 ||
-      header.offset > storage.size || !fits(view, storage.size - header.offset)) {
+  const bool may_be_irregular = mode_ == Mode::kSample && is_at_array_;
+  if (!lies_within(view, header.offset, storage.size) ||
+      !(may_be_irregular || is_regular(view, header.offset))) {
     throw CorruptBatch("a tensor reaches outside its storage");
   }
   view.data = storage.data + header.offset;

@@ -154,6 +154,13 @@ void Record::read(std::size_t part, std::span<std::byte> target) const {
   }
 }
 
+Storage Record::lend(std::size_t part) {
+  std::byte* const blocks = store_->readable_blocks();
+  if (blocks == nullptr) return take(part);
+  if (!first_fork_) first_fork_ = ipc::begin_exposure();
+  return {blocks + offset_ + starts_.at(part), size(part), shared_from_this()};
+}
+
 Storage Record::take(std::size_t part) {
   if (size(part) >= kLeastMapped && live_mappings < kMostMappings) {
     if (!first_fork_) first_fork_ = ipc::begin_exposure();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <system_error>
+#include <tuple>
 
 #include "ringloader/cache/record.hpp"
 #include "ringloader/ipc/available_memory.hpp"
@@ -111,6 +113,7 @@ std::shared_ptr<Store> Store::attach(std::vector<ipc::Segment> segments) {
 }
 
 Store::~Store() {
+  delete readable_.load();
   if (creator_ == ipc::this_process()) give_to_budget(Stamped::of(header_.used).bytes);
 }
 
@@ -184,6 +187,18 @@ CacheInfo Store::info() const {
 
 bool Store::claim_warning() {
   return !header_.warned.exchange(true);
+}
+
+std::byte* Store::readable_blocks() {
+  if (ipc::Mapping* seen = readable_.load(); seen == nullptr) {
+    try {
+      auto fresh = std::make_unique<ipc::Mapping>(segment_, ipc::Access::kReadOnly);
+      if (readable_.compare_exchange_strong(seen, fresh.get())) std::ignore = fresh.release();
+    } catch (const std::system_error&) {
+      return nullptr;
+    }
+  }
+  return readable_.load()->data() + start_;
 }
 
 std::uint64_t Store::entry(std::uint64_t index) const {

@@ -1,7 +1,9 @@
 #include "ringloader/cache/values.hpp"
 
+#include <algorithm>
 #include <utility>
 
+#include "ringloader/batch/regions.hpp"
 #include "ringloader/ipc/process.hpp"
 
 namespace ringloader::engine {
@@ -38,17 +40,27 @@ std::shared_ptr<Record> store_draft(Store& store, std::uint64_t index, Generatio
     parts.emplace_back(data, source.view.dense_size());
   }
   record->write(parts);
-  record->publish();
   return record;
 }
 
-Payload payload_of(Record& record) {
-  Payload payload{Bytes(record.size(0)), {}};
-  record.read(0, payload.body);
+Payload payload_of(Record& record, bool pixels_in_place) {
+  Payload stored{Bytes(record.size(0)), {}};
+  record.read(0, stored.body);
+  const auto lent = pixels_in_place ? pixel_storages(stored.body) : std::vector<std::uint64_t>();
   for (std::size_t part = 1; part < record.parts(); ++part) {
-    payload.storages.push_back(record.take(part));
+    const bool is_lent = std::ranges::find(lent, stored.storages.size()) != lent.end();
+    stored.storages.push_back(is_lent ? record.lend(part) : record.take(part));
   }
-  return payload;
+  return rebuild_regions(std::move(stored));
+}
+
+Payload copy_of_sample(const Draft& draft) {
+  Payload stored{draft.body, {}};
+  for (const Draft::Source& source : draft.storages) {
+    const Storage& copy = stored.storages.emplace_back(Storage::on_heap(source.view.dense_size()));
+    copy_dense(copy.data, source.view);
+  }
+  return rebuild_regions(std::move(stored));
 }
 
 SharedStores::SharedStores(Addresses of_parent)

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._random import draws
 from .._signals import ordinary_errors
-from .samples import fingerprint
+from .samples import values_of
 
 _MOST_RELOADS = 16
 # The first samples are loaded twice, and then ever fewer, as long as that takes a small share of
@@ -79,7 +79,7 @@ class RandomnessCheck:
         if self._reloads >= _MOST_RELOADS:
             return set()
         self._reloads += 1
-        before = fingerprint(sample)
+        before = values_of(sample)
         watch = draws.Watch()
         try:
             again = reload(index)
@@ -87,7 +87,7 @@ class RandomnessCheck:
             # The sample has loaded, and a failure of storage now proves nothing.
             return set()
         self._seconds_left -= watch.stop().seconds
-        if before is not None and fingerprint(again) != before:
+        if before is not None and values_of(again) != before:
             self.finding, self.differing = f"gave two different results for sample {index}", index
         elif watch.drawn and not watch.had_company:
             self.finding = draws.describe(watch.drawn)

@@ -11,7 +11,7 @@ from .._transport.handles import InheritedHandle, SharedAtStart
 from .._transport.ranks import share_on_machine
 from .images import UnreadableImage
 from .randomness import RandomnessCheck
-from .samples import Encoded, decode
+from .samples import decode
 
 MISSING: Any = object()
 
@@ -86,7 +86,7 @@ class SampleCache(SharedAtStart):
         """Stores the sample if there is room and a generation. Returns what a hit would, so that a
         transform never edits an object of the dataset's own, whether or not the cache is full."""
         try:
-            encoded = Encoded(sample)
+            encoded = _core.EncodedSample(sample)
             record = None if generation is None else self._write(index, generation, encoded)
             copy = decode(record or encoded)
             if record is not None:
@@ -98,9 +98,11 @@ class SampleCache(SharedAtStart):
             return sample
         return copy
 
-    def _write(self, index: int, generation: int, encoded: Encoded) -> _core.Record | None:
+    def _write(
+        self, index: int, generation: int, encoded: _core.EncodedSample
+    ) -> _core.Record | None:
         try:
-            return self._store.write(index, generation, encoded.parts) if self._store else None
+            return self._store.write(index, generation, encoded) if self._store else None
         except OSError as error:
             self._warn_once(f"cannot store sample {index}, and will load it each time", error)
             return None

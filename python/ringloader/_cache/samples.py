@@ -1,6 +1,8 @@
-"""Turns a sample into the parts of a record, and back: a pickle, a plan for its leaves, and their
-memory. Unlike a batch, which only has to hold the same values, a sample goes on to a transform,
-whose result may depend on strides, aliasing and attributes."""
+"""Pickles what the engine's encoding of a sample has no tag for, and compares samples.
+
+Tensors and arrays stay out of the pickle. They are its *leaves*, which the engine stores with their
+strides and their aliasing. Records on disk name the functions here that rebuild an object.
+"""
 
 import io
 import pickle
@@ -12,8 +14,7 @@ import numpy as np
 from .. import _core
 from .._signals import ordinary_errors
 from .._transport.pickling import reduce_class
-from . import leaves
-from .images import UnreadableImage, reduce_image
+from . import images
 
 _PROTOCOL = 5
 
@@ -41,92 +42,98 @@ class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         mark = self._mark = pickle.PickleBuffer(bytearray())
         super().__init__(file, _PROTOCOL, buffer_callback=lambda buffer: buffer is not mark)
-        self.leaves: list[leaves.Leaf] = []
+        self.leaves: list[Any] = []
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type):
             return reduce_class(obj)
+        if _core.is_sample_leaf(obj):
+            self.leaves.append(obj)
+            return _same, (self._mark,)
         if isinstance(obj, np.ndarray):
-            return self._reduce_array(obj)
-        if torch := sys.modules.get("torch"):
-            if type(obj) is torch.Tensor:
-                return self._reduce_tensor(obj)
-            if isinstance(obj, (torch.Tensor, torch.UntypedStorage, torch.TypedStorage)):
-                from .._torch import divert
+            return _reduce_array(obj)
+        torch = sys.modules.get("torch")
+        if torch and isinstance(obj, (torch.Tensor, torch.UntypedStorage, torch.TypedStorage)):
+            return _reduce_tensor(obj, torch)
+        return (images.rebuild, images.take_apart(obj)) if images.is_image(obj) else NotImplemented
 
-                if isinstance(obj, torch.Tensor):
-                    _check_tensor(obj)
-                return divert(obj, _PROTOCOL, False)
-        if isinstance(obj, getattr(sys.modules.get("PIL.Image"), "Image", ())):
-            return reduce_image(obj)
+
+def _reduce_array(array: Any) -> Any:
+    kind = type(array)
+    if kind is np.ndarray:  # Of strings, dates or records, or in another byte order.
+        if array.dtype.hasobject or not array.nbytes:
+            return NotImplemented
+        return np.ndarray.view, (array.view(f"V{array.itemsize}"), array.dtype)
+    hooks = "__reduce_ex__", "__reduce__"
+    if any(getattr(kind, hook) is not getattr(np.ndarray, hook) for hook in hooks):
         return NotImplemented
-
-    def _reduce_leaf(self, leaf: Any) -> Any:
-        self.leaves.append(leaves.Leaf(len(self.leaves), leaf))
-        return _same, (self._mark,)
-
-    def _reduce_array(self, array: Any) -> Any:
-        kind = type(array)
-        if kind is np.ndarray:
-            has_memory = array.nbytes and not array.dtype.hasobject
-            return self._reduce_leaf(array) if has_memory else NotImplemented
-        hooks = "__reduce_ex__", "__reduce__"
-        if any(getattr(kind, hook) is not getattr(np.ndarray, hook) for hook in hooks):
-            return NotImplemented
-        attributes = dict(getattr(array, "__dict__", {}))  # NumPy's own way would drop them.
-        if isinstance(array, np.memmap):
-            attributes["_mmap"] = None
-        return _dress_array, (array.view(np.ndarray), kind, attributes)
-
-    def _reduce_tensor(self, tensor: Any) -> Any:
-        import torch
-
-        _check_tensor(tensor)
-        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
-            return NotImplemented
-        if tensor.requires_grad or vars(tensor):
-            state = tensor.requires_grad, tensor.grad, dict(vars(tensor))
-            return _dress_tensor, (tensor.detach(), *state)
-        if tensor.is_conj() or tensor.is_neg():
-            return NotImplemented
-        return self._reduce_leaf(tensor)
+    attributes = dict(getattr(array, "__dict__", {}))  # NumPy's own way would drop them.
+    if isinstance(array, np.memmap):
+        attributes["_mmap"] = None
+    return _dress_array, (array.view(np.ndarray), kind, attributes)
 
 
-def _check_tensor(tensor: Any) -> None:
-    if not tensor.is_cpu:
-        raise ValueError(f"it holds a tensor on {tensor.device}")
-    if tensor.grad_fn is not None:
-        raise ValueError("it holds a tensor with an autograd graph; detach it")
+def _reduce_tensor(tensor: Any, torch: Any) -> Any:
+    from .._torch import divert
+
+    if isinstance(tensor, torch.Tensor):
+        if not tensor.is_cpu:
+            raise ValueError(f"it holds a tensor on {tensor.device}")
+        if tensor.grad_fn is not None:
+            raise ValueError("it holds a tensor with an autograd graph; detach it")
+    if type(tensor) is not torch.Tensor:
+        return divert(tensor, _PROTOCOL, False)
+    if tensor.layout is torch.strided and (tensor.requires_grad or vars(tensor)):
+        state = tensor.requires_grad, tensor.grad, dict(vars(tensor))
+        return _dress_tensor, (tensor.detach(), *state)
+    return NotImplemented
 
 
-class Encoded:
-    """The parts of a sample, which point into its memory. They can be read like a record's."""
-
-    def __init__(self, sample: object) -> None:
-        file = io.BytesIO()
-        pickler = _Pickler(file)
-        pickler.dump(sample)
-        self._leaves = pickler.leaves
-        plan, buffers = leaves.pack(self._leaves)
-        self.parts = [file.getvalue(), pickle.dumps(plan, _PROTOCOL), *buffers]
-
-    def copy(self, part: int) -> bytes:
-        return bytes(self.parts[part])
-
-    def read(self, part: int, address: int) -> None:
-        if size := len(self.parts[part]):
-            _core.memory_at(address, size)[:] = self.parts[part]
-
-    def take(self, part: int) -> Any:
-        return np.frombuffer(self.parts[part], np.uint8).copy()
+def _dumps(sample: object) -> tuple[bytes, list[Any]]:
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    pickler.dump(sample)
+    return file.getvalue(), pickler.leaves
 
 
-def decode(parts: leaves.Parts) -> Any:
+def _loads(data: bytes, leaves: list[Any]) -> Any:
+    return pickle.loads(data, buffers=leaves)
+
+
+def _pack_image(value: object) -> tuple[bytes, Any] | None:
+    if not images.is_image(value):
+        return None
+    description, pixels = images.take_apart(value)
+    data, leaves = _dumps(description)
+    return None if leaves else (data, pixels)
+
+
+_core.set_sample_callbacks(_dumps, _loads, _pack_image)
+
+
+def decode(record: _core.Record | _core.EncodedSample) -> Any:
     """A sample that shares no memory that anyone else can write."""
-    return pickle.loads(parts.copy(0), buffers=leaves.unpack(pickle.loads(parts.copy(1)), parts, 2))
+    return record.decode(images.open_image, False)[0]
+
+
+def decode_in_place(record: _core.Record | _core.EncodedSample, field: Any) -> Any:
+    """The same, but with `Pixels` at `field` if the sample's only image is there, and is plain."""
+    sample, count = record.decode(images.Pixels, True)
+    if count == 1:
+        try:
+            part = sample if field is None else sample[field]
+        except (LookupError, TypeError):
+            part = None
+        if type(part) is images.Pixels and part.array.ndim == 3:
+            return sample
+    return decode(record) if count else sample
 
 
 class _ValuePickler(_Pickler):
+    def persistent_id(self, obj: Any) -> Any:
+        is_set = type(obj) in (set, frozenset)  # Equal sets may differ in their order.
+        return sorted(values_of(item) or [] for item in obj) if is_set else None
+
     def reducer_override(self, obj: Any) -> Any:
         if type(obj).__name__ == "Encoding" and hasattr(obj, "ids"):
             return list, (obj.ids,)  # A tokenizer's result pickles a hash map, in a random order.
@@ -135,7 +142,14 @@ class _ValuePickler(_Pickler):
         return super().reducer_override(obj)
 
 
-def fingerprint(sample: object) -> list[bytes] | None:
+def _elements(leaf: Any) -> bytes:
+    if not isinstance(leaf, np.ndarray):
+        leaf = leaf.new_empty(leaf.numel()).copy_(leaf.reshape(-1))
+        leaf = leaf.view(sys.modules["torch"].uint8).numpy()
+    return bytes(leaf.tobytes())
+
+
+def values_of(sample: object) -> list[bytes] | None:
     """Equal for samples of equal values, whichever of their parts are one object. None for a sample
     that cannot be pickled in this way."""
     file = io.BytesIO()
@@ -143,9 +157,9 @@ def fingerprint(sample: object) -> list[bytes] | None:
     pickler.fast = True
     try:
         pickler.dump(sample)
-    except UnreadableImage as unreadable:
+    except images.UnreadableImage as unreadable:
         raise unreadable.error from None
     except ordinary_errors():
         return None
     layouts = repr([(leaf.dtype, leaf.shape) for leaf in pickler.leaves]).encode()
-    return [file.getvalue(), layouts, *(leaf.elements().tobytes() for leaf in pickler.leaves)]
+    return [file.getvalue(), layouts, *map(_elements, pickler.leaves)]

@@ -12,11 +12,16 @@ struct Layout {
   View view;
 };
 
+/// Whether a view that begins at `offset` has all its elements within `size` bytes.
+bool lies_within(const View& view, std::uint64_t offset, std::uint64_t size);
+
 /// Reads the format of format.hpp: tag(), then the call that the tag stands for. It trusts nothing
 /// in the body, and throws CorruptBatch.
 class Decoder {
  public:
-  explicit Decoder(const Payload& payload) : payload_(payload), body_(payload.body) {}
+  /// A sample's payload is what rebuild_regions() has returned.
+  explicit Decoder(const Payload& payload, Mode mode = Mode::kBatch)
+      : payload_(payload), body_(payload.body), mode_(mode) {}
 
   Tag tag();
   void expect(Tag wanted);
@@ -38,6 +43,8 @@ class Decoder {
  private:
   const Payload& payload_;
   ByteReader body_;
+  Mode mode_;
+  bool is_at_array_ = false;
 };
 
 }  // namespace ringloader::engine

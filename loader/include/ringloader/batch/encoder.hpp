@@ -30,6 +30,8 @@ struct Backing {
 /// Writes the format of format.hpp. It copies no element, so the batch must outlive the draft.
 class Encoder {
  public:
+  explicit Encoder(Mode mode = Mode::kBatch) : mode_(mode) {}
+
   void tag(Tag tag) { body_.put(tag); }
   void integer(std::int64_t value);
   void real(double value);
@@ -39,8 +41,10 @@ class Encoder {
   /// kList, kTuple, kDict, kHandle or kAgain.
   void counted(Tag tag, std::size_t count);
   void tensor(Element element, View view, Backing backing);
-  /// An array gets a packed storage of its own, column-major if it is so now.
+  /// In a batch, an array gets a packed storage of its own, column-major if it is so now.
   void array(Element element, const View& view);
+  /// The packed array that ends a sample's kImage.
+  void pixels(Element element, const View& view);
 
   Draft finish();
 
@@ -52,13 +56,16 @@ class Encoder {
     Backing backing;
   };
 
-  void describe(const Header& header, const Dims& shape, const Dims& strides);
+  void place_later(Tag tag, Element element, View view, Backing backing);
+  Draft finish_sample();
   void place_sharers(std::span<const Pending> sharers);
-  void place(const Pending& tensor, std::size_t offset, const Dims& strides);
+  void place(const Pending& tensor, std::size_t storage, std::size_t offset, const Dims& strides);
 
+  Mode mode_;
   ByteWriter body_;
   std::vector<Pending> tensors_;
   std::vector<Draft::Source> storages_;
+  std::vector<std::uint64_t> pixel_storages_;
 };
 
 }  // namespace ringloader::engine

@@ -10,8 +10,16 @@
 //   kHandle                    the place of a handle among those that came with the batch
 //   kNamed                     nothing; the value that follows gets the next number from 0
 //   kAgain                     the number of an earlier value, which is here too
+//   kImage                     nothing; bytes that describe it follow, and an array of its pixels
 //
-// Both ends run the same build, and nothing in this format is ever stored.
+// A sample's body begins with two tables (see regions.hpp):
+//
+//   a count, and that many numbers of storages that hold only pixels
+//   a count of regions to rebuild, which are numbered after the storages. Each has its size, a
+//   count
+//     of views, and for each view a Header, a shape and strides, with its elements as the storage
+//
+// Samples are stored on disk, so the tags' numbers and what follows them must never change.
 #pragma once
 
 #include <cstddef>
@@ -37,12 +45,20 @@ enum class Tag : std::uint8_t {
   kHandle,
   kNamed,
   kAgain,
+  kImage,
 };
+
+/// A batch only has to hold the same values, and is packed where that saves copying. A sample goes
+/// on to a transform, whose result may depend on strides and on which parts share memory.
+enum class Mode : bool { kBatch, kSample };
 
 /// What an element is. The codes are the front end's own.
 struct Element {
   std::uint32_t dtype = 0;
   std::uint32_t flags = 0;
+
+  /// A flag that the encoder sets in a sample, where nothing else lies in the storage.
+  static constexpr std::uint32_t kAlone = std::uint32_t{1} << 31;
 };
 
 struct Header {

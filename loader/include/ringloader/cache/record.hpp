@@ -26,6 +26,8 @@ class Record : public std::enable_shared_from_this<Record> {
   void read(std::size_t part, std::span<std::byte> target) const;
   /// The part, in memory that is the caller's to edit and to keep.
   Storage take(std::size_t part);
+  /// The part, in memory that the caller may keep and must only read. It costs no system call.
+  Storage lend(std::size_t part);
 
  private:
   friend class Store;

@@ -69,6 +69,8 @@ class Store : public std::enable_shared_from_this<Store> {
 
   Store(ipc::Segment segment, const Layout& layout, std::shared_ptr<Budget> budget);
 
+  /// A read-only view of the blocks, which is made on first use. Null if the OS refuses it.
+  std::byte* readable_blocks();
   std::uint64_t entry(std::uint64_t index) const;
   bool publish(std::uint64_t index, Generation generation, std::uint64_t offset);
   void each_entry(const std::function<void(Word&)>& visit) const;
@@ -89,6 +91,7 @@ class Store : public std::enable_shared_from_this<Store> {
   std::uint64_t start_;  // Of the blocks. The offsets of records count from here.
   Blocks blocks_;
   ipc::ProcessId creator_ = 0;
+  std::atomic<ipc::Mapping*> readable_{nullptr};  // It is owned, and set with no lock.
 };
 
 }  // namespace engine

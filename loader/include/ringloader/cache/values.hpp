@@ -1,4 +1,4 @@
-// What a cache of C++ values needs beside the store.
+// What a cache of encoded samples needs beside the store.
 #pragma once
 
 #include <cstdint>
@@ -9,11 +9,14 @@
 
 namespace ringloader::engine {
 
-/// Writes and publishes a record. Null where Store::reserve() gives none.
+/// Writes a record, which has yet to be published. Null where Store::reserve() gives none.
 std::shared_ptr<Record> store_draft(Store& store, std::uint64_t index, Generation generation,
                                     const Draft& draft);
-/// What store_draft() was given, in memory that is the caller's own.
-Payload payload_of(Record& record);
+/// What store_draft() was given, in memory that is the caller's own. With `pixels_in_place`, the
+/// pixels of its images are the store's, and must only be read.
+Payload payload_of(Record& record, bool pixels_in_place = false);
+/// The same for a sample that is not stored.
+Payload copy_of_sample(const Draft& draft);
 
 /// A spawned worker makes its dataset anew, and must not make new stores with it. While one of
 /// these objects lives, the stores that its thread creates are noted or, in a worker, opened

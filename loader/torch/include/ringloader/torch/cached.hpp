@@ -62,11 +62,12 @@ class CachedDataset : public torch::data::datasets::Dataset<CachedDataset<Inner>
   // A miss gives a copy too, so that a transform never edits a tensor of the dataset's own.
   Example keep(std::size_t index, engine::Generation generation, const Example& example) {
     std::optional<engine::Draft> draft;
-    Writer writer;
+    Writer writer(engine::Mode::kSample);
     try {
       writer.write(example);
       draft = writer.encoder().finish();
       if (const auto record = engine::store_draft(*store_, index, generation, *draft)) {
+        record->publish();
         return read(*record);
       }
     } catch (const std::exception& error) {
@@ -74,7 +75,7 @@ class CachedDataset : public torch::data::datasets::Dataset<CachedDataset<Inner>
         TORCH_WARN("ringloader::cached() cannot store example ", index, ": ", error.what());
       }
     }
-    return draft ? Reader(engine::unflatten(engine::flatten(*draft))).read<Example>() : example;
+    return draft ? Reader(engine::copy_of_sample(*draft)).read<Example>() : example;
   }
 
   Inner dataset_;
