@@ -7,7 +7,12 @@ ringloader_add_library(loader
   src/batch/view.cpp
   src/cache/blocks.cpp
   src/cache/budget.cpp
+  src/cache/checksum.cpp
+  src/cache/directory.cpp
+  src/cache/disk_store.cpp
   src/cache/record.cpp
+  src/cache/record_file.cpp
+  src/cache/sources.cpp
   src/cache/store.cpp
   src/cache/values.cpp
   src/memory/lease.cpp

@@ -3,28 +3,29 @@
 import math
 import numbers
 import operator
+import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, SupportsIndex
 
-from ._cache import sample_cache
-from ._cache.sample_cache import MISSING, CacheInfo, SampleCache
-from ._cache.samples import values_of
+from . import _core
+from ._cache import images, sample_cache
+from ._cache.lookup import MISSING, Lookup
+from ._cache.sample_cache import CacheInfo
 from ._cache.wrapping import (
-    Dataset,
+    Failed,
     T_co,
+    Wrapper,
     apply_to_field,
+    attempt,
     check_dataset,
     check_field,
     check_transform,
-    loads_in_batches,
+    fails_singly,
 )
-from ._random.draws import Watch
 
-
-def _length_of(dataset: Any) -> int:
-    check_dataset("CachedDataset", dataset, "__getitem__", "__len__")
-    return len(dataset)
+Directory = str | os.PathLike[str] | None
 
 
 def _checked_limit(max_bytes: Any) -> int | None:
@@ -37,16 +38,40 @@ def _checked_limit(max_bytes: Any) -> int | None:
     return int(min(max_bytes, sys.maxsize))  # type: ignore[call-overload,no-any-return]
 
 
-class CachedDataset(Dataset[T_co]):
-    """Gives `transform(dataset[index])`, and keeps `dataset[index]` in shared memory.
+def _prepared(directory: Directory) -> str | None:
+    if directory is None:
+        return None
+    if not isinstance(directory, (str, bytes, os.PathLike)):
+        raise TypeError(f"directory must be a path or None, not {directory!r}")
+    if not os.fspath(directory):
+        raise ValueError("directory must not be an empty path")
+    path = os.path.abspath(os.path.expanduser(os.fsdecode(directory)))
+    _core.prepare_cache_directory(path)
+    return path
 
-    `dataset` must give the same sample each time, so random steps belong in `transform`. With
-    `check`, a dataset that is found to be random raises RuntimeError. A cache that has reached
-    `max_bytes` keeps what it has. By default, caches share half the memory that is available.
+
+def _place(index: SupportsIndex, length: int) -> int:
+    try:
+        place = operator.index(index)
+    except TypeError:
+        message = f"CachedDataset's indices must be integers, not {type(index).__name__}"
+        raise TypeError(message) from None
+    if not -length <= place < length:
+        raise IndexError(f"index {place} is out of range for a dataset of {length} samples")
+    return place % length
+
+
+class CachedDataset(Wrapper[T_co]):
+    """Gives `transform(dataset[index])`, and keeps `dataset[index]` in shared memory or, for later
+    runs too, in `directory`. With `field`, `transform` gets only that index or key of each sample.
+
+    A record is served only while the dataset's state and code, and the files that its load opened,
+    are unchanged. Random steps belong in `transform`. With `check`, a load that draws is not
+    stored, a dataset that is found to be random raises RuntimeError, and a few hits are loaded
+    again and compared. A cache that has reached `max_bytes` keeps what it has.
     """
 
-    field: Any = None  # For pickles from before there was one.
-    _loads_together = True
+    _lookup: Lookup | None = None  # A copy that has been pickled makes it on first use.
 
     def __init__(
         self,
@@ -54,16 +79,21 @@ class CachedDataset(Dataset[T_co]):
         transform: Callable[[Any], T_co] | None = None,
         *,
         field: Any = None,
+        directory: Directory = None,
         max_bytes: float | None = None,
         check: bool = True,
     ) -> None:
+        check_dataset("CachedDataset", dataset, "__getitem__", "__len__")
         check_transform("CachedDataset", transform)
         check_field("CachedDataset", field)
-        self._cache = sample_cache.create(_length_of(dataset), _checked_limit(max_bytes))
         self._dataset = dataset
         self.transform = transform
         self.field = field
         self.check = check
+        self._cache = sample_cache.create(
+            len(dataset), _checked_limit(max_bytes), _prepared(directory)
+        )
+        self._own_lookup().trim()
 
     @classmethod
     def per_machine(
@@ -72,107 +102,101 @@ class CachedDataset(Dataset[T_co]):
         transform: Callable[[Any], T_co] | None = None,
         *,
         field: Any = None,
+        directory: Directory = None,
         max_bytes: float | None = None,
         check: bool = True,
     ) -> "CachedDataset[T_co]":
         """One cache for all the ranks of a machine. Every rank must call this with the same
         dataset, after `torch.distributed.init_process_group`."""
-        cached = cls(dataset, transform, field=field, max_bytes=max_bytes, check=check)
-        cached._cache = SampleCache.per_machine(len(dataset), cached._cache.max_bytes)
+        cached = cls(
+            dataset, transform, field=field, directory=directory, max_bytes=max_bytes, check=check
+        )
+        cached._cache = cached._cache.share_on_machine(cached._own_lookup().version.first_marks)
+        cached._lookup = Lookup(cached._cache, dataset)
         return cached
 
     @property
     def dataset(self) -> Any:
-        """The wrapped dataset. Setting another one starts a new, empty cache."""
+        """The wrapped dataset. Setting another one starts a new cache."""
         return self._dataset
 
     @dataset.setter
     def dataset(self, dataset: Any) -> None:
         if dataset is not self._dataset:
-            self._cache = sample_cache.create(_length_of(dataset), self._cache.max_bytes)
-            self._dataset = dataset
+            check_dataset("CachedDataset", dataset, "__getitem__", "__len__")
+            cache = sample_cache.create(len(dataset), self._cache.max_bytes, self._cache.directory)
+            self._lookup, self._cache, self._dataset = Lookup(cache, dataset), cache, dataset
 
     def cache_info(self) -> CacheInfo:
         """`hits`, `misses`, `samples`, `bytes` and `max_bytes`, over all processes."""
-        return self._cache.info()
+        return self._own_lookup().info()
 
     def clear(self) -> None:
-        """Empties the cache for all processes. Samples that have been handed out stay valid."""
-        self._cache.clear()
+        """Deletes this dataset's records for all processes. Samples that are held stay valid."""
+        self._own_lookup().clear()
+
+    def _walked(self) -> dict[str, object]:
+        hidden = ("_dataset", "_cache", "_lookup", "_had_transform")
+        shown = {name: value for name, value in vars(self).items() if name not in hidden}
+        return {"dataset": self._dataset, **shown}
+
+    def _own_lookup(self) -> Lookup:
+        if self._lookup is None:
+            self._lookup = Lookup(self._cache, self._dataset)
+        return self._lookup
 
     def __len__(self) -> int:
+        if self._lookup is not None:  # Most samplers ask as an epoch begins.
+            self._lookup.version.notice_edits()
+            self._lookup.version.suspect()
         return len(self._dataset)
 
     def __getitem__(self, index: SupportsIndex) -> T_co:
-        sample = self._sample(self._place(index))
-        return apply_to_field(self.transform, sample, self.field)  # type: ignore[no-any-return]
+        transform, pixels_at = self._steps()
+        place, sample = self._find(index, pixels_at)
+        if sample is MISSING:
+            sample = self._own_lookup().load([place], self.check)[place]
+            if type(sample) is Failed:
+                raise sample.error
+        return self._transformed(transform, sample)  # type: ignore[no-any-return]
 
-    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[T_co]:
-        """Loads the misses together, if the dataset has a `__getitems__`."""
-        is_overridden = type(self).__getitem__ is not CachedDataset.__getitem__
-        if is_overridden or not loads_in_batches(self._dataset):
-            return [self[index] for index in indices]
-        places = [self._place(index) for index in indices]
-        samples = [self._cache.find(place) for place in places]
-        missing = (place for place, found in zip(places, samples, strict=True) if found is MISSING)
-        loaded = self._load(list(dict.fromkeys(missing)))
-        for at, place in enumerate(places):
-            if samples[at] is MISSING:  # An index that comes twice gets a copy of its own.
-                samples[at] = loaded.pop(place) if place in loaded else self._sample(place)
-            samples[at] = apply_to_field(self.transform, samples[at], self.field)
-        return samples
+    def _outcomes(self, keys: list[Any]) -> Iterator[Any]:
+        """Only a wrapper's misses are loaded together. Any other `__getitems__` may give a sample
+        that depends on its batch."""
+        if not fails_singly(self._dataset):
+            yield from (attempt(self._get, key) for key in keys)
+            return
+        transform, pixels_at = self._steps()
+        found = [attempt(lambda key: self._find(key, pixels_at), key) for key in keys]
+        misses = {one[0]: None for one in found if type(one) is not Failed and one[1] is MISSING}
+        loaded = self._own_lookup().load(list(misses), self.check) if misses else {}
+        for one in found:
+            if type(one) is Failed:
+                yield one
+            elif one[1] is MISSING and one[0] not in loaded:  # An index has come twice.
+                yield attempt(self._get, one[0])
+            else:
+                sample = loaded.pop(one[0]) if one[1] is MISSING else one[1]
+                is_failed = type(sample) is Failed
+                yield (
+                    sample if is_failed else attempt(partial(self._transformed, transform), sample)
+                )
 
-    def _place(self, index: SupportsIndex) -> int:
-        try:
-            place = operator.index(index)
-        except TypeError:
-            message = f"CachedDataset's indices must be integers, not {type(index).__name__}"
-            raise TypeError(message) from None
+    _get = __getitem__  # A subclass's own is called by `outcomes`.
+
+    def _steps(self) -> tuple[Callable[[Any], Any] | None, Any]:
+        """The transform, or the same steps in a form that takes pixels, and where it takes them."""
+        transform, on_pixels = self.transform, images.steps_on_pixels
+        steps = None if transform is None or on_pixels is None else on_pixels(transform)
+        return (transform, MISSING) if steps is None else (steps, self.field)
+
+    def _find(self, index: SupportsIndex, pixels_at: Any) -> tuple[int, Any]:
         length = len(self._dataset)
-        if not -length <= place < length:
-            raise IndexError(f"index {place} is out of range for a dataset of {length} samples")
-        return place % length
+        place = _place(index, length)
+        return place, (self._lookup or self._own_lookup()).find(
+            place, length, self.check, pixels_at
+        )
 
-    def _sample(self, place: int) -> Any:
-        sample = self._cache.find(place)
-        return self._load([place])[place] if sample is MISSING else sample
-
-    def _load(self, places: list[int]) -> dict[int, Any]:
-        if not places:
-            return {}
-        generation = min(self._cache.count_miss() for _ in places)
-        check = self._cache.check_for(generation) if self.check else None
-        watch = check and Watch()
-        samples = dict(zip(places, self._fetch(places), strict=True))
-        trusted = not (check and watch) or check.judge(watch.stop(), samples, self._dataset)
-        if check and check.finding and self._depends_on_batch(samples, check.differing):
-            self._loads_together = False
-            self._cache.restart_check()
-            return {place: self._load([place])[place] for place in places}
-        if check and check.finding:
-            raise RuntimeError(
-                f"The dataset in a CachedDataset {check.finding}, and caching it would repeat one "
-                "random result in every epoch. That step belongs in `transform`, which runs each "
-                "time: CachedDataset(dataset, transform). To cache it anyway, pass check=False."
-            )
-        return {
-            place: self._cache.keep(place, generation if trusted else None, sample)
-            for place, sample in samples.items()
-        }
-
-    def _depends_on_batch(self, samples: dict[int, Any], place: int | None) -> bool:
-        """Whether a sample differs only by coming from `__getitems__`, as where that pads."""
-        places = list(samples)
-        if place not in samples or len(places) == 1 or not self._loads_together:
-            return False
-        alone, alone_again = (values_of(self._dataset[place]) for _ in range(2))
-        together_again = values_of(self._fetch(places)[places.index(place)])
-        return alone == alone_again != together_again == values_of(samples[place])
-
-    def _fetch(self, places: list[int]) -> list[Any]:
-        if len(places) > 1 and self._loads_together:
-            samples = self._dataset.__getitems__(places)
-            # Some datasets give a collated batch there, which cannot be taken apart.
-            if type(samples) is list and len(samples) == len(places):
-                return samples
-        return [self._dataset[place] for place in places]
+    def _transformed(self, transform: Callable[[Any], Any] | None, sample: Any) -> Any:
+        is_failure = sample is None and self.field is not None  # It has no field to transform.
+        return None if is_failure else apply_to_field(transform, sample, self.field)

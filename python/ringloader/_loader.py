@@ -7,6 +7,7 @@ import torch
 import torch.utils.data
 from torch.utils.data import RandomSampler
 
+from ._cache.version import expect_changes
 from ._diagnosis import measure
 from ._iteration.iterators import LocalIterator, RingIterator, ThreadedIterator
 from ._iteration.loader_state import LoaderState
@@ -75,6 +76,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         Options.of(self)
 
     def _get_iterator(self) -> Any:
+        expect_changes()
         if self.num_workers > 0 and starts_processes(self):
             call_as_torch(self.check_worker_number_rationality)
             return RingIterator(self, Options.of)

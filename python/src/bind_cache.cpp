@@ -1,3 +1,4 @@
+#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
 #include "decode.hpp"
@@ -33,6 +34,8 @@ void bind_samples(py::module_& module) {
 
 void bind_cache(py::module_& module) {
   bind_samples(module);
+  bind_disk(module);
+  bind_edits(module);
   py::class_<Store, std::shared_ptr<Store>>(module, "Store")
       .def(
           py::init([](std::uint64_t length, std::optional<std::uint64_t> max_bytes,
@@ -47,13 +50,25 @@ void bind_cache(py::module_& module) {
                   })
       .def_property_readonly("segments", &Store::segments)
       .def_property_readonly("generation", &Store::generation)
-      .def("find", &Store::find)
+      .def("claim", &Store::claim)
+      .def("find", &engine::find_current)
+      .def("count_hit", &Store::count_hit)
       .def("count_miss", &Store::count_miss)
+      .def("counts", &Store::counts)
       .def("write",
            [](Store& store, std::uint64_t index, engine::Generation generation,
-              const Encoded& sample) {
-             return engine::store_draft(store, index, generation, sample.draft);
+              const Encoded& sample, const py::bytes& sources) {
+             return engine::store_draft(store, index, generation, sample.draft, bytes_in(sources));
            })
+      .def("notes",
+           [](const py::object& self) {
+             const std::span<engine::Word> notes = self.cast<const Store&>().notes();
+             return py::array_t<std::uint64_t>(static_cast<py::ssize_t>(notes.size()),
+                                               reinterpret_cast<std::uint64_t*>(notes.data()),
+                                               self);
+           })
+      .def("drop_records", &Store::drop_records)
+      .def("release", &Store::release)
       .def("clear", &Store::clear)
       .def("claim_warning", &Store::claim_warning)
       .def("info", [](const Store& store) {

@@ -60,6 +60,10 @@ inline py::bytes to_bytes(engine::ByteSpan bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+inline engine::ByteSpan bytes_in(const py::bytes& bytes) {
+  return std::as_bytes(std::span(static_cast<std::string_view>(bytes)));
+}
+
 /// The functions of the package that the module calls. They live as long as the process.
 struct Callbacks {
   py::handle dumps;         ///< Pickles a value, and returns the pickle and its leaves.
@@ -71,6 +75,8 @@ inline constinit Callbacks callbacks{};
 
 void bind_batches(py::module_& module);
 void bind_cache(py::module_& module);
+void bind_disk(py::module_& module);
+void bind_edits(py::module_& module);
 void bind_history(py::module_& module);
 void bind_images(py::module_& module);
 void bind_packed_job(py::module_& module);

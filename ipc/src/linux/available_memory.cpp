@@ -16,6 +16,8 @@ struct Hierarchy {
   const char* controller;  // As /proc/self/cgroup lists it.
   const char* root;
   const char* limit;
+  const char* throttle;   // A file, in version 2.
+  const char* inherited;  // A figure of memory.stat, in version 1. It covers groups out of sight.
   const char* usage;
   const char* active_files;
   const char* inactive_files;
@@ -24,11 +26,13 @@ struct Hierarchy {
 constexpr Hierarchy kVersion1{":memory:",
                               "/sys/fs/cgroup/memory",
                               "/memory.limit_in_bytes",
+                              nullptr,
+                              "hierarchical_memory_limit",
                               "/memory.usage_in_bytes",
                               "total_active_file",
                               "total_inactive_file"};
-constexpr Hierarchy kVersion2{"0::",         "/sys/fs/cgroup", "/memory.max", "/memory.current",
-                              "active_file", "inactive_file"};
+constexpr Hierarchy kVersion2{"0::",   "/sys/fs/cgroup",  "/memory.max", "/memory.high",
+                              nullptr, "/memory.current", "active_file", "inactive_file"};
 
 // The number that follows the word `key` in a file, or else the one with which the file begins.
 std::optional<std::size_t> number_in(const std::string& path, const std::string& key = "") {
@@ -49,16 +53,21 @@ std::string own_group(const Hierarchy& hierarchy) {
 
 // The limit of every enclosing group holds. In a container, the root is the container's own group.
 std::size_t left_under_limits(const Hierarchy& hierarchy) {
-  std::size_t left = std::numeric_limits<std::size_t>::max();
+  constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
+  std::size_t left = kNoLimit;
   for (std::string group = own_group(hierarchy);; group.resize(group.rfind('/'))) {
     const std::string folder = hierarchy.root + group;
-    if (const auto limit = number_in(folder + hierarchy.limit)) {
-      const std::string stat = folder + "/memory.stat";
+    const std::string stat = folder + "/memory.stat";
+    const auto second = hierarchy.throttle != nullptr ? number_in(folder + hierarchy.throttle)
+                                                      : number_in(stat, hierarchy.inherited);
+    const std::size_t limit =
+        std::min(number_in(folder + hierarchy.limit).value_or(kNoLimit), second.value_or(kNoLimit));
+    if (limit != kNoLimit) {
       const std::size_t files = number_in(stat, hierarchy.active_files).value_or(0) +
                                 number_in(stat, hierarchy.inactive_files).value_or(0);
       const std::size_t usage = number_in(folder + hierarchy.usage).value_or(0);
       const std::size_t taken = usage - std::min(usage, files);
-      left = std::min(left, *limit - std::min(*limit, taken));
+      left = std::min(left, limit - std::min(limit, taken));
     }
     if (!group.starts_with('/')) return left;
   }

@@ -51,7 +51,6 @@ bool Budget::take(std::uint64_t size) const {
   return true;
 }
 
-// A store that outlives its creator may give the same bytes back a second time.
 void Budget::give(std::uint64_t size) const {
   std::uint64_t used = shared().used.load();
   while (!shared().used.compare_exchange_weak(used, used - std::min(used, size))) continue;

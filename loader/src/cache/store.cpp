@@ -1,13 +1,13 @@
 #include "ringloader/cache/store.hpp"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 #include <system_error>
 #include <tuple>
 
 #include "ringloader/cache/record.hpp"
 #include "ringloader/ipc/available_memory.hpp"
-#include "ringloader/ipc/process.hpp"
 #include "ringloader/memory/range_set.hpp"
 
 namespace ringloader::engine {
@@ -56,7 +56,7 @@ struct Store::Layout {
     return {(4 * most / Blocks::kSize) + 64, round_up(entries, kEntriesInPage)};
   }
 
-  static constexpr std::uint64_t kWords = 256;  // The header comes before them.
+  static constexpr std::uint64_t kWords = 1024;  // The header comes before them.
   std::uint64_t flags() const { return kWords + (blocks * sizeof(Word)); }
   std::uint64_t table() const { return round_up(flags() + (entries / kEntriesInPage), kTablePage); }
   std::uint64_t start() const {
@@ -71,9 +71,14 @@ struct Store::Header {
   std::uint64_t copies;
   Word used;    // Stamped. Its generation is the store's.
   Word cursor;  // Stamped. Where the next record goes.
+  Word owner;   // A generation, and in the place of a Stamped's bytes a part of its digest.
+  Word owner_since;
+  Word holders;  // The processes that have created or attached the store, and not released it.
   std::atomic<bool> warned;
+  std::array<Word, 80> notes;
   alignas(64) Word hits;
   Word misses;
+  Word lookups;
 };
 
 Store::Store(ipc::Segment segment, const Layout& layout, std::shared_ptr<Budget> budget)
@@ -95,13 +100,15 @@ std::shared_ptr<Store> Store::create(const Options& options) {
   const std::uint64_t max_bytes = budget ? budget->limit() / options.copies : *options.max_bytes;
   const Layout layout = Layout::of(options.length, max_bytes);
   std::shared_ptr<Store> store(new Store(ipc::Segment::reserve(layout.end()), layout, budget));
+  store->is_released_ = true;  // Until its header can be touched.
   store->segment_.back(store->view_, 0, layout.table());
+  store->is_released_ = false;
   Header& header = store->header_;
   header.layout = layout;
   header.max_bytes = max_bytes;
   header.copies = options.copies;
   header.used = Stamped{1, 0}.word();
-  store->creator_ = ipc::this_process();
+  header.holders = 1;
   return store;
 }
 
@@ -109,12 +116,19 @@ std::shared_ptr<Store> Store::attach(std::vector<ipc::Segment> segments) {
   Layout layout{};
   ipc::SegmentCopier(segments.at(0)).read(0, std::as_writable_bytes(std::span(&layout, 1)));
   auto budget = segments.size() > 1 ? std::make_shared<Budget>(std::move(segments[1])) : nullptr;
-  return std::shared_ptr<Store>(new Store(std::move(segments[0]), layout, std::move(budget)));
+  std::shared_ptr<Store> store(new Store(std::move(segments[0]), layout, std::move(budget)));
+  ++store->header_.holders;
+  return store;
 }
 
 Store::~Store() {
   delete readable_.load();
-  if (creator_ == ipc::this_process()) give_to_budget(Stamped::of(header_.used).bytes);
+  release();
+}
+
+void Store::release() {
+  if (origin_.inherited() || is_released_.exchange(true)) return;
+  if (--header_.holders == 0) drop_records();
 }
 
 std::vector<const ipc::Segment*> Store::segments() const {
@@ -123,15 +137,25 @@ std::vector<const ipc::Segment*> Store::segments() const {
 }
 
 std::shared_ptr<Record> Store::find(std::uint64_t index) {
-  const Stamped found = Stamped::of(entry(index));
-  if (found.generation != generation()) return nullptr;
-  std::shared_ptr<Record> record(new Record(shared_from_this(), index, found.generation));
-  if (!record->open(found.bytes)) return nullptr;
-  header_.hits.fetch_add(1, std::memory_order_relaxed);
+  auto record = look_up(index, generation());
+  if (record) count_hit();
   return record;
 }
 
+std::shared_ptr<Record> Store::look_up(std::uint64_t index, Generation generation) {
+  const Stamped found = Stamped::of(entry(index));
+  if (found.generation != generation || generation != this->generation()) return nullptr;
+  std::shared_ptr<Record> record(new Record(shared_from_this(), index, generation));
+  return record->open(found.bytes) ? record : nullptr;
+}
+
+std::uint64_t Store::count_hit() {
+  header_.hits.fetch_add(1, std::memory_order_relaxed);
+  return header_.lookups.fetch_add(1, std::memory_order_relaxed);
+}
+
 Generation Store::count_miss() {
+  header_.lookups.fetch_add(1, std::memory_order_relaxed);
   header_.misses.fetch_add(1, std::memory_order_relaxed);
   return generation();
 }
@@ -153,16 +177,39 @@ std::shared_ptr<Record> Store::reserve(std::uint64_t index, Generation generatio
   return record;
 }
 
-// One write ends the generation. What a death leaves undone after it, the next clear() does.
 void Store::clear() {
-  std::uint64_t seen = header_.used.load();
-  const auto next = [&] {
-    return Stamped{(Stamped::of(seen).generation % Stamped::kLastGeneration) + 1, 0}.word();
-  };
-  while (!header_.used.compare_exchange_weak(seen, next())) continue;
-  give_to_budget(Stamped::of(seen).bytes);
+  drop_records();
   header_.hits = 0;
   header_.misses = 0;
+  header_.lookups = 0;
+}
+
+// The owner is read before the generation, so a generation cannot get a second owner.
+Generation Store::claim(std::uint64_t digest, std::uint64_t since) {
+  while (true) {
+    std::uint64_t seen = header_.owner.load();
+    const Generation current = generation();
+    const std::uint64_t wanted =
+        Stamped{current, (digest * kAlignment) % Stamped::kMostBytes}.word();
+    if (seen == wanted) return current;
+    if (Stamped::of(seen).generation == current) {
+      if (since <= header_.owner_since) return 0;
+      end_generation(current);
+    } else if (header_.owner.compare_exchange_strong(seen, wanted)) {
+      header_.owner_since = since;
+      return current;
+    }
+  }
+}
+
+// One write ends the generation. What a death leaves undone after it, the next call does.
+void Store::end_generation(Generation ending) {
+  std::uint64_t seen = header_.used.load();
+  const Stamped next{(ending % Stamped::kLastGeneration) + 1, 0};
+  do {
+    if (Stamped::of(seen).generation != ending) return;  // Another process has been faster.
+  } while (!header_.used.compare_exchange_weak(seen, next.word()));
+  give_to_budget(Stamped::of(seen).bytes);
   // The numbers of generations come round again, so no old entry may stay.
   each_entry([&](Word& entry) {
     std::uint64_t old = entry.load();
@@ -174,6 +221,14 @@ void Store::clear() {
 
 Generation Store::generation() const {
   return Stamped::of(header_.used).generation;
+}
+
+std::pair<std::uint64_t, std::uint64_t> Store::counts() const {
+  return {header_.hits, header_.misses};
+}
+
+std::span<Word> Store::notes() const {
+  return header_.notes;
 }
 
 CacheInfo Store::info() const {
@@ -219,6 +274,11 @@ bool Store::publish(std::uint64_t index, Generation generation, std::uint64_t of
     // Releases: publish.
   } while (!table_[place].compare_exchange_weak(seen, Stamped{generation, offset}.word()));
   return true;
+}
+
+void Store::unpublish(std::uint64_t index, Generation generation, std::uint64_t offset) {
+  std::uint64_t published = Stamped{generation, offset}.word();
+  table_[index % table_.size()].compare_exchange_strong(published, 0);
 }
 
 void Store::each_entry(const std::function<void(Word&)>& visit) const {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ringloader/batch/regions.hpp"
+#include "ringloader/cache/sources.hpp"
 #include "ringloader/ipc/process.hpp"
 
 namespace ringloader::engine {
@@ -22,32 +23,41 @@ std::shared_ptr<Store> open_store(const std::vector<std::int64_t>& address) {
 
 }  // namespace
 
-std::shared_ptr<Record> store_draft(Store& store, std::uint64_t index, Generation generation,
-                                    const Draft& draft) {
-  std::vector<std::uint64_t> sizes{draft.body.size()};
-  for (const Draft::Source& source : draft.storages) sizes.push_back(source.view.dense_size());
-  auto record = store.reserve(index, generation, std::move(sizes));
-  if (!record) return nullptr;
-
-  std::vector<ByteSpan> parts{draft.body};
-  std::vector<Storage> packed;
-  for (const Draft::Source& source : draft.storages) {
+RecordParts::RecordParts(const Draft& sample, ByteSpan sources) : spans{sources, sample.body} {
+  for (const Draft::Source& source : sample.storages) {
     const std::byte* data = source.view.data;
     if (!source.view.is_row_major()) {
       data = packed.emplace_back(Storage::on_heap(source.view.dense_size())).data;
       copy_dense(packed.back().data, source.view);
     }
-    parts.emplace_back(data, source.view.dense_size());
+    spans.emplace_back(data, source.view.dense_size());
   }
-  record->write(parts);
+}
+
+std::shared_ptr<Record> store_draft(Store& store, std::uint64_t index, Generation generation,
+                                    const Draft& draft, ByteSpan sources) {
+  std::vector<std::uint64_t> sizes{sources.size(), draft.body.size()};
+  for (const Draft::Source& source : draft.storages) sizes.push_back(source.view.dense_size());
+  auto record = store.reserve(index, generation, std::move(sizes));
+  if (record) record->write(RecordParts(draft, sources).spans);
   return record;
 }
 
+std::shared_ptr<Record> find_current(Store& store, std::uint64_t index, Generation generation) {
+  auto record = store.look_up(index, generation);
+  if (!record) return nullptr;
+  Bytes sources(record->size(0));
+  record->read(0, sources);
+  if (sources_are_unchanged(sources)) return record;
+  record->discard();
+  return nullptr;
+}
+
 Payload payload_of(Record& record, bool pixels_in_place) {
-  Payload stored{Bytes(record.size(0)), {}};
-  record.read(0, stored.body);
+  Payload stored{Bytes(record.size(1)), {}};
+  record.read(1, stored.body);
   const auto lent = pixels_in_place ? pixel_storages(stored.body) : std::vector<std::uint64_t>();
-  for (std::size_t part = 1; part < record.parts(); ++part) {
+  for (std::size_t part = 2; part < record.parts(); ++part) {
     const bool is_lent = std::ranges::find(lent, stored.storages.size()) != lent.end();
     stored.storages.push_back(is_lent ? record.lend(part) : record.take(part));
   }

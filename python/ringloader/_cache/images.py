@@ -1,5 +1,5 @@
-"""Stores a PIL image whole. Pillow's own pickling loses its format, its attributes, and the alpha of
-its palette."""
+"""Stores a PIL image whole. Pillow's own pickling loses its format, its attributes, and the alpha
+of its palette."""
 
 import copy
 import io
@@ -76,7 +76,7 @@ def _in_memory(file: Any) -> io.BytesIO | None:
 
 def _attributes(image: Any) -> dict[str, Any]:
     """Those of a loaded image, without its pixels and without what needs its file."""
-    attributes = {
+    attributes: dict[str, Any] = {
         name: None if name in _FILE_ATTRIBUTES or type(value) is type(image.im) else value
         for name, value in vars(image).items()
         if name not in ("im", "_im")
@@ -106,7 +106,7 @@ def take_apart(image: Any) -> tuple[tuple[Any, ...], Any]:
         image.load()
     except ordinary_errors() as error:
         raise UnreadableImage(error) from error
-    pixels = np.frombuffer(image.tobytes(), np.uint8)
+    pixels: Any = np.frombuffer(image.tobytes(), np.uint8)
     if image.mode in _CHANNELS and len(pixels) and type(image).__module__.startswith("PIL."):
         pixels = pixels.reshape(image.height, image.width, _CHANNELS[image.mode])
     palette = None

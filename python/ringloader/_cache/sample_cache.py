@@ -1,19 +1,19 @@
-"""The engine's store as a cache of Python objects, and its way to other processes."""
+"""What the processes that use one cache share, and its way to other processes."""
 
 import os
 import warnings
+import weakref
 from multiprocessing.context import get_spawning_popen
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import _core
-from .._signals import ordinary_errors
+from .._inspect import launcher
 from .._transport.handles import InheritedHandle, SharedAtStart
 from .._transport.ranks import share_on_machine
-from .images import UnreadableImage
-from .randomness import RandomnessCheck
-from .samples import decode
-
-MISSING: Any = object()
+from . import notes
+from .version import History, Marks, Version
 
 
 class CacheInfo(NamedTuple):
@@ -26,143 +26,142 @@ class CacheInfo(NamedTuple):
     max_bytes: int
 
 
-def _warn(problem: str, error: Exception) -> None:
-    message = f"CachedDataset {problem}: {error}"
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
+def warn(problem: str, cause: object) -> None:
+    warnings.warn(f"CachedDataset {problem}: {cause}", RuntimeWarning, stacklevel=3)
+
+
+class _NoStore:
+    """It stands where the OS has refused a store, and only counts."""
+
+    generation, segments = 1, ()
+
+    def __init__(self) -> None:
+        self._hits = self._misses = 0
+        self._has_warned = False
+
+    def notes(self) -> Any:
+        return np.zeros(notes.WORDS, np.uint64)
+
+    def count_hit(self) -> int:
+        self._hits += 1
+        return self._hits + self._misses - 1
+
+    def count_miss(self) -> None:
+        self._misses += 1
+
+    def counts(self) -> tuple[int, int]:
+        return self._hits, self._misses
+
+    def info(self) -> tuple[int, ...]:
+        return self._hits, self._misses, 0, 0, 0
+
+    def claim_warning(self) -> bool:
+        is_first, self._has_warned = not self._has_warned, True
+        return is_first
+
+    def drop_records(self) -> None:
+        self.generation += 1
+
+    def clear(self) -> None:
+        self.drop_records()
+        self._hits = self._misses = 0
 
 
 class SampleCache(SharedAtStart):
-    """`store` is None where the OS has refused one. Every sample is then a miss."""
+    """With a `directory`, the store holds no records, and only counts."""
 
-    def __init__(self, store: _core.Store | None, length: int, max_bytes: int | None) -> None:
-        self._store, self._length, self.max_bytes = store, length, max_bytes
-        self._check, self._checked_generation = RandomnessCheck(), 0
-        self._misses_without_store = 0
+    def __init__(
+        self, store: _core.Store | None, length: int, max_bytes: int | None, directory: str | None
+    ) -> None:
+        self.store: Any = store or _NoStore()
+        self.notes = notes.Notes(self.store.notes(), self.store.counts)
+        self._length, self.max_bytes, self.directory = length, max_bytes, directory
         self._budget: list[_core.Segment] = []
+        self._history = History()
+        self._version: weakref.ref[Version] | None = None
+        if store is not None:  # Samples that are still held keep the store itself.
+            weakref.finalize(self, store.release)
 
-    @classmethod
-    def per_machine(cls, length: int, max_bytes: int | None) -> "SampleCache":
-        def attach(segments: list[_core.Segment], first_length: int) -> SampleCache:
-            if first_length != length:
+    def version_of(self, dataset: Any) -> Version:
+        version, self._history = Version(dataset, self.notes, self._history), History()
+        self._version = weakref.ref(version)
+        return version
+
+    def share_on_machine(self, marks: Marks) -> "SampleCache":
+        """The cache for all the ranks whose dataset has these marks, or else this one."""
+        settings = self._length, self.max_bytes, self.directory
+
+        def attach(segments: list[_core.Segment], details: tuple[int, Marks]) -> SampleCache:
+            first_length, first_marks = details
+            if first_length != self._length:
                 raise ValueError(
                     "CachedDataset.per_machine() needs the same dataset on every rank, but this "
-                    f"rank's has {length} samples and the first rank's has {first_length}"
+                    f"rank's has {self._length} samples and the first rank's has {first_length}"
                 )
-            return _attach(segments, length, max_bytes)
+            if differing := sorted(
+                (one for one, _ in marks.items() ^ first_marks.items()), key=len
+            ):
+                cause = f"{differing[0]} differs from the first rank's"
+                warn("gives this rank a cache of its own", cause)
+                return self
+            return _attach(segments, *settings)
 
         return share_on_machine(
             "CachedDataset",
-            lambda: create(length, max_bytes, copies=1),
-            lambda cache: (cache._segments(), length),
+            lambda: create(*settings, copies=1),
+            lambda cache: (cache.store.segments, (self._length, marks)),
             attach,
         )
 
-    def find(self, index: int) -> Any:
-        """A private copy of the sample, or MISSING."""
-        record = self._store.find(index) if self._store else None
-        if record is None:
-            return MISSING
-        try:
-            return decode(record)
-        except ordinary_errors() as error:
-            # Such as a class that only the writer can import.
-            self._warn_once(f"cannot read sample {index} back, and loads it again", error)
-            return MISSING
-
-    def count_miss(self) -> int:
-        """Returns the generation for `keep`. Call it before loading the sample."""
-        if self._store is None:
-            self._misses_without_store += 1
-            return 0
-        return self._store.count_miss()
-
-    def check_for(self, generation: int) -> RandomnessCheck:
-        """A finding stands until the cache is cleared."""
-        if generation != self._checked_generation:
-            self._check.finding, self._checked_generation = None, generation
-        return self._check
-
-    def keep(self, index: int, generation: int | None, sample: Any) -> Any:
-        """Stores the sample if there is room and a generation. Returns what a hit would, so that a
-        transform never edits an object of the dataset's own, whether or not the cache is full."""
-        try:
-            encoded = _core.EncodedSample(sample)
-            record = None if generation is None else self._write(index, generation, encoded)
-            copy = decode(record or encoded)
-            if record is not None:
-                record.publish()
-        except UnreadableImage as unreadable:
-            raise unreadable.error from None
-        except ordinary_errors() as error:
-            self._warn_once(f"cannot store sample {index}, and will load it each time", error)
-            return sample
-        return copy
-
-    def _write(
-        self, index: int, generation: int, encoded: _core.EncodedSample
-    ) -> _core.Record | None:
-        try:
-            return self._store.write(index, generation, encoded) if self._store else None
-        except OSError as error:
-            self._warn_once(f"cannot store sample {index}, and will load it each time", error)
-            return None
-
-    def _warn_once(self, problem: str, error: Exception) -> None:
+    def warn_once(self, problem: str, error: Exception) -> None:
         if isinstance(error, Warning):  # The program has made errors of warnings.
             raise error
-        if self._store is not None and self._store.claim_warning():
-            _warn(problem, error)
-
-    def info(self) -> CacheInfo:
-        if self._store is None:
-            return CacheInfo(0, self._misses_without_store, 0, 0, 0)
-        return CacheInfo(*self._store.info())
-
-    def restart_check(self) -> None:
-        self._check = RandomnessCheck()
-
-    def clear(self) -> None:
-        self._misses_without_store = 0
-        self._check.finding = None
-        if self._store is not None:
-            self._store.clear()
-
-    def _segments(self) -> list[_core.Segment]:
-        return [] if self._store is None else self._store.segments
+        if self.store.claim_warning():
+            warn(problem, error)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        settings = self._length, self.max_bytes, self.directory
         if get_spawning_popen() is None:
-            return create, (self._length, self.max_bytes)
+            return create, settings
         # Caches share their budget's descriptor, and a process can be passed each number only once.
-        segments = self._segments()
+        segments = list(self.store.segments)
         self._budget = self._budget or [
             _core.Segment.open(os.getpid(), one.native, one.size) for one in segments[1:]
         ]
         handles = [(InheritedHandle(one.native), one.size) for one in segments[:1] + self._budget]
-        return _inherit, (handles, self._length, self.max_bytes)
+        version = self._version and self._version()
+        return _inherit, (handles, version.history() if version else self._history, *settings)
 
 
-def create(length: int, max_bytes: int | None, copies: int | None = None) -> SampleCache:
-    """An empty cache. Stored pickles name this function and this module: keep both."""
-    if copies is None:  # Under torchrun, each rank of the machine makes a cache like this one.
-        copies = max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+def create(
+    length: int, max_bytes: int | None, directory: str | None = None, copies: int | None = None
+) -> SampleCache:
+    """A cache with nothing in memory. Stored pickles name this function and this module."""
+    # Under torchrun, each rank of the machine makes a cache like this one.
+    copies = copies or launcher.ranks_on_this_machine()
     try:
-        return SampleCache(_core.Store(length, max_bytes, copies), length, max_bytes)
+        store = (
+            _core.Store(length, max_bytes, copies) if directory is None else _core.Store(0, 0, 1)
+        )
     except OSError as error:
-        _warn("has no memory, and will load every sample each time", error)
-        return SampleCache(None, length, max_bytes)
+        store = None
+        if directory is None:
+            warn("has no memory, and will load every sample each time", error)
+    return SampleCache(store, length, max_bytes, directory)
 
 
-def _attach(segments: list[_core.Segment], length: int, max_bytes: int | None) -> SampleCache:
+def _attach(segments: list[_core.Segment], *settings: Any) -> SampleCache:
     try:
-        return SampleCache(_core.Store.attach(segments) if segments else None, length, max_bytes)
+        store = _core.Store.attach(segments) if segments else None
     except OSError as error:
-        _warn("cannot reach its memory from this process, which will load every sample", error)
-        return SampleCache(None, length, max_bytes)
+        store = None
+        warn("cannot reach its memory from this process", error)
+    return SampleCache(store, *settings)
 
 
 def _inherit(
-    handles: list[tuple[InheritedHandle, int]], length: int, max_bytes: int | None
+    handles: list[tuple[InheritedHandle, int]], history: History, *settings: Any
 ) -> SampleCache:
-    segments = [_core.Segment.inherit(handle.native, size) for handle, size in handles]
-    return _attach(segments, length, max_bytes)
+    cache = _attach([_core.Segment.inherit(one.native, size) for one, size in handles], *settings)
+    cache._history = history
+    return cache

@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from .. import _core
 from .._signals import ordinary_errors
@@ -17,6 +18,8 @@ from .._transport.pickling import reduce_class
 from . import images
 
 _PROTOCOL = 5
+
+Decodable = _core.Record | _core.DiskRecord | _core.EncodedSample
 
 
 def _same(leaf: Any) -> Any:
@@ -111,12 +114,12 @@ def _pack_image(value: object) -> tuple[bytes, Any] | None:
 _core.set_sample_callbacks(_dumps, _loads, _pack_image)
 
 
-def decode(record: _core.Record | _core.EncodedSample) -> Any:
+def decode(record: Decodable) -> Any:
     """A sample that shares no memory that anyone else can write."""
     return record.decode(images.open_image, False)[0]
 
 
-def decode_in_place(record: _core.Record | _core.EncodedSample, field: Any) -> Any:
+def decode_in_place(record: Decodable, field: Any) -> Any:
     """The same, but with `Pixels` at `field` if the sample's only image is there, and is plain."""
     sample, count = record.decode(images.Pixels, True)
     if count == 1:
@@ -132,7 +135,7 @@ def decode_in_place(record: _core.Record | _core.EncodedSample, field: Any) -> A
 class _ValuePickler(_Pickler):
     def persistent_id(self, obj: Any) -> Any:
         is_set = type(obj) in (set, frozenset)  # Equal sets may differ in their order.
-        return sorted(values_of(item) or [] for item in obj) if is_set else None
+        return sorted(_values_of(item) or [] for item in obj) if is_set else None
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj).__name__ == "Encoding" and hasattr(obj, "ids"):
@@ -142,14 +145,14 @@ class _ValuePickler(_Pickler):
         return super().reducer_override(obj)
 
 
-def _elements(leaf: Any) -> bytes:
+def _hash_of_elements(leaf: Any) -> bytes:
     if not isinstance(leaf, np.ndarray):
         leaf = leaf.new_empty(leaf.numel()).copy_(leaf.reshape(-1))
         leaf = leaf.view(sys.modules["torch"].uint8).numpy()
-    return bytes(leaf.tobytes())
+    return xxhash.xxh3_128_digest(np.ascontiguousarray(leaf))
 
 
-def values_of(sample: object) -> list[bytes] | None:
+def _values_of(sample: object) -> list[bytes] | None:
     """Equal for samples of equal values, whichever of their parts are one object. None for a sample
     that cannot be pickled in this way."""
     file = io.BytesIO()
@@ -162,4 +165,19 @@ def values_of(sample: object) -> list[bytes] | None:
     except ordinary_errors():
         return None
     layouts = repr([(leaf.dtype, leaf.shape) for leaf in pickler.leaves]).encode()
-    return [file.getvalue(), layouts, *map(_elements, pickler.leaves)]
+    return [file.getvalue(), layouts, *map(_hash_of_elements, pickler.leaves)]
+
+
+def are_equal(first: object, second: object) -> bool:
+    """Also if there is no telling."""
+    values = _values_of(first)
+    return values is None or _values_of(second) == values
+
+
+def is_stored_in(record: Decodable, sample: object) -> bool:
+    """A copy may differ from its original in what is no value, such as an image's closed file."""
+    stored = decode(record)
+    try:
+        return are_equal(stored, sample) or are_equal(stored, decode(_core.EncodedSample(sample)))
+    except ordinary_errors():  # It can no longer be stored.
+        return False

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
+from .. import _core
 from .._random.draws import LOADING_THREAD
 from .wrapping import attempt
 
@@ -20,6 +21,9 @@ _Task = tuple[Future[Any], contextvars.Context, Callable[[Any], Any], Any]
 _Mode = Callable[[], contextlib.AbstractContextManager[Any]]
 _HEAD_START_SECONDS = 0.5
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+
+# A cache learns by it which sample a file was opened for. The outermost batch counts.
+_place_in_batch: contextvars.ContextVar[int] = contextvars.ContextVar("place_in_batch")
 
 
 def _torch_modes() -> list[_Mode]:
@@ -52,6 +56,7 @@ def _load_in(modes: list[_Mode], load: Callable[[Any], Any], key: Any) -> Any:
 def _run(task: _Task) -> None:
     future, context, load, key = task
     if future.set_running_or_notify_cancel():
+        _core.SourceWatch.work_on(context[_place_in_batch])
         try:
             future.set_result(context.run(attempt, load, key))
         except BaseException as error:
@@ -91,8 +96,10 @@ class ThreadPool:
             load = functools.partial(_load_in, modes, load)
         futures: list[Future[Any]] = [Future() for _ in keys]
         try:
-            for future, key in zip(futures, keys, strict=True):
-                self._tasks.put((future, contextvars.copy_context(), load, key))
+            for place, (future, key) in enumerate(zip(futures, keys, strict=True)):
+                context = contextvars.copy_context()
+                context.run(_place_in_batch.set, _place_in_batch.get(place))
+                self._tasks.put((future, context, load, key))
                 if may_go_on is not None and future is futures[0]:
                     self._start(1)
                     if wait([future], _HEAD_START_SECONDS).done and not may_go_on():

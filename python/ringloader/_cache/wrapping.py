@@ -94,11 +94,6 @@ def _is_unreplaced(dataset: object, *methods: str) -> bool:
     return False
 
 
-def loads_in_batches(dataset: Any) -> bool:
-    """Whether the dataset has a `__getitems__` that does what its `__getitem__` does."""
-    return _is_unreplaced(dataset, "__getitems__", "_outcomes") and callable(dataset.__getitems__)
-
-
 class Failed:
     """What stands in the place of a sample whose load has raised."""
 
@@ -125,6 +120,13 @@ def fails_singly(dataset: Any) -> bool:
         dataset = dataset.dataset
     method = getattr(dataset, "__getitems__", None)
     return isinstance(dataset, Wrapper) and method == MethodType(Wrapper.__getitems__, dataset)
+
+
+def loads_on_threads(dataset: Any) -> bool:
+    """Whether `outcomes` gives each key to a thread, at the key's own place in the batch."""
+    while _is_subset(dataset):
+        dataset = dataset.dataset
+    return _is_unreplaced(dataset, "_outcomes") and "_pool" in vars(dataset)
 
 
 def outcomes(dataset: Any, keys: list[Any]) -> Iterator[Any]:

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
 from .. import _core, _torch
-from .._cache.wrapping import Wrapper, loads_in_batches
+from .._cache.wrapping import Wrapper, fails_singly
 from .._cached_dataset import CachedDataset
 from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, load_alone
@@ -38,7 +38,7 @@ def loads_one_by_one(dataset: Any) -> bool:
     if isinstance(owner := getattr(method, "__self__", None), Wrapper) and owner is not dataset:
         return True  # A proxy has passed it on, and may have a `__getitem__` of its own.
     if type(dataset) is CachedDataset:
-        return not loads_in_batches(dataset.dataset)
+        return not fails_singly(dataset.dataset)
     return _is_stock(dataset, Subset) and loads_one_by_one(dataset.dataset)
 
 

@@ -8,17 +8,17 @@ import os
 import pickle
 import random
 import threading
-import time
 import warnings
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 from torch.utils.data import Subset
 from torchvision import tv_tensors
 
 from ringloader import CachedDataset, ThreadedDataset
+from ringloader._cache import images
 from support import (
     QUICK,
     Calls,
@@ -203,14 +203,54 @@ def test_images_are_kept(mode):
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "TIFF", "BMP", "WEBP"])
-def test_an_image_that_was_only_opened_no_longer_needs_its_file(kind, tmp_path):
+def test_an_image_that_was_only_opened_is_stored_whole(kind, tmp_path):
     path = tmp_path / "image"
     picture("P" if kind in ("PNG", "GIF") else "RGB").save(path, kind, transparency=3)
     file = path.read_bytes()
     cached = CachedDataset(Calls(lambda _: Image.open(path), 1))
     assert_same_image(cached[0], Image.open(io.BytesIO(file)))
+    hit = cached[0]
     path.write_bytes(b"")
-    assert_same_image(cached[0], Image.open(io.BytesIO(file)))
+    assert_same_image(hit, Image.open(io.BytesIO(file)))
+    assert len(list(ImageSequence.Iterator(hit))) == cached.cache_info().hits == 1
+
+
+@pytest.mark.parametrize("kind", ["GIF", "MPO", "ICO"])
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_still_pictures_in_formats_of_several_frames_are_stored(kind, is_closed, tmp_path):
+    photo, path = picture("RGB").resize((32, 32)), tmp_path / "image"
+    more = {"save_all": True, "append_images": [picture("RGB")]} if kind == "MPO" else {}
+    photo.save(path, kind, disposal=2, **more)
+
+    def load(_):
+        if not is_closed:
+            return Image.open(path)
+        with Image.open(path) as image:
+            image.load()
+        return image
+
+    cached = CachedDataset(Calls(load, 1))
+    for got in cached[0], cached[0]:
+        assert got.convert("RGB").tobytes() == load(0).convert("RGB").tobytes()
+    assert cached.cache_info().hits == 1
+    if kind == "MPO" and not is_closed:
+        got.seek(1)
+        assert got.convert("RGB").size == (10, 6)
+
+
+def test_steps_on_pixels_read_the_cache_in_place(monkeypatch):
+    monkeypatch.setattr(images, "steps_on_pixels", lambda transform: identity)
+    photo, mask = picture("RGB"), picture("P")
+    photo.info["dpi"] = (3, 4)
+    cached = CachedDataset([(photo, 1), (photo, mask), (photo, photo), (mask, 1)], str, field=0)
+    assert not any(isinstance(part, images.Pixels) for sample in cached for part in sample)
+    (pixels, label), *others = cached
+    assert not any(isinstance(part, images.Pixels) for sample in others for part in sample)
+    assert np.shares_memory(pixels.array, cached[0][0].array) and not pixels.array.flags.writeable
+    cached.clear()
+    assert (pixels.mode, pixels.info, label) == ("RGB", photo.info, 1)
+    assert np.array_equal(pixels.array, photo)
+    assert_same_image(pixels.to_image(), photo)
 
 
 @pytest.mark.parametrize("check", [True, False])
@@ -292,21 +332,33 @@ def test_a_new_transform_keeps_the_cache_and_a_new_dataset_or_a_copy_does_not():
     assert list(cached) == ["3"]
 
 
-class Batched(Calls):
-    def __init__(self):
-        super().__init__(large, 9)
-        self.requests = []
-
+class PadsItsBatches(list):
     def __getitems__(self, indices):
-        self.requests.append(indices)
-        return [large(index) for index in indices]
+        return [self[index].ljust(max(len(self[other]) for other in indices)) for index in indices]
 
 
-def test_only_the_misses_go_to_the_datasets_getitems():
-    cached = CachedDataset(Batched(), lambda tensor: int(tensor.add_(1)[0]))
+def test_a_stored_sample_does_not_depend_on_the_batch_that_asked_for_it():
+    words = ["a"] * 40 + ["bcd"]
+    cached = CachedDataset(PadsItsBatches(words))
+    assert cached.__getitems__(range(40)) + cached.__getitems__([40]) == words
+    cached.clear()
+    assert cached.__getitems__(range(41)) == list(cached) == words
+
+
+def test_the_misses_of_a_batch_go_to_a_threaded_dataset_together():
+    together = threading.Barrier(3, timeout=30)
+    source = Calls(lambda index: (index in (0, 2, 8) and together.wait(), large(index))[1], 9)
+    cached = CachedDataset(ThreadedDataset(source), lambda row: int(row.add_(1)[0]), check=False)
     cached[1]
     assert cached.__getitems__([0, 1, 2, 0, -1]) == [1, 2, 3, 1, 9]
-    assert cached.dataset.requests == [[0, 2, 8]]
+
+
+def test_none_is_not_stored():
+    failures = [None]
+    cached = CachedDataset(
+        Calls(lambda index: failures.pop() if failures else (index,), 1), str, field=0
+    )
+    assert [cached[0], cached[0], cached[0], cached.cache_info().hits] == [None, ("0",), ("0",), 1]
 
 
 @pytest.mark.parametrize("kind", [CachedDataset, ThreadedDataset])
@@ -336,21 +388,46 @@ def company(request):
 
 
 @pytest.mark.parametrize("name", DRAWS)
-def test_a_global_draw_raises_on_any_miss_even_if_it_changes_nothing(name, company):
-    source = Calls(lambda index: (index == 70 and DRAWS[name](), index)[1], 100)
-    cached = CachedDataset(source)
+def test_a_dataset_that_always_draws_raises_even_if_that_changes_nothing(name, company):
+    source = Calls(lambda index: (DRAWS[name](), index)[1], 100)
     with pytest.raises(RuntimeError, match=f"{name} global.*`transform`"):
-        list(cached)
-    assert cached.cache_info().samples == 70
+        CachedDataset(source)[0]
     assert list(CachedDataset(source, check=False)) == list(range(100))
 
 
-def test_taking_numpys_spare_normal_draw_raises():
+@pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.parametrize("damaged", [0, 20])
+def test_a_load_that_draws_is_not_stored_and_the_draws_are_the_plain_datasets(name, damaged):
+    source = Calls(lambda index: float(DRAWS[name]()) if index == damaged else index, 60)
+    cached, results = CachedDataset(source), []
+    for dataset in source, cached:
+        seed_everything()
+        results.append([[dataset[index] for index in range(60)] for _ in range(12)] + [draws()])
+    assert results[0] == results[1] and cached.cache_info().samples == 59
+
+
+def test_taking_numpys_spare_normal_draw_is_a_draw():
     cached = CachedDataset(Calls(lambda index: index == 20 and 0 * np.random.randn(), 21))
     np.random.seed(0)
     np.random.randn()
-    with pytest.raises(RuntimeError, match="NumPy's"):
-        list(cached)
+    list(cached)
+    assert cached.cache_info().samples == 20
+
+
+class SeldomFlipped(list):
+    def __init__(self, make):
+        super().__init__(range(30))
+        self.make, self.steps = make, []
+
+    def __getitem__(self, index):
+        self.steps = self.steps or [{"generator": self.make(0)}]
+        return -index if self.steps[0]["generator"].random() < 0.001 else index
+
+
+@pytest.mark.parametrize("make", [random.Random, np.random.default_rng, np.random.RandomState])
+def test_a_private_generator_is_named_also_if_the_first_load_makes_it(make):
+    with pytest.raises(RuntimeError, match=r"dataset.steps\[0\]\['generator'\]"):
+        CachedDataset(SeldomFlipped(make))[0]
 
 
 def test_seeding_a_global_generator_for_each_sample_raises(company):
@@ -358,7 +435,7 @@ def test_seeding_a_global_generator_for_each_sample_raises(company):
         list(CachedDataset(Calls(np.random.seed, 10)))
 
 
-def test_a_private_generator_raises_until_the_cache_is_cleared():
+def test_differing_results_raise_until_the_cache_is_cleared():
     flips = itertools.cycle([0, 0, 0, 0, 0, 1])
     cached = CachedDataset(Calls(lambda index: {"x": torch.full((3,), next(flips))}, 9))
     for _ in range(2):
@@ -480,30 +557,3 @@ def test_two_default_caches_reach_one_spawned_worker():
     with ours(both, **options) as loader:
         assert list(loader) == [1, 2, 3]
     assert [cache.cache_info().samples for cache in both.datasets] == [2, 1]
-
-
-class SlowAndSeldomRandom(list):
-    def __init__(self):
-        super().__init__(range(8))
-        self.steps = [{"generator": random.Random(0)}]
-        self.loads = 0
-
-    def __getitem__(self, index):
-        time.sleep(0.06)
-        self.loads += 1
-        return index if self.loads % 10 else self.steps[0]["generator"].random()
-
-
-def test_a_slow_dataset_with_a_generator_of_its_own_is_checked_as_often_as_a_fast_one():
-    with pytest.raises(RuntimeError, match="belongs in `transform`"):
-        list(CachedDataset(SlowAndSeldomRandom()))
-
-
-class PadsItsBatches(list):
-    def __getitems__(self, indices):
-        return [self[index].ljust(max(len(self[other]) for other in indices)) for index in indices]
-
-
-def test_a_getitems_that_depends_on_the_batch_is_not_taken_for_random():
-    cached = CachedDataset(PadsItsBatches(["a", "bcd"]))
-    assert cached.__getitems__([0, 1]) == list(cached) == ["a", "bcd"]

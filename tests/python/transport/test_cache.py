@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from ringloader import CachedDataset, _core
-from ringloader._cache import sample_cache
 
 SPAWN = multiprocessing.get_context("spawn")
 SMALL, LARGE = 100, 300_000  # Numbers of elements. The second makes a sample that is mapped.
@@ -28,26 +27,24 @@ class Rows:
 
 
 def backed_bytes(cached):
-    return os.fstat(cached._cache._store.segments[0].native).st_blocks * 512
+    return os.fstat(cached._cache.store.segments[0].native).st_blocks * 512
 
 
 def read_all(cache, length):
     for index in range(length):
-        row = cache.find(index)
-        if row is sample_cache.MISSING:
-            row = cache.keep(index, cache.count_miss(), np.full(LARGE, index))
+        row = cache[index]
         assert (row == index).all()
         row[:] = -1
 
 
 def test_a_spawned_process_shares_the_cache():
-    cache = sample_cache.create(6, None)
+    cache = CachedDataset(Rows(6, LARGE))
     read_all(cache, 2)
     child = SPAWN.Process(target=read_all, args=(cache, 6))
     child.start()
     child.join()
     read_all(cache, 6)
-    assert (child.exitcode, cache.info()[:3]) == (0, (8, 6, 6))
+    assert (child.exitcode, cache.cache_info()[:3]) == (0, (8, 6, 6))
 
 
 def test_a_full_cache_keeps_what_it_has():
@@ -91,6 +88,16 @@ def test_an_enormous_or_a_growing_dataset_is_cached():
     grown = CachedDataset([0])
     grown.dataset.extend([1, 2])
     assert (list(grown), list(grown), grown.cache_info().hits) == ([0, 1, 2], [0, 1, 2], 3)
+
+
+@linux_only
+def test_a_dropped_cache_frees_its_memory_while_a_fork_and_a_sample_live():
+    cached = CachedDataset(Rows(10, LARGE))
+    inherited = os.dup(cached._cache.store.segments[0].native)  # As a forked worker has it.
+    held = list(cached)[4]
+    del cached
+    assert os.fstat(inherited).st_blocks * 512 < 8e6 and (held == 4).all()
+    os.close(inherited)
 
 
 def test_the_default_limit_is_half_of_what_is_available():

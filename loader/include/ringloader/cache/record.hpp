@@ -19,6 +19,8 @@ class Record : public std::enable_shared_from_this<Record> {
   void write(std::span<const ByteSpan> parts);
   /// Lets every process find the record, unless another writer has been faster.
   void publish();
+  /// Lets another record take its place. Its room stays taken until the generation ends.
+  void discard() { store_->unpublish(index_, generation_, offset_); }
 
   std::size_t parts() const { return sizes_.size(); }
   std::uint64_t size(std::size_t part) const { return sizes_.at(part); }

@@ -4,7 +4,8 @@
 //
 // A writer reserves room, writes its record there, and publishes it with one atomic write to the
 // table. Until then nobody else can find the record, so a death at any step costs only room.
-// Nothing is evicted. clear() begins a new generation, which hides the records of the last.
+// Nothing is evicted. clear() begins a new generation, which hides the records of the last. A
+// generation can be claimed for one state of a dataset, and then serves no other.
 #pragma once
 
 #include <memory>
@@ -14,6 +15,7 @@
 #include "ringloader/batch/payload.hpp"
 #include "ringloader/cache/blocks.hpp"
 #include "ringloader/cache/budget.hpp"
+#include "ringloader/ipc/fork.hpp"
 
 namespace ringloader {
 
@@ -48,6 +50,10 @@ class Store : public std::enable_shared_from_this<Store> {
 
   /// Null if there is no such record. Otherwise it counts as a hit.
   std::shared_ptr<Record> find(std::uint64_t index);
+  /// The same for a generation that must still be the store's. It counts nothing.
+  std::shared_ptr<Record> look_up(std::uint64_t index, Generation generation);
+  /// Returns how many hits and misses there were before this one.
+  std::uint64_t count_hit();
   /// Call this before loading the sample, so that what was loaded before a clear() is dropped.
   Generation count_miss();
   /// Room for a record with parts of these sizes. Null if the store is full, has the record
@@ -57,7 +63,19 @@ class Store : public std::enable_shared_from_this<Store> {
 
   /// Records that are held stay valid, and their memory is freed after them.
   void clear();
+  /// The same, but the counts of hits and misses go on.
+  void drop_records() { end_generation(generation()); }
+  /// This process has done with the store. The last of those that created or attached it drops the
+  /// records, so that forked children which merely inherited the store hold no memory.
+  void release();
+  /// The generation for this digest of a dataset. One that belongs to another digest is ended,
+  /// unless that has been in use since a later time. The answer is then 0, which no record has.
+  Generation claim(std::uint64_t digest, std::uint64_t since);
   Generation generation() const;
+  /// Hits and misses, which cost less to read than info().
+  std::pair<std::uint64_t, std::uint64_t> counts() const;
+  /// Words that start as zero, for the front end to share among its processes.
+  std::span<Word> notes() const;
   CacheInfo info() const;
   /// True for only one call in all processes.
   bool claim_warning();
@@ -73,6 +91,8 @@ class Store : public std::enable_shared_from_this<Store> {
   std::byte* readable_blocks();
   std::uint64_t entry(std::uint64_t index) const;
   bool publish(std::uint64_t index, Generation generation, std::uint64_t offset);
+  void end_generation(Generation ending);
+  void unpublish(std::uint64_t index, Generation generation, std::uint64_t offset);
   void each_entry(const std::function<void(Word&)>& visit) const;
 
   bool charge(Generation generation, std::uint64_t size);
@@ -90,7 +110,8 @@ class Store : public std::enable_shared_from_this<Store> {
   std::span<Word> table_;
   std::uint64_t start_;  // Of the blocks. The offsets of records count from here.
   Blocks blocks_;
-  ipc::ProcessId creator_ = 0;
+  ipc::Origin origin_;
+  std::atomic<bool> is_released_{false};
   std::atomic<ipc::Mapping*> readable_{nullptr};  // It is owned, and set with no lock.
 };
 

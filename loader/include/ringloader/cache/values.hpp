@@ -9,9 +9,19 @@
 
 namespace ringloader::engine {
 
+/// What a record holds: a sample's sources (see sources.hpp), its body, and its storages.
+struct RecordParts {
+  RecordParts(const Draft& sample, ByteSpan sources);
+
+  std::vector<ByteSpan> spans;
+  std::vector<Storage> packed;  ///< Copies of the storages that have gaps.
+};
+
 /// Writes a record, which has yet to be published. Null where Store::reserve() gives none.
 std::shared_ptr<Record> store_draft(Store& store, std::uint64_t index, Generation generation,
-                                    const Draft& draft);
+                                    const Draft& draft, ByteSpan sources = {});
+/// Null if there is no such record. One whose sources have changed is discarded.
+std::shared_ptr<Record> find_current(Store& store, std::uint64_t index, Generation generation);
 /// What store_draft() was given, in memory that is the caller's own. With `pixels_in_place`, the
 /// pixels of its images are the store's, and must only be read.
 Payload payload_of(Record& record, bool pixels_in_place = false);

@@ -1,0 +1,66 @@
+#include "ringloader/cache/checksum.hpp"
+
+#include <array>
+#include <bit>
+
+namespace ringloader::engine {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "stored records are little-endian");
+
+constexpr std::array<std::uint64_t, 5> kPrimes{0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F,
+                                               0x165667B19E3779F9, 0x85EBCA77C2B2AE63,
+                                               0x27D4EB2F165667C5};
+
+template <typename T>
+std::uint64_t next_number(const std::byte*& at) {
+  T number;
+  std::memcpy(&number, at, sizeof number);
+  at += sizeof number;
+  return number;
+}
+
+std::uint64_t mix_in(std::uint64_t lane, std::uint64_t input) {
+  return std::rotl(lane + (input * kPrimes[1]), 31) * kPrimes[0];
+}
+
+}  // namespace
+
+std::uint64_t checksum(ByteSpan bytes, std::uint64_t seed) {
+  const std::byte* at = bytes.data();
+  const std::byte* const end = at + bytes.size();
+  std::uint64_t sum = seed + kPrimes[4];
+  if (bytes.size() >= 32) {
+    std::uint64_t first = seed + kPrimes[0] + kPrimes[1];
+    std::uint64_t second = seed + kPrimes[1];
+    std::uint64_t third = seed;
+    std::uint64_t fourth = seed - kPrimes[0];
+    while (end - at >= 32) {
+      first = mix_in(first, next_number<std::uint64_t>(at));
+      second = mix_in(second, next_number<std::uint64_t>(at));
+      third = mix_in(third, next_number<std::uint64_t>(at));
+      fourth = mix_in(fourth, next_number<std::uint64_t>(at));
+    }
+    sum = std::rotl(first, 1) + std::rotl(second, 7) + std::rotl(third, 12) + std::rotl(fourth, 18);
+    for (const std::uint64_t lane : {first, second, third, fourth}) {
+      sum = ((sum ^ mix_in(0, lane)) * kPrimes[0]) + kPrimes[3];
+    }
+  }
+  sum += bytes.size();
+  while (end - at >= 8) {
+    sum =
+        (std::rotl(sum ^ mix_in(0, next_number<std::uint64_t>(at)), 27) * kPrimes[0]) + kPrimes[3];
+  }
+  if (end - at >= 4) {
+    sum = (std::rotl(sum ^ (next_number<std::uint32_t>(at) * kPrimes[0]), 23) * kPrimes[1]) +
+          kPrimes[2];
+  }
+  while (at != end) {
+    sum = std::rotl(sum ^ (next_number<std::uint8_t>(at) * kPrimes[4]), 11) * kPrimes[0];
+  }
+  sum = (sum ^ (sum >> 33)) * kPrimes[1];
+  sum = (sum ^ (sum >> 29)) * kPrimes[2];
+  return sum ^ (sum >> 32);
+}
+
+}  // namespace ringloader::engine

@@ -1,0 +1,111 @@
+"""Loads samples for the cache, and watches what else each load does."""
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+from .. import _core
+from .._inspect import program
+from .._random import draws, states
+from .._signals import is_from_handler
+from .version import Marks, Version
+from .wrapping import Failed, attempt, fails_singly, loads_on_threads, outcomes
+
+_MOST_INQUIRIES = 16  # Into whether another thread draws.
+_MOST_STUDIES = 4  # Of whether loading is what changes some shared memory.
+
+
+class Load(NamedTuple):
+    samples: dict[int, Any]  # A sample, or a `Failed`, for each index.
+    sources: dict[int, bytes]
+    drawn: set[str]  # The generators that the load has drawn from.
+    has_new_generators: bool
+    shared_changes: set[str]
+    marks: Marks  # Those of the version at the start.
+    is_current: bool  # Whether that is still the version.
+    seconds: float
+
+
+class Loader:
+    """With `watches_libraries`, the files that native libraries open are noted too."""
+
+    def __init__(self, version: Version, watches_libraries: bool) -> None:
+        self.version, self._watches_libraries = version, watches_libraries
+        self._contested: set[str] = set()  # The generators from which other threads draw.
+        self._inquiries = self._studies = 0
+
+    def load(self, indices: list[int]) -> Load:
+        load = self._load(indices)
+        # A library that the load has brought in may have opened files before it was watched.
+        while self._watches_libraries and _core.SourceWatch.observe_libraries():
+            again = {index: self.load_again(index).sources[index] for index in indices}
+            load = load._replace(sources={at: load.sources[at] + again[at] for at in again})
+        if (shared := load.shared_changes) and self._studies < _MOST_STUDIES:
+            self._studies += 1
+            for step in (1, 2):
+                other = (indices[-1] + step) % len(self.version.dataset)
+                shared = shared and shared & self.load_again(other).shared_changes
+            if shared:  # It counts loads, or the like.
+                self.version.take_for_scratch(shared)
+        return load._replace(is_current=self._is_current(load.marks))
+
+    def load_again(self, index: int) -> Load:
+        """A load that the program has not asked for. It leaves the generators as they were."""
+        before = states.capture(states.global_generators() | self.version.generators)
+        load = self._load([index])
+        if type(failed := load.samples[index]) is Failed and is_from_handler(failed.error):
+            raise failed.error
+        states.restore({name: before[name] for name in load.drawn & before.keys()})
+        return load
+
+    def _is_current(self, marks: Marks) -> bool:
+        return marks is self.version.first_marks or self.version.key_of(marks) == self.version.key
+
+    def _load(self, indices: list[int]) -> Load:
+        version, dataset = self.version, self.version.dataset
+        if self._watches_libraries:
+            _core.SourceWatch.observe_libraries()
+        version.begin_load()
+        marks, generators, modules = version.first_marks, version.generators, len(sys.modules)
+        files, watch = _core.SourceWatch(), draws.Watch(generators)
+        try:
+            if len(indices) > 1 and fails_singly(dataset):
+                samples = list(outcomes(dataset, indices))
+            else:
+                samples = [attempt(dataset.__getitem__, index) for index in indices]
+        finally:
+            watch.stop()
+            files.stop()
+            has_kept, shared = version.end_load(indices)
+        if has_kept and (kept := files.sources(-1)):
+            version.kept_sources.append(kept)
+        if len(sys.modules) > modules and (kept := _sources_of_own_modules(modules)):
+            version.kept_sources.append(kept)
+        if (
+            watch.drawn - self._contested
+            and watch.had_company
+            and self._inquiries < _MOST_INQUIRIES
+        ):
+            self._inquiries += 1
+            self._contested |= watch.drawn_by_others()
+        is_batch = len(indices) > 1 and loads_on_threads(dataset)
+        return Load(
+            dict(zip(indices, samples, strict=True)),
+            {index: files.sources(at if is_batch else -1) for at, index in enumerate(indices)},
+            watch.drawn - self._contested,
+            any(one is not generators.get(path) for path, one in version.generators.items()),
+            shared,
+            marks,
+            self._is_current(marks),
+            watch.seconds,
+        )
+
+
+def _sources_of_own_modules(first: int) -> bytes:
+    """The walk could not read a module that a load imports, and later loads do not open it."""
+    watch = _core.SourceWatch()
+    for module in filter(program.is_own_module, list(sys.modules.values())[first:]):
+        if os.path.isfile(file := program.attributes(module).get("__file__") or ""):
+            open(file, "rb").close()
+    watch.stop()
+    return watch.sources(-1)

@@ -1,0 +1,201 @@
+"""Serves the samples of one dataset from a cache, in one process."""
+
+import contextlib
+import time
+from typing import Any
+
+from .. import _core
+from .._signals import ordinary_errors
+from . import samples
+from .images import UnreadableImage
+from .libraries import versions_of
+from .loads import Loader
+from .randomness import RandomnessCheck
+from .records import InMemory, OnDisk
+from .sample_cache import CacheInfo, SampleCache, warn
+from .wrapping import Failed, attempt
+
+MISSING: Any = object()
+
+# For what no walk can see, at most one hit in this many is loaded again and compared.
+_HITS_PER_CHECK = 50
+
+
+def _is_sample(outcome: object) -> bool:
+    """None is how datasets say that a load has failed."""
+    return outcome is not None and type(outcome) is not Failed
+
+
+class Lookup:
+    def __init__(self, cache: SampleCache, dataset: Any) -> None:
+        self._cache, self._store = cache, cache.store
+        self.version = cache.version_of(dataset)
+        self._loader = Loader(self.version, watches_libraries=cache.directory is not None)
+        self._records: InMemory | OnDisk | None = None
+        self._serial = self._generation = -1
+        self._libraries: dict[frozenset[str], list[str]] = {}
+        self._next_extra_check = 0.0
+        self.version.notice_edits()
+        self._follow_version()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # Each process makes its own.
+
+    def _follow_version(self) -> None:
+        version, cache = self.version, self._cache
+        if version.serial == self._serial:
+            return
+        serial, self._records = version.serial, None
+        self._randomness = RandomnessCheck(self._loader)
+        if cache.directory is not None:
+            if version.libraries not in self._libraries:
+                self._libraries[version.libraries] = versions_of(version.libraries)
+            try:
+                self._records = OnDisk(cache, version, self._libraries[version.libraries])
+            except OSError as error:
+                cache.warn_once("cannot use its directory, and loads every sample", error)
+        elif isinstance(self._store, _core.Store):
+            self._records = InMemory(self._store, version)
+        self._serial = serial
+
+    def find(self, index: int, length: int, check: bool, pixels_at: Any = MISSING) -> Any:
+        """A private copy of the sample, or MISSING. See `decode_in_place` for `pixels_at`."""
+        version = self.version
+        version.check(index)
+        if version.serial != self._serial:
+            self._follow_version()
+        if self._records is None or (record := self._records.find(index)) is None:
+            return MISSING
+        number = self._store.count_hit()
+        try:
+            if pixels_at is MISSING:
+                sample = samples.decode(record)
+            else:
+                sample = samples.decode_in_place(record, pixels_at)
+        except ordinary_errors() as error:
+            # Such as a class that only the writer can import.
+            self._cache.warn_once(f"cannot read sample {index} back, and loads it again", error)
+            return MISSING
+        may_be_due = number % length % _HITS_PER_CHECK == 0 or version.is_in_doubt
+        if may_be_due and check and self._check_is_due(number, length):
+            return sample if self._still_holds(index, record) else MISSING
+        return sample
+
+    def _check_is_due(self, number: int, length: int) -> bool:
+        """The first hit of a pass is checked, and later ones while that takes little time."""
+        if self.version.is_in_doubt:
+            self.version.is_in_doubt = False
+            return True
+        passes, place = divmod(number, length)
+        if place > 0:
+            return place + _HITS_PER_CHECK <= length and time.monotonic() >= self._next_extra_check
+        if length >= _HITS_PER_CHECK or self.version.has_hidden_state:
+            return True
+        return passes > 0 and passes % -(-_HITS_PER_CHECK // length) == 0
+
+    def _still_holds(self, index: int, record: samples.Decodable) -> bool:
+        start, load = time.monotonic(), self._loader.load_again(index)
+        fresh = load.samples[index]
+        holds = True  # A failure or a retry now proves nothing.
+        if _is_sample(fresh) and not load.drawn and load.is_current:
+            holds = samples.is_stored_in(record, fresh)
+        self._next_extra_check = start + 2 * _HITS_PER_CHECK * (time.monotonic() - start)
+        if not holds and self._records is not None:
+            with contextlib.suppress(OSError):
+                self._records.drop()
+            warn(
+                "drops its records",
+                f"sample {index} now differs from the stored one, although nothing in the dataset "
+                "has changed. Samples that were served before may have been out of date.",
+            )
+        return holds
+
+    def load(self, indices: list[int], check: bool) -> dict[int, Any]:
+        """For each index, what a hit would give, or a `Failed`."""
+        for _ in indices:
+            self._store.count_miss()
+        self.version.prepare_to_load()
+        self._follow_version()
+        records = self._records
+        generation = records.generation() if records else 0
+        if generation != self._generation:  # A finding stands until the cache is cleared.
+            self._randomness.finding, self._generation = None, generation
+        load = self._loader.load(indices)
+        self._follow_version()
+        if self._records is not records:
+            generation = self._records.generation() if self._records else 0
+        may_store = load.is_current
+        if check and any(type(outcome) is not Failed for outcome in load.samples.values()):
+            may_store &= self._randomness.judge(load, _is_sample)
+            if self._randomness.finding:
+                raise RuntimeError(
+                    f"The dataset in a CachedDataset {self._randomness.finding}, and caching it "
+                    "would repeat one random result in every epoch. That step belongs in "
+                    "`transform`, which runs each time: CachedDataset(dataset, transform). To "
+                    "cache it anyway, pass check=False."
+                )
+        # The check's own loads may have walked into a change.
+        records = self._records if may_store and self._serial == self.version.serial else None
+
+        def keep(index: int) -> Any:
+            return self._keep(records, generation, index, load.samples[index], load.sources[index])
+
+        return {
+            index: attempt(keep, index) if _is_sample(outcome) else outcome
+            for index, outcome in load.samples.items()
+        }
+
+    def _keep(
+        self,
+        records: InMemory | OnDisk | None,
+        generation: int,
+        index: int,
+        sample: Any,
+        sources: bytes,
+    ) -> Any:
+        """Returns what a hit would, so that a transform never edits an object of the dataset's own,
+        whether or not the sample is stored."""
+        problem, copy = f"cannot store sample {index}, and will load it each time", MISSING
+        try:
+            encoded = _core.EncodedSample(sample)
+            if not isinstance(records, InMemory):  # Nothing is stored that cannot be read back.
+                copy = samples.decode(encoded)
+            try:
+                record = records.write(index, generation, encoded, sources) if records else None
+            except OSError as error:
+                record = None
+                self._cache.warn_once(problem, error)
+            if copy is MISSING:
+                copy = samples.decode(record or encoded)
+            if record is not None:
+                record.publish()
+        except UnreadableImage as unreadable:
+            raise unreadable.error from None
+        except ordinary_errors() as error:
+            self._cache.warn_once(problem, error)
+            return sample
+        return copy
+
+    def on_disk(self) -> OnDisk | None:
+        """The records of the dataset as it is now, if they are on disk."""
+        if self._cache.directory is not None:
+            self.version.notice_edits(must_walk=True)
+            self._follow_version()
+        return self._records if isinstance(self._records, OnDisk) else None
+
+    def trim(self) -> None:
+        if isinstance(self._records, OnDisk):
+            with contextlib.suppress(OSError):  # The directory may be read-only.
+                self._records.disk.trim()
+
+    def info(self) -> CacheInfo:
+        if (records := self.on_disk()) is None:
+            return CacheInfo(*self._store.info())
+        hits, misses = self._store.counts()
+        return CacheInfo(hits, misses, *records.disk.info())
+
+    def clear(self) -> None:
+        self._store.clear()
+        self._randomness.finding = None
+        if (records := self.on_disk()) is not None:
+            records.disk.clear()

@@ -1,0 +1,286 @@
+"""Knows which version of a dataset a record belongs to.
+
+A version is the dataset's state and code, as the walk sees them, apart from what loading itself
+changes. Before each sample, the quick check of `Edits` runs. The walk runs when that finds an edit,
+in a new process, when a new pass over the dataset begins, and in between for a hundredth of the
+time.
+"""
+
+import math
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import xxhash
+
+from .. import _core
+from .._inspect.objects import Kind, Part, Snapshot
+from .edits import Edits, is_under
+from .notes import Notes
+
+Marks = Mapping[str, bytes]
+
+_WALKS_BY_THE_CLOCK = 0.01  # Shares of the time.
+_WALKS_ON_SUSPICION = 0.02
+_MOST_SAVED_WALKS = 16
+_MOST_STUDIED_LOADS = 4
+_MOST_TRACKED_INDICES = 1 << 24
+
+_versions: "weakref.WeakSet[Version]" = weakref.WeakSet()
+
+
+def expect_changes() -> None:
+    """Has each version walk its dataset before the next sample."""
+    for version in list(_versions):
+        version.walk_soon()
+
+
+def _after_fork() -> None:
+    for version in list(_versions):
+        version.lock, version.loading = threading.RLock(), 0
+        version.serial += 1
+    expect_changes()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _is_in_worker() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and data.get_worker_info() is not None
+
+
+class History(NamedTuple):
+    """What a process that is being started needs, to reach its parent's version."""
+
+    marks: Marks | None = None
+    first_marks: Marks | None = None
+    loads_changed: frozenset[str] = frozenset()
+    kept_sources: tuple[bytes, ...] = ()
+    libraries: frozenset[str] = frozenset()
+
+
+class Version:
+    """The version of one dataset in one process. `key` stands for it."""
+
+    def __init__(self, dataset: Any, notes: Notes, history: History) -> None:
+        self.dataset, self._notes = dataset, notes
+        self.key, self.since = b"", 0
+        self.serial = 0  # It rises whenever the version's records have to be opened anew.
+        self.first_marks = history.first_marks or {}  # As they were when this version began.
+        self.kept_sources = list(history.kept_sources)  # Of the loads that left data behind.
+        self.generators: dict[str, Any] = {}
+        self.libraries = self._libraries_of_walk = history.libraries
+        self.has_hidden_state = False
+        self.is_in_doubt = False  # An edit that was put down to a load may be another thread's.
+        self.lock, self.loading = threading.RLock(), 0
+
+        self._marks = history.marks or {}  # Of the last walk.
+        self._edits = Edits([], 0)
+        self._shared: set[str] = set()
+        self._changed_by_loads = set(history.loads_changed)  # Since the last walk.
+        self._counters: dict[str, bool] = {}  # Whether loads have done nothing to it but count.
+        self._scratch: set[str] = set()  # Load after load changes it, unseen by `_edits`.
+        self._changed_by_last_load: set[str] = set()
+        self._loads_to_study = _MOST_STUDIED_LOADS
+
+        self._length, self._is_fresh, self._follows_passes = 0, False, True
+        self._asked, self._pass, self._asked_in_pass = bytearray(1), 1, 0
+        self._next_walk = self._last_walk = self._walk_seconds = 0.0
+        self._saved_walks: float = _MOST_SAVED_WALKS
+        _versions.add(self)
+
+    def history(self) -> History:
+        self.notice_edits()
+        changed = frozenset(self._changed_by_loads | self._scratch)
+        return History(
+            self._marks, self.first_marks, changed, tuple(self.kept_sources), self.libraries
+        )
+
+    def check(self, index: int) -> None:
+        """Brings `key` up to date, before the sample is looked up."""
+        self._is_fresh = False
+        place = index % len(self._asked)
+        if self._asked[place] == self._pass:
+            self._begin_pass()
+        self._asked[place] = self._pass
+        self._asked_in_pass += 1
+        is_due = time.monotonic() >= self._next_walk
+        if is_due or _core.first_edited(self._edits.entries, index, 0) >= 0:
+            self.notice_edits(index, is_due)
+
+    def _begin_pass(self) -> None:
+        """An index has come again. By chance, that happens after about a root of the length."""
+        is_whole = self._asked_in_pass >= max(
+            64, min(self._length / 2, 8 * math.sqrt(self._length))
+        )
+        self._asked_in_pass, self._pass = 0, self._pass % 255 + 1
+        if self._pass == 1:
+            self._asked = bytearray(len(self._asked))
+        if self._follows_passes and is_whole:
+            self.walk_soon()
+        elif self._follows_passes:
+            self.suspect()
+
+    def walk_soon(self) -> None:
+        self._next_walk = 0.0
+
+    def suspect(self) -> None:
+        """Walks before the next sample or, if too many walks have been for nothing, later."""
+        if self._saved_walks >= 1:
+            self.walk_soon()
+        else:
+            earliest = self._last_walk + self._walk_seconds / _WALKS_ON_SUSPICION
+            self._next_walk = min(self._next_walk, earliest)
+
+    def notice_edits(self, index: int = 0, must_walk: bool = False) -> None:
+        with self.lock:
+            edited = self._edits.take([index])
+            if self.loading and self.key:  # Another thread is loading, or this is part of a load.
+                self._put_down_to_loads(edited)
+            elif edited or must_walk or not self.key:
+                self._walk_and_compare(edited)
+
+    def prepare_to_load(self) -> None:
+        if self._loads_to_study and not self._is_fresh:
+            self.notice_edits(must_walk=True)
+
+    def begin_load(self) -> None:
+        with self.lock:
+            self.prepare_to_load()
+            self.loading += 1
+
+    def end_load(self, indices: Sequence[int]) -> tuple[bool, set[str]]:
+        """Whether the load has left data in the dataset, and which shared memory has changed."""
+        with self.lock:
+            self.loading, self._is_fresh = max(0, self.loading - 1), False
+            edited = self._edits.take(indices)
+            has_kept = not all(edited.values())
+            is_new = self._put_down_to_loads(edited)
+            if self.loading:
+                return has_kept, set()
+            if self._loads_to_study:
+                changed = self._study_load()
+                return has_kept or bool(self._changed_by_last_load), changed & self._shared
+            self.is_in_doubt |= is_new and threading.active_count() > 1
+            if edited.keys() & self._shared or (has_kept and (is_new or self._saved_walks >= 1)):
+                return has_kept, self._walk_and_compare({}) & self._shared  # For the new parts.
+            return has_kept, set()
+
+    def _put_down_to_loads(self, edited: dict[str, bool]) -> bool:
+        is_new = bool(edited.keys() - self._counters.keys())
+        for pattern, is_counting in edited.items():
+            if pattern in self._shared:  # Any process may have written it.
+                self.walk_soon()
+            else:
+                self._changed_by_loads.add(pattern)
+                self._counters[pattern] = is_counting and self._counters.get(pattern, True)
+        return is_new
+
+    def _study_load(self) -> set[str]:
+        """The first loads lie between two walks, to learn what they change that `_edits` misses."""
+        known = self._changed_by_loads | self._scratch
+        changed = self._walk()
+        unseen = {one for one in changed - self._shared if not is_under(one, known)}
+        self._scratch |= unseen & self._changed_by_last_load
+        self._changed_by_last_load = unseen
+        self._loads_to_study = self._loads_to_study - 1 if unseen - self._scratch else 0
+        self._take_in_shared(changed)
+        return changed
+
+    def _walk_and_compare(self, edited: dict[str, bool]) -> set[str]:
+        excused = self._changed_by_loads | self._scratch
+        reset = [pattern for pattern, is_counter in self._counters.items() if is_counter]
+        changed = self._walk()
+        real = [
+            pattern
+            for pattern in sorted(changed - self._shared, key=len)
+            if is_under(pattern, edited) or not is_under(pattern, excused)
+            if not is_under(pattern, reset)
+            or self._marks.get(pattern) != self.first_marks.get(pattern)
+        ]
+        if not real:
+            self._take_in_shared(changed)
+            return changed
+        was_named = bool(self.first_marks)
+        self.first_marks, self._loads_to_study = self._marks, _MOST_STUDIED_LOADS
+        self._changed_by_last_load, self.libraries = set(), self._libraries_of_walk
+        # What the dataset has kept of a file is now a part of the marks.
+        self.kept_sources = list(filter(_core.sources_are_unchanged, self.kept_sources))
+        self._saved_walks, self.serial = self._saved_walks + 1, self.serial + 1
+        self._set_key(real[0] if was_named else None)
+        return changed
+
+    def _take_in_shared(self, changed: set[str]) -> None:
+        moved = sorted(one for one in changed & self._shared if not self._notes.is_scratch(one))
+        if moved:
+            self.first_marks = {**self.first_marks, **{one: self._marks[one] for one in moved}}
+        self._set_key(moved[0] if moved else None)
+
+    def take_for_scratch(self, shared: Iterable[str]) -> None:
+        """Has all processes leave out shared memory that load after load changes."""
+        with self.lock:
+            self._notes.add_scratch(shared)
+            self._walk_and_compare({})
+
+    def key_of(self, marks: Marks) -> bytes:
+        hasher = xxhash.xxh3_128()
+        for pattern, mark in sorted(marks.items()):
+            if not (pattern in self._shared and self._notes.is_scratch(pattern)):
+                hasher.update(pattern.encode(errors="surrogatepass") + mark)
+        return hasher.digest()
+
+    def _set_key(self, changed: str | None) -> None:
+        if (key := self.key_of(self.first_marks)) != self.key:
+            self.key, self.since, self.serial = key, time.time_ns(), self.serial + 1
+            self._notes.note_version(key, changed)
+
+    def _walk(self) -> set[str]:
+        """Returns the patterns that have changed since the last time."""
+        start = time.monotonic()
+        parts: list[Part] = []
+        generators = {}
+
+        def ignore(part: Part) -> bool:
+            # No stored sample has drawn from a generator, or depends on where a file stood.
+            if part.kind is Kind.GENERATOR:
+                torch = sys.modules.get("torch")
+                if not (
+                    torch
+                    and type(part.value) is torch.Generator
+                    and part.value.device.type != "cpu"
+                ):
+                    generators[part.path] = part.value
+            elif not part.pattern.endswith(".tell()"):
+                parts.append(part)
+                return False
+            return True
+
+        self._next_walk = 0.0  # In case the walk is interrupted.
+        snapshot, length = Snapshot(self.dataset, ignore=ignore), len(self.dataset)
+        shared = {part.pattern for part in snapshot.shared_memory}
+        scratch = set(filter(self._notes.is_scratch, shared))
+        edits = Edits([part for part in parts if part.pattern not in scratch], length)
+        before, marks = self._marks, snapshot.marks
+        changed = {one for one in before.keys() | marks.keys() if before.get(one) != marks.get(one)}
+
+        self._marks, self._edits, self._shared, self._changed_by_loads = marks, edits, shared, set()
+        self.generators, self._libraries_of_walk = generators, frozenset(snapshot.libraries)
+        self.has_hidden_state = bool(snapshot.unread)
+        # In a worker, only other processes change a dataset between passes.
+        self._follows_passes = bool(shared or snapshot.files) or not _is_in_worker()
+        if length != self._length:
+            self._length = length
+            self._asked = bytearray(max(1, min(length, _MOST_TRACKED_INDICES)))
+        now = time.monotonic()
+        earned = (start - self._last_walk) * _WALKS_ON_SUSPICION / max(now - start, 1e-6)
+        self._saved_walks = max(0, min(_MOST_SAVED_WALKS, self._saved_walks + earned) - 1)
+        self._last_walk, self._walk_seconds = now, now - start
+        self._next_walk = now + self._walk_seconds / _WALKS_BY_THE_CLOCK
+        self._is_fresh = True
+        return changed - scratch

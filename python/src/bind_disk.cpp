@@ -1,0 +1,138 @@
+// The cache on disk, and the files that a load opens.
+#include <fcntl.h>
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+
+#include <string_view>
+
+#include "decode.hpp"
+#include "encode.hpp"
+#include "python.hpp"
+#include "ringloader/cache/disk_store.hpp"
+#include "ringloader/cache/sources.hpp"
+
+namespace ringloader::python {
+namespace {
+
+using engine::Directory;
+using engine::DiskStore;
+using engine::SourceWatch;
+
+// An import lists folders that change for reasons of their own, and a warning reads source code.
+bool is_opened_for_python_itself() {
+  PyObject* const globals = PyEval_GetGlobals();
+  PyObject* const name = globals != nullptr ? PyDict_GetItemString(globals, "__name__") : nullptr;
+  if (name == nullptr || !PyUnicode_Check(name)) return false;
+  const auto module = py::handle(name).cast<std::string_view>();
+  return module.starts_with("importlib.") || module.starts_with("_frozen_importlib") ||
+         module == "zipimport" || module == "tokenize";
+}
+
+int note_audited_open(const char* event, PyObject* arguments, void* /*unused*/) {
+  if (!SourceWatch::is_any_active()) return 0;
+  const std::string_view name = event;
+  const bool is_file = name == "open";
+  if (!is_file && name != "os.listdir" && name != "os.scandir") return 0;
+  if (PyTuple_GET_SIZE(arguments) < (is_file ? 3 : 1) || is_opened_for_python_itself()) return 0;
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(PyTuple_GET_ITEM(arguments, 0), &encoded) == 0) {  // A descriptor.
+    PyErr_Clear();
+    return 0;
+  }
+  const auto path = py::reinterpret_steal<py::bytes>(encoded);
+  const auto flags = is_file ? small_int(PyTuple_GET_ITEM(arguments, 2)).value_or(0) : 0;
+  const bool replaces = (flags & (O_WRONLY | O_TRUNC | O_EXCL)) != 0;
+  const ipc::FileUse use = (flags & O_RDWR) != 0 ? ipc::FileUse::kUpdate : ipc::FileUse::kRead;
+  SourceWatch::note(PyBytes_AS_STRING(encoded), replaces ? ipc::FileUse::kReplace : use);
+  return 0;
+}
+
+void bind_sources(py::module_& module) {
+  py::class_<SourceWatch>(module, "SourceWatch")
+      .def(py::init([] {
+        static constinit bool is_hooked = false;  // The GIL guards it.
+        if (!std::exchange(is_hooked, true) &&
+            PySys_AddAuditHook(note_audited_open, nullptr) != 0) {
+          throw py::error_already_set();
+        }
+        return std::make_unique<SourceWatch>();
+      }))
+      .def("stop", &SourceWatch::stop)
+      .def("sources", [](const SourceWatch& watch,
+                         std::int64_t place) { return to_bytes(watch.sources(place)); })
+      .def_static("work_on", &SourceWatch::work_on)
+      .def_static("observe_libraries", [] {
+        bool is_any_new = false;
+        const auto* const python = reinterpret_cast<const void*>(&PySys_AddAuditHook);
+        without_gil([&] { is_any_new = ipc::observe_library_opens(SourceWatch::note, python); });
+        return is_any_new;
+      });
+  module.def("sources_are_unchanged", [](const py::bytes& sources) {
+    return engine::sources_are_unchanged(bytes_in(sources));
+  });
+}
+
+bool write_to_disk(DiskStore& store, std::uint64_t index, const Encoded& sample,
+                   const py::bytes& sources, const std::vector<py::bytes>& kept) {
+  std::vector<engine::ByteSpan> kept_sources;
+  kept_sources.reserve(kept.size());
+  for (const py::bytes& one : kept) kept_sources.push_back(bytes_in(one));
+  const engine::ByteSpan own = bytes_in(sources);
+  bool is_written = false;
+  without_gil([&] { is_written = store.write(index, sample.draft, own, kept_sources); });
+  return is_written;
+}
+
+// For each digest: its title, records, bytes and last use.
+py::list list_directory(const std::filesystem::path& path) {
+  const Directory directory(path);
+  py::list rows;
+  for (const std::string& digest : directory.digests()) {
+    const Directory::Size size = directory.size(digest);
+    const py::bytes title(DiskStore::title_of(directory, digest).value_or(""));
+    rows.append(
+        py::make_tuple(digest, title, size.records, size.bytes, directory.last_use(digest)));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_disk(py::module_& module) {
+  bind_sources(module);
+  module.def("list_cache_directory", &list_directory);
+  module.def("clear_cache_directory",
+             [](const std::filesystem::path& path) { Directory(path).clear(); });
+  module.def("prepare_cache_directory",
+             [](const std::filesystem::path& path) { Directory(path).create(); });
+
+  py::class_<engine::Payload>(module, "DiskRecord")
+      .def("decode", [](const engine::Payload& sample, py::handle make_image,
+                        bool /*pixels_in_place*/) { return decode_sample(sample, make_image); });
+  py::class_<DiskStore>(module, "DiskStore")
+      .def(py::init([](std::filesystem::path directory, std::string digest, std::string title,
+                       std::optional<std::uint64_t> max_bytes, std::int64_t since) {
+        return std::make_unique<DiskStore>(DiskStore::Options{
+            std::move(directory), std::move(digest), std::move(title), max_bytes, since});
+      }))
+      .def("find",
+           [](DiskStore& store, std::uint64_t index) {
+             std::optional<engine::Payload> sample;
+             without_gil([&] { sample = store.find(index); });
+             return sample;
+           })
+      .def("write", &write_to_disk)
+      .def("trim", [](const DiskStore& store) { without_gil([&] { store.trim(); }); })
+      .def("clear", [](DiskStore& store) { without_gil([&] { store.clear(); }); })
+      .def("info", [](const DiskStore& store) {
+        Directory::Size size;
+        std::uint64_t max_bytes = 0;
+        without_gil([&] {
+          size = store.size();
+          max_bytes = store.max_bytes();
+        });
+        return py::make_tuple(size.records, size.bytes, max_bytes);
+      });
+}
+
+}  // namespace ringloader::python
