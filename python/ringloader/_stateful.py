@@ -1,24 +1,25 @@
 """A DataLoader that resumes in mid-epoch."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset
 
 from . import _torch
-from ._inspect.samplers import SamplerChain
+from ._inspect import launcher
 from ._iteration.iterators import LocalIterator, RingIterator
 from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options
 from ._iteration.sources import starts_processes
 from ._iteration.torch_warnings import call_as_torch
 from ._loader import DataLoader, T_co, inherit_signature
+from ._resume import fit
 from ._resume import state as formats
 from ._resume.format1 import migrate
 from ._resume.generators import LoaderGenerators, own_generators
 from ._resume.other_rank import rank_of
-from ._resume.requests import Requests, keys_per_batch
+from ._resume.requests import Requests
 from ._resume.restore import Resumption
 from ._resume.source import forget_loaded_state, offers_state, states_of
 from ._resume.state import FORMAT, Position, ResumeState, SamplerPosition
@@ -32,7 +33,7 @@ class StatefulDataLoader(DataLoader[T_co]):
     Args:
         snapshot_every_n_steps: A sampler or an iterable dataset that has a state is asked for it
             after this many of its batches, or with None only as a pass begins and ends. A resume
-            reads again what came after the last snapshot.
+            reads again from the last snapshot before its position.
     """
 
     snapshot_every_n_steps: int | None = 1
@@ -89,7 +90,8 @@ class StatefulDataLoader(DataLoader[T_co]):
         seeds.generation = state.generation
         self._generators = self._iterator = None
         seed = torch.initial_seed() if self._seed_at_load is None else self._seed_at_load
-        resume = Resumption(state, LoaderGenerators.of(self), self._rank(), seed)
+        sizes = fit.saved_sizes(state.shape, self._shape(), _torch.index_sampler(self))
+        resume = Resumption(state, LoaderGenerators.of(self), self._rank(), seed, sizes)
         try:
             if state.position.started:
                 iterator = self._get_iterator(resume)
@@ -118,30 +120,16 @@ class StatefulDataLoader(DataLoader[T_co]):
             with IgnoringErrors():
                 position = position._replace(datasets=(states_of(self.dataset),))
         seeds, generators = LoaderState.of(self).seeds, LoaderGenerators.of(self)
-        run_seed, saved = seeds.run_seed if seeds.epochs else None, generators.current()
-        saved = generators.worth_saving(saved)
-        return ResumeState({}, None, run_seed, seeds.epochs, seeds.generation, saved, position)
+        run_seed = seeds.run_seed if seeds.epochs else None
+        saved = generators.worth_saving(generators.current())
+        state = ResumeState({}, None, run_seed, seeds.epochs, seeds.generation, saved, position)
+        return state._replace(scope=fit.scope_of(self.dataset, launcher.world_size()))
 
     def _rank(self) -> int | None:
         return rank_of(_torch.index_sampler(self), self.dataset)
 
     def _shape(self) -> dict[str, Any]:
-        """What a state and a loader must agree on."""
-        shape = {"batch_size": _plain(self.batch_size), "drop_last": self.drop_last}
-        if isinstance(self.dataset, IterableDataset):
-            return {"dataset": "iterable", "num_workers": self._worker_count(), **shape}
-        outer = _torch.index_sampler(self)
-        replicas = (getattr(one, "num_replicas", None) for one in SamplerChain(outer))
-        return {
-            "dataset": "map-style",
-            "len(dataset)": len(self.dataset) if isinstance(self.dataset, Sized) else None,
-            "sampler": type(outer if self.batch_size is None else self.sampler).__name__,
-            "num_replicas": _plain(next((one for one in replicas if one is not None), None)),
-            "seed_per_batch": self.seed_per_batch,
-            **shape,
-            "batch_sampler.batch_size": _plain(getattr(self.batch_sampler, "batch_size", None)),
-            "num_workers": self._worker_count() if offers_state(self.dataset) else None,
-        }
+        return fit.shape_of(self, self._worker_count())
 
     def state_dict(self) -> dict[str, Any]:
         """The position of the latest iterator: just after the last batch that it has yielded.
@@ -183,7 +171,9 @@ class StatefulDataLoader(DataLoader[T_co]):
         version, shape = stored["ringloader_format"], self._shape()
         sampler = _torch.index_sampler(self)
         if type(version) is not int or version < 1:
-            raise formats.damaged("ringloader_format", f"should be 1 or 2, not {version!r:.60}")
+            raise formats.damaged(
+                "ringloader_format", f"should be 1 to {FORMAT}, not {version!r:.60}"
+            )
         if version > FORMAT:
             raise ValueError(
                 f"this state has ringloader_format {version}, and this release of ringloader "
@@ -193,19 +183,12 @@ class StatefulDataLoader(DataLoader[T_co]):
             own_names = list(own_generators(self.generator, sampler))
             stored = formats.store(migrate(stored, shape, sampler, own_names))
         state = formats.parse(stored)
-        formats.check_fit(state.shape, shape)
-        is_stream, processes = shape["dataset"] == "iterable", max(self._worker_count(), 1)
-        formats.check_position(state.position, is_stream, processes, keys_per_batch(sampler))
+        fit.check_fit(state, self, shape, self._worker_count())
         return state
 
     def __getstate__(self) -> dict[str, Any]:
         transient = dict.fromkeys(["_tracker", "_before_first", "_generators"])
         return super().__getstate__() | transient
-
-
-def _plain(number: Any) -> int | None:
-    """NumPy's integers would keep a state from being JSON."""
-    return int(number) if hasattr(number, "__index__") else None
 
 
 inherit_signature(StatefulDataLoader)

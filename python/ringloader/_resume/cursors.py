@@ -27,6 +27,7 @@ class Cursor:
 
     noun: str  # What messages call the source.
     in_worker = False  # Whether the process has no loop, and so draws only for this source.
+    is_after_break = False  # Whether the source's last pass was left unfinished.
     inner: Sequence[Any] = ()  # The samplers that the source wraps, and that have a state.
     with_epoch: Sequence[Any] = ()
 
@@ -54,6 +55,10 @@ class Cursor:
         return bool(self.inner) and not (offers_state(self.source) or offers_state(self.iterator))
 
     @property
+    def is_unfinished(self) -> bool:
+        return not self.ended and (self.count > 0 or self.is_after_break)
+
+    @property
     def may_draw(self) -> bool:
         return True
 
@@ -76,17 +81,19 @@ class Cursor:
         """The position before `start`. Some sources have no state to give until then."""
         point = RestorePoint()
         with IgnoringErrors():
-            point = self.restore_point({})
+            point = self.restore_point({})._replace(is_left_over=self.is_after_break)
         return Mark(epochs=self._epochs(), snapshots=(point,) if point.states else ())
 
     def start(self) -> None:
-        earlier = self.unbegun().snapshots if self.inner else ()
+        earlier = self.unbegun().snapshots if self.inner or self.is_after_break else ()
         epochs, before = self._epochs(), self.generators.capture()
         self.iterator = iter(self.source)
         self._at_first = self.generators.capture()
         at_iter = only(before, changed(before, self._at_first))
         self.generators.used |= at_iter.keys() & set(GLOBALS)
         points = earlier if self.is_wrapper else self.unbegun().snapshots
+        if points and points != earlier:  # Then it is `iter()` that resets the state.
+            points = (points[0]._replace(is_left_over=False),)
         self.go_on_from(Mark(True, epochs=epochs, at_iter=at_iter, snapshots=points))
 
     def go_on_from(self, mark: Mark) -> None:
@@ -139,10 +146,12 @@ class Cursor:
         return count - latest.count + self.size >= every * self.size
 
     def _restore_points(self, after: PackedStates, drew: bool) -> tuple[RestorePoint, ...]:
-        """The point before the latest stays, so that a replay has a batch to compare."""
+        """The point before the latest stays, so that a replay has a batch to compare. So does the
+        first, for a source whose state proves to leave something out."""
         kept, earlier = self.mark.snapshots, self._latest
+        first = tuple(point for point in kept[1:] if point.count == 0)
         if not (self.ended or self._is_due()):
-            return kept if self.is_wrapper else kept[:1]
+            return kept if self.is_wrapper else kept[:1] + first
         if earlier.count == self.mark.count and earlier.generators and self.before is not None:
             earlier = earlier._replace(generators=only(self.before, self.drawn))
         draws = self.in_worker if self.ended else drew or bool(earlier.generators)
@@ -151,21 +160,20 @@ class Cursor:
         except ordinary_errors():
             if self.in_worker:
                 raise
-            return kept[:1]  # It is asked again by the loader's state_dict().
+            return kept[:1] + first  # It is asked again by the loader's state_dict().
         if latest.states is None and not (self.ended and self.in_worker):
             return ()
         self._latest = latest
         if self.is_wrapper:
-            first = self.mark.restore_point
-            return (first, earlier, latest) if earlier.count else (first, latest)
-        return (latest,) if self.ended else (latest, earlier)
+            return (self.mark.restore_point, *((earlier,) if earlier.count else ()), latest)
+        return (latest,) if self.ended else (latest, earlier, *first)
 
     def described(self, mark: Mark, ask: bool) -> Mark:
         """`mark`, with what is known by now. With `ask`, a source that stands there is asked for
         its state, which the loop may have changed since the step."""
         ask = ask and mark is self.mark and not (self._in_step or self.peeked or self.may_be_stale)
         if not mark.begun:
-            return self.unbegun() if ask else mark
+            return self.unbegun() if ask and not mark.restore_point.is_left_over else mark
         mark = mark._replace(at_first=only(self._at_first, self.drawn))
         saved = mark.restore_point
         is_behind = saved.count < mark.count
@@ -173,7 +181,8 @@ class Cursor:
             return mark
         fresh = self.restore_point({})
         is_same = fresh.states is None or (fresh.states == saved.states and not is_behind)
-        return mark if is_same else mark._replace(snapshots=(fresh,))
+        earlier = (mark.snapshots or (saved,)) if is_behind else ()
+        return mark if is_same else mark._replace(snapshots=(fresh, *earlier))
 
     def attempt(self) -> tuple[Any, Exception | None]:
         """The source's next item or exception. It is not counted."""
@@ -253,19 +262,13 @@ class StreamCursor(Cursor):
         super().__init__(job.dataset, generators, size, every)
         self._collate, self._is_batched = job.collate_fn, job.batched
 
-    def state_after_first_item(self) -> RestorePoint:
-        """Reads that item ahead of its step, which still counts what it draws."""
-        self._before_peek = self.generators.capture()
-        self.peeked = [self.attempt()]
-        return self.restore_point({})._replace(count=1)
-
-    def confirm_start(self) -> None:
-        """After an unfinished pass, a source may give that pass's state until it is asked for an
-        item. The state after the first item lets a replay find out."""
-        if self.mark.snapshots:
-            with IgnoringErrors():
-                both = (self.mark.snapshots[0], self.state_after_first_item())
-                self.mark = self.mark._replace(snapshots=both)
+    def note_first_item(self) -> None:
+        """Reads it ahead of its step, which still counts what it draws. The state after it tells a
+        replay where a pass after a `break` begins."""
+        self._before_peek, self.peeked = self.generators.capture(), [self.attempt()]
+        with IgnoringErrors():
+            after_it = self.restore_point({})._replace(count=1)
+            self.mark = self.mark._replace(snapshots=(self.mark.restore_point, after_it))
 
     def begin_step(self) -> None:
         super().begin_step()

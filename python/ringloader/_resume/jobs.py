@@ -53,6 +53,7 @@ class StreamJob(TorchJob):
 
     batch_size: int = 1
     snapshot_every: int = 1
+    is_foreign: bool = False  # Whether a state that it resumes from is another rank's.
     _drawn: frozenset[str] = frozenset()  # The generators that no longer follow from the seed.
     _has_resumed = False
 
@@ -76,11 +77,12 @@ class StreamJob(TorchJob):
         cursor.drawn |= self._drawn
         self._has_resumed = argument["resume"] is not None
         if self._has_resumed:
-            self._verdict = replay_of(cursor, read_note(argument["resume"])).run()
+            self._verdict = replay_of(cursor, read_note(argument["resume"]), self.is_foreign).run()
         if not cursor.mark.begun:
+            cursor.is_after_break = previous is not None and previous.is_unfinished
             cursor.start()
-            if previous is not None and not previous.ended:
-                cursor.confirm_start()
+            if cursor.is_after_break and cursor.mark.snapshots:
+                cursor.note_first_item()
         return StreamReader(cursor, self.batched, self.drop_last)
 
     def _load_next(self, request: Any) -> Any:

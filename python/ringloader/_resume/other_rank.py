@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from torch.utils.data import DistributedSampler
-
 from .._inspect import launcher
 from .._inspect.samplers import SamplerChain
 from .checksum import digest
@@ -14,11 +12,6 @@ from .state import Mark, ResumeState
 def rank_of(index_sampler: Any, dataset: Any) -> int | None:
     owners = SamplerChain(index_sampler).with_rank + SamplerChain(dataset).with_rank
     return int(owners[0].rank) if owners else launcher.rank()
-
-
-def can_stand_in(sampler: Any) -> bool:
-    """Whether another value of `rank` is all that it takes to give that rank's keys."""
-    return type(sampler).__iter__ is DistributedSampler.__iter__
 
 
 def seeded_apart(state: ResumeState, here: PackedStates, script_seed: int) -> set[str]:
@@ -48,5 +41,5 @@ def with_own_seeds(state: ResumeState, rank: int, names: set[str]) -> ResumeStat
 
 
 def without_generators(mark: Mark) -> Mark:
-    snapshots = tuple(snapshot._replace(generators={}) for snapshot in mark.snapshots[:1])
+    snapshots = tuple(snapshot._replace(generators={}) for snapshot in mark.snapshots)
     return mark._replace(at_iter={}, at_first={}, snapshots=snapshots)

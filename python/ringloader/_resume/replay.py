@@ -2,7 +2,11 @@
 
 import enum
 import random
+import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from torch.utils.data import get_worker_info
 
 from .._random.seeds import seed_batch
 from .._signals import ordinary_errors
@@ -10,6 +14,8 @@ from .cursors import Cursor, StreamCursor
 from .generators import GLOBALS, NO_STATES, PackedStates, changed, only
 from .source import load_own_iterator, load_states, unpickled
 from .state import Mark, RestorePoint
+
+_QUIET_SECONDS = 2.0
 
 
 class Verdict(enum.Enum):
@@ -25,6 +31,7 @@ class Route(NamedTuple):
     first: PackedStates  # The generators for the first item.
     later: PackedStates = NO_STATES  # Those for the rest. With any, the draws have to match too.
     loads: bool = True
+    breaks: bool = False  # Whether a pass is first begun from `base`, and left as by `break`.
 
 
 class Replay:
@@ -46,14 +53,16 @@ class Replay:
         """Raises a RuntimeError if the source fails or ends before it comes to the mark."""
         cursor, mark, verdict = self._cursor, self._mark, Verdict.UNCHECKED
         if not mark.begun:
-            self._load(self._saved)
-            cursor.may_be_stale = self._saved.states is not None
+            self._load(self._plain)
+            cursor.may_be_stale = self._may_be_stale(self._plain.base)
+            cursor.is_after_break = self._saved.is_left_over
+            cursor.mark = mark if cursor.is_after_break else cursor.mark
             return verdict
         if mark.ended and (isinstance(cursor, StreamCursor) or self._saved.count == mark.count > 0):
             self._restore_end()
         else:
             verdict = self._find_mark()
-        cursor.ended = mark.ended
+        cursor.ended, cursor.is_after_break = mark.ended, self._saved.is_left_over
         cursor.go_on_from(mark._replace(errors=cursor.errors, digest=cursor.digest, last_key=None))
         return verdict
 
@@ -85,10 +94,14 @@ class Replay:
         is_same = self._failure is None and self._cursor.digest == self._mark.digest
         return is_same and (not route.later or self._has_same_draws())
 
-    def _load(self, point: RestorePoint) -> list[Any]:
+    def _load(self, route: Route) -> list[Any]:
         """Sets the samplers' epochs and the source's state. Returns that and the iterator's."""
         cursor = self._cursor
-        source, iterator, *inner = unpickled(point.states) or (None, None)
+        source, iterator, *inner = unpickled(route.base.states if route.loads else None) or (
+            None,
+            None,
+        )
+        cursor.generators.restore(self._entry | self._mark.at_first | self._mark.at_iter)
         for sampler, epoch in zip(cursor.with_epoch, self._mark.epochs, strict=False):
             sampler.set_epoch(epoch)
         before = cursor.generators.capture()
@@ -102,8 +115,7 @@ class Replay:
         self._followed = self._failure = None
         cursor.count, cursor.errors, cursor.digest = base.count, base.errors, base.digest
         cursor.ended, cursor.may_be_stale, cursor.peeked = False, False, []
-        generators.restore(self._entry | self._mark.at_first | self._mark.at_iter)
-        source, iterator = self._load(base if route.loads else RestorePoint())
+        source, iterator = self._load(route)
         cursor.iterator = iter(cursor.source)
         before = generators.capture()
         own_state = source if iterator is None else iterator
@@ -113,14 +125,18 @@ class Replay:
             load_states([cursor.iterator], [iterator])
         self.loaded |= changed(before, generators.capture())
         generators.restore(only(route.first, route.first.keys() - self.loaded))
-        cursor.may_be_stale = self._mark.count == 0 and base.states is not None
+        cursor.may_be_stale = self._may_be_stale(base)
+
+    @staticmethod
+    def _may_be_stale(base: RestorePoint) -> bool:
+        return base.count == 0 and base.states is not None and not base.is_left_over
 
     def _skip(self, route: Route) -> None:
         cursor, count = self._cursor, self._mark.count
         if route.later and route.later is not route.first:
             cursor.peeked = [cursor.attempt()]
             cursor.generators.restore(only(route.later, route.later.keys() - self.loaded))
-        while cursor.count < count and self._failure is None:
+        for _ in self._steps():
             try:
                 self._last_batch = cursor.skip(min(cursor.size, count - cursor.count))
             except StopIteration:
@@ -131,6 +147,23 @@ class Replay:
             if cursor.ended and cursor.count < count:
                 self._fail(f"ended after {cursor.count} items", None)
         self._followed = route
+
+    def _steps(self) -> Iterator[None]:
+        """Yields until the cursor is at the mark, and shows the progress of a long replay."""
+        cursor, count = self._cursor, self._mark.count
+        quiet_until = time.monotonic() + _QUIET_SECONDS
+        while cursor.count < count and self._failure is None and time.monotonic() < quiet_until:
+            yield
+        if cursor.count < count and self._failure is None:
+            from tqdm import tqdm  # It starts a thread and makes a lock, so only when needed.
+
+            worker = get_worker_info()
+            title = f"ringloader: replaying the {cursor.noun}"
+            title += f" of worker {worker.id}" if worker else ""
+            with tqdm(desc=title, initial=cursor.count, total=count, leave=False) as bar:
+                while cursor.count < count and self._failure is None:
+                    yield
+                    bar.update(cursor.count - bar.n)
 
     def _has_same_draws(self) -> bool:
         cursor = self._cursor

@@ -1,13 +1,15 @@
 """A map-style loader's batches of keys, and the sampler's position after each of them."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from .._signals import ordinary_errors
+from .._signals import IgnoringErrors, ordinary_errors
 from .cursors import SamplerCursor
 from .generators import LoaderGenerators, PackedStates
+from .remainder import Remainder
 from .source import offers_state
 from .state import Mark, SamplerPosition
 
@@ -20,6 +22,10 @@ def is_plain_batch_sampler(index_sampler: Any) -> bool:
 
 def keys_per_batch(index_sampler: Any) -> int:
     return index_sampler.batch_size if is_plain_batch_sampler(index_sampler) else 1
+
+
+def source_of(index_sampler: Any) -> Any:
+    return index_sampler.sampler if is_plain_batch_sampler(index_sampler) else index_sampler
 
 
 @dataclass(slots=True)
@@ -42,11 +48,16 @@ class Requests:
     """One epoch of an index sampler. Unlike a generator, it goes on after an interrupt."""
 
     def __init__(
-        self, index_sampler: Any, generators: LoaderGenerators, snapshot_every: int
+        self,
+        index_sampler: Any,
+        generators: LoaderGenerators,
+        snapshot_every: int,
+        skipped: int = 0,
     ) -> None:
         self._batches = is_plain_batch_sampler(index_sampler)
         self._drops_last = self._batches and index_sampler.drop_last
-        source = index_sampler.sampler if self._batches else index_sampler
+        self.skipped, source = skipped, source_of(index_sampler)
+        source = Remainder(source, skipped) if skipped else source
         self.cursor = SamplerCursor(
             source, generators, keys_per_batch(index_sampler), snapshot_every
         )
@@ -58,10 +69,10 @@ class Requests:
         """Returns the draw at which the loop starts."""
         cursor = self.cursor
         if not cursor.mark.begun:
-            if self._batches:  # A BatchSampler starts its sampler only with the first draw.
-                cursor.mark = cursor.unbegun()
-            else:
+            if not self._batches:  # A BatchSampler starts its sampler only with the first draw.
                 cursor.start()
+            elif not cursor.mark.snapshots:
+                cursor.mark = cursor.unbegun()
         first = self.last = Draw(batches, cursor.mark, pending)
         for count in range(1, len(pending) + 1):
             draw = Draw(batches + count, cursor.mark, pending[count:])
@@ -103,6 +114,22 @@ class Requests:
         draw, request = Draw(self.last.batches + 1, cursor.mark), [keys] if self._batches else keys
         self.last.next, self.last, self.before_draw = draw, draw, None
         self._ready += request if is_batch else ()
+
+    def draw_ahead(self, batches: int) -> None:
+        """A sampler may fill one list again for each batch, so the keys that wait are copies."""
+        for _ in range(batches):
+            if self.cursor.ended:
+                break
+            waiting = len(self._ready)
+            self.draw()
+            with IgnoringErrors():
+                self._ready[waiting:] = copy.deepcopy(self._ready[waiting:])
+
+    def batches_left(self, draw: Any) -> int:
+        """Raises a TypeError if the sampler has no length."""
+        keys = 0 if draw.mark.ended else max(len(self.cursor.source) - draw.mark.count, 0)
+        batches, extra = divmod(keys, self.cursor.size)
+        return len(draw.pending) + batches + (extra > 0 and not self._drops_last)
 
     def position(self, draw: Any) -> SamplerPosition:
         ahead = max(self.last.batches - draw.batches - len(draw.pending), 0)

@@ -1,4 +1,4 @@
-"""Takes up a loaded state in the loop's process, and reports a replay that differs."""
+"""Restores a loaded state in the loop's process, and reports a replay that differs."""
 
 import contextlib
 import warnings
@@ -7,10 +7,11 @@ from typing import Any
 
 from .._inspect.samplers import SamplerChain
 from . import other_rank
-from .cursors import Cursor
+from .cursors import Cursor, SamplerCursor
 from .generators import GLOBALS, LoaderGenerators, PackedStates, changed, only
+from .remainder import Remainder, has_remainder, is_distributed
 from .replay import Verdict
-from .requests import Draw, Requests
+from .requests import Draw, Requests, source_of
 from .search import replay_of
 from .source import load_states, unpickled
 from .state import Mark, ResumeState
@@ -21,21 +22,32 @@ class Resumption:
 
     Args:
         rank: That of this process.
+        sizes: The saved run's number of ranks and keys for each batch, if the loader has others.
         script_seed: `torch.initial_seed()` as the state was loaded.
     """
 
     def __init__(
-        self, state: ResumeState, generators: LoaderGenerators, rank: int | None, script_seed: int
+        self,
+        state: ResumeState,
+        generators: LoaderGenerators,
+        rank: int | None,
+        script_seed: int,
+        sizes: tuple[int, int] | None,
     ) -> None:
-        self._is_foreign = None not in (rank, state.rank) and rank != state.rank
+        self.is_foreign = None not in (rank, state.rank) and rank != state.rank
         here = generators.capture()
         self._apart = (
-            other_rank.seeded_apart(state, here, script_seed) if self._is_foreign else set()
+            other_rank.seeded_apart(state, here, script_seed) if self.is_foreign else set()
         )
         self.state = other_rank.with_own_seeds(state, rank or 0, self._apart)
         self._generators, self._rank, self._script_seed = generators, rank, script_seed
         self._scripts = only(here, GLOBALS)
         self._restored_by_source: PackedStates = {}
+        self.sizes, self.skipped = sizes, state.scope.skipped
+        if sizes is not None:
+            (ranks, size), (mark, _, pending) = sizes, state.position.sampler
+            given = min(mark.count, state.position.batches * size) if pending else mark.count
+            self.skipped += given * ranks
 
     def leave_global_generators(self) -> None:
         """Undoes the draws of the iterator and the replay. Only the first call counts."""
@@ -60,7 +72,7 @@ class Resumption:
         self._restored_by_source |= only(after, unknown)
 
     def _replay(self, cursor: Cursor, mark: Mark) -> Verdict:
-        replay = replay_of(cursor, mark)
+        replay = replay_of(cursor, mark, self.is_foreign)
         with self._watching_source():
             verdict = replay.run()
         if cursor.peeked:  # The source has drawn one item ahead from what it restored.
@@ -84,7 +96,7 @@ class Resumption:
 
     def stream_mark(self, mark: Mark, in_worker: bool) -> Mark:
         position = self.state.position
-        if self._is_foreign and in_worker and position.new_workers:  # They seed themselves.
+        if self.is_foreign and in_worker and position.new_workers:  # They seed themselves.
             mark = other_rank.without_generators(mark)
         is_over = position.finished and mark.begun and not mark.snapshots
         return mark._replace(ended=True) if is_over else mark
@@ -92,7 +104,7 @@ class Resumption:
     def report_stream(self, mark: Mark) -> None:
         """Another rank's samples always differ. That matters only if generators decide them."""
         has_other_draws = bool(self._apart) or not self.state.position.new_workers
-        if not self._is_foreign or (has_other_draws and (mark.at_first or mark.at_iter)):
+        if not self.is_foreign or (has_other_draws and (mark.at_first or mark.at_iter)):
             self._warn("The dataset did not repeat its samples")
 
     def sampler(self, requests: Requests, index_sampler: Any) -> Draw:
@@ -101,43 +113,55 @@ class Resumption:
         mark, ahead, pending = position.sampler
         self._generators.shuffle_as_in(self.state.generators)
         scripts_epochs = [sampler.epoch for sampler in cursor.with_epoch]
-        as_saved = self._replay_as_saved_rank(index_sampler) if self._is_foreign else None
-        verdict = self._replay(cursor, mark)
+        as_saved = self._replay_as_saved(requests, source_of(index_sampler))
+        if self.sizes and self.skipped:
+            self._begin_remainder(cursor, mark._replace(ended=mark.ended and not pending))
+            verdict, ahead, pending = as_saved, 0, ()
+        else:
+            verdict = self._replay(cursor, mark)
         first = requests.begin(position.batches, pending)
-        for _ in range(ahead):
-            if cursor.ended:
-                break
-            requests.draw()
+        requests.draw_ahead(ahead)
+        if self.sizes and not mark.ended:  # The saved run had drawn another number of keys ahead.
+            own = (mark.at_first | mark.at_iter).keys() - set(GLOBALS) - self._apart
+            self._restored_by_source |= only(self._generators.capture(), own)
         # Lightning sets the epoch only after iter(), and a script may have set the next one.
         for sampler, epoch in zip(cursor.with_epoch, scripts_epochs, strict=True):
             if epoch > sampler.epoch:
                 sampler.set_epoch(epoch)
-        if self._is_foreign:
-            self._check_keys_are_own(verdict, index_sampler)
+        if self.is_foreign:
+            self._check_keys_are_own(verdict, index_sampler, pending)
             drew = not self._apart.isdisjoint(mark.at_first | mark.at_iter)
-            verdict = (
-                Verdict.DIFFERENT if drew and not mark.ended else as_saved or Verdict.UNCHECKED
-            )
+            verdict = Verdict.DIFFERENT if drew and not mark.ended else as_saved
         # Once an epoch has ended, the saved generators decide the next, whatever the replay gave.
         if verdict is Verdict.DIFFERENT and not (mark.ended and (mark.at_first or mark.at_iter)):
             self._warn("The sampler did not repeat its order", mark.ended)
         return first
 
-    def _replay_as_saved_rank(self, index_sampler: Any) -> Verdict | None:
-        """The checksum is of the other rank's keys, so those are drawn to compare with it."""
-        samplers = SamplerChain(index_sampler).with_rank
-        if not samplers or not all(map(other_rank.can_stand_in, samplers)):
-            return None
-        with contextlib.ExitStack() as undo:
-            undo.callback(self._generators.restore, self._generators.capture())
-            for sampler in samplers:
-                undo.callback(setattr, sampler, "rank", sampler.rank)
-                sampler.rank = self.state.rank
-            cursor = Requests(index_sampler, self._generators, 0).cursor
-            return replay_of(cursor, self.state.position.sampler.cursor).run()
+    def _replay_as_saved(self, requests: Requests, sampler: Any) -> Verdict:
+        """The checksum is of the saved rank's batches, so those are drawn to compare with it."""
+        state = self.state
+        is_shared = is_distributed(sampler) and has_remainder(sampler)
+        if not (is_shared if self.is_foreign else self.sizes):
+            return Verdict.UNCHECKED
+        ranks, size = self.sizes or (sampler.num_replicas, requests.cursor.size)
+        saved = Remainder(sampler, state.scope.skipped, (state.rank or 0, ranks))
+        before = self._generators.capture()
+        try:
+            cursor = SamplerCursor(saved, self._generators, size, 0)
+            return replay_of(cursor, state.position.sampler.cursor).run()
+        finally:
+            self._generators.restore(before)
 
-    def _check_keys_are_own(self, verdict: Verdict, index_sampler: Any) -> None:
-        mark, _, pending = self.state.position.sampler
+    def _begin_remainder(self, cursor: Cursor, mark: Mark) -> None:
+        """Starts a pass of its own, over what the saved pass had left."""
+        for sampler, epoch in zip(cursor.with_epoch, mark.epochs, strict=False):
+            sampler.set_epoch(epoch)
+        self._generators.restore(mark.at_first | mark.at_iter)
+        cursor.start()
+        cursor.ended, cursor.mark = mark.ended, cursor.mark._replace(ended=mark.ended)
+
+    def _check_keys_are_own(self, verdict: Verdict, index_sampler: Any, pending: object) -> None:
+        mark = self.state.position.sampler.cursor
         repeats = verdict is Verdict.SAME and any(snapshot.states for snapshot in mark.snapshots)
         if pending or (repeats and SamplerChain(index_sampler).with_rank):
             raise ValueError(
@@ -151,6 +175,6 @@ class Resumption:
         if had_ended:
             effect = "later epochs will differ from those of the saved run, and may repeat its own"
         remedy = "Give it state_dict() and load_state_dict()."
-        if self._is_foreign:
+        if self.is_foreign:
             remedy = f"The state is that of rank {self.state.rank}: save one for each rank."
         warnings.warn(f"{what}, so {effect}. {remedy}", RuntimeWarning, stacklevel=2)

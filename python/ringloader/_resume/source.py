@@ -1,11 +1,17 @@
 """Calls `state_dict()` and `load_state_dict()` of users' objects, in the order torchdata does."""
 
 import pickle
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+from torch.utils.data import Dataset, IterableDataset
+
+from .._inspect.objects import walk
 from .checksum import digest
 from .state import Pickled, pickled
+
+_FEW_ITEMS = 256
 
 
 def offers_state(obj: object) -> bool:
@@ -44,9 +50,34 @@ def load_own_iterator(source: Any, state: Any, has_moved: bool) -> None:
         iter(source)
 
 
-def forget_loaded_state(dataset: object) -> None:
+def is_plain_data(value: Any) -> bool:
+    """Whether it is a long container of samples or paths, in which no dataset need be sought."""
+    if type(value) not in (list, tuple, dict) or len(value) <= _FEW_ITEMS:
+        return False
+    first = type(next(iter(value.values() if type(value) is dict else value)))
+    return not (issubclass(first, Dataset) or first.__module__ == "datasets.arrow_dataset")
+
+
+def _hugging_face_parts(source: object, kind: str) -> list[Any]:
+    """The objects in `source` that are of this class of the package `datasets`."""
+    cls = getattr(sys.modules.get("datasets.iterable_dataset"), kind, None)
+    if cls is None or not isinstance(source, IterableDataset):
+        return []
+    parts = walk(source, ignore=lambda part: part.is_global or is_plain_data(part.value))
+    return [part.value for part in parts if cls in type(part.value).__mro__]
+
+
+def hugging_face_streams(source: object) -> list[Any]:
+    return _hugging_face_parts(source, "IterableDataset")
+
+
+def forget_loaded_state(source: object) -> None:
     """A Hugging Face stream would start every later pass from the state that it once loaded."""
-    for part in (dataset, *getattr(dataset, "__dict__", {}).values()):
-        modules = (kind.__module__ for kind in type(part).__mro__)
-        if "datasets.iterable_dataset" in modules and offers_state(part):
-            part.load_state_dict({})
+    for stream in filter(offers_state, hugging_face_streams(source)):
+        stream.load_state_dict({})
+
+
+def has_unsaved_buffer(source: object) -> bool:
+    """A Hugging Face stream leaves its shuffle buffer out of its state. One batch need not show
+    that, where it is mixed with another stream."""
+    return bool(_hugging_face_parts(source, "BufferShuffledExamplesIterable"))

@@ -2,6 +2,7 @@
 
 Each class here is stored as a dict of its fields. Whatever varies in length is stored as a tuple,
 which `torch.distributed.checkpoint` takes for one value, so its keys never depend on the position.
+It refuses a checkpoint that lacks a key, so a new format may add fields only inside those tuples.
 """
 
 import copy
@@ -11,9 +12,10 @@ import typing
 from typing import Any, NamedTuple, NewType
 
 from . import generators
+from .checksum import digest
 from .generators import NO_STATES, PackedStates
 
-FORMAT = 2
+FORMAT = 3
 
 # What the user's `state_dict()` methods gave. It is held as a pickle, which no later step can
 # change, and is stored as the values themselves.
@@ -32,6 +34,10 @@ class RestorePoint(NamedTuple):
     digest: int = 0
     states: Pickled | None = None  # Of the source, its iterator, and the samplers that it wraps.
     generators: PackedStates = NO_STATES  # The generators that the source draws from as it goes.
+    is_left_over: bool = False  # The states may still be those of a pass that a `break` has left.
+
+    def digest_of_states(self) -> int:
+        return digest(list(pickle.loads(self.states)) if self.states else [])
 
 
 class Mark(NamedTuple):
@@ -76,6 +82,14 @@ class Position(NamedTuple):
     streams: tuple[Mark, ...] = ()  # For an iterable dataset: the position of each worker.
 
 
+class Scope(NamedTuple):
+    """The samples among which a position counts. It is stored beside the dataset's kind."""
+
+    ranks: int | None = None  # How many share a stream.
+    split: int | None = None  # A checksum of the indices of a `Subset`.
+    skipped: int = 0  # Those of this epoch that all ranks gave before the job's sizes changed.
+
+
 class ResumeState(NamedTuple):
     shape: dict[str, Any]  # The settings that a loader must share to take this state.
     rank: int | None  # Of the process that saved it.
@@ -84,6 +98,7 @@ class ResumeState(NamedTuple):
     generation: int  # How often workers have been given new seeds.
     generators: PackedStates  # What the loader draws from in the loop's process, as they are now.
     position: Position
+    scope: Scope = Scope()
 
 
 def damaged(field: str, problem: str) -> ValueError:
@@ -100,7 +115,9 @@ def _without_none(kind: Any) -> Any:
 
 
 def store(state: ResumeState) -> dict[str, Any]:
-    return {"ringloader_format": FORMAT, **_store(ResumeState, state)}
+    stored = _store(ResumeState, state)
+    stored["shape"]["dataset"] = (state.shape["dataset"], stored.pop("scope"))
+    return {"ringloader_format": FORMAT, **stored}
 
 
 def _store(kind: Any, value: Any) -> Any:
@@ -121,8 +138,14 @@ def _store(kind: Any, value: Any) -> Any:
 def parse(stored: dict[str, Any]) -> ResumeState:
     """Raises a ValueError that names the first field that is missing, unknown or malformed."""
     fields = {name: value for name, value in stored.items() if name != "ringloader_format"}
-    state: ResumeState = _parse(ResumeState, fields, "")
-    return state
+    state: ResumeState = _parse(ResumeState, {**fields, "scope": Scope()._asdict()}, "")
+    if stored["ringloader_format"] == 2:
+        return state
+    pair = state.shape.get("dataset")
+    if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+        raise damaged("shape.dataset", f"should be a kind and a scope, not {pair!r:.60}")
+    scope = _parse(Scope, pair[1], "shape.dataset[1]")
+    return state._replace(shape={**state.shape, "dataset": pair[0]}, scope=scope)
 
 
 def _parse(kind: Any, value: Any, path: str) -> Any:
@@ -152,6 +175,8 @@ def _parse(kind: Any, value: Any, path: str) -> Any:
 
 def _parse_record(kind: Any, fields: dict[str, Any], value: Any, path: str) -> Any:
     prefix = path and f"{path}."
+    if kind is RestorePoint:  # Format 2 lacks this field.
+        value = {"is_left_over": False, **_expect(dict, value, path)}
     if missing := fields.keys() - _expect(dict, value, path).keys():
         names = ", ".join(prefix + name for name in sorted(missing))
         raise ValueError(f"this state is incomplete: it lacks {names}")
@@ -166,36 +191,3 @@ def _expect(kinds: type | tuple[type, ...], value: Any, path: str) -> Any:
             path, f"should be a {'dict' if kinds is dict else 'tuple'}, not {value!r:.60}"
         )
     return value
-
-
-def check_fit(saved: dict[str, Any], shape: dict[str, Any]) -> None:
-    for name, value in shape.items():
-        if name not in saved:
-            raise ValueError(f"this state is incomplete: it lacks shape.{name}")
-        if saved[name] != value:
-            raise ValueError(
-                f"this state does not fit the loader: it was saved with {name}={saved[name]!r}, "
-                f"and the loader has {name}={value!r}"
-            )
-
-
-def check_position(
-    position: Position, is_stream: bool, processes: int, keys_per_batch: int
-) -> None:
-    """Refuses fields that contradict each other."""
-    marks = {f"position.streams[{index}]": mark for index, mark in enumerate(position.streams)}
-    cursor, _, pending = position.sampler
-    for path, mark in {"position.sampler.cursor": cursor, **marks}.items():
-        if any(snapshot.count > max(mark.count, 1) for snapshot in mark.snapshots):
-            raise damaged(f"{path}.count", "is less than that of its snapshot")
-    # One batch more, since an interrupt can cost the loop a batch that had been drawn.
-    if cursor.count - cursor.errors > (position.batches + len(pending) + 1) * keys_per_batch:
-        raise damaged("position.sampler.cursor.count", "is more than position.batches accounts for")
-    if cursor.begun and not cursor.ended and position.batches > cursor.count:
-        raise damaged("position.batches", "is more than position.sampler.cursor.count allows")
-    if position.started and len(position.streams) != (processes if is_stream else 0):
-        raise damaged("position.streams", "should have one entry for each stream")
-    if position.started and len(position.datasets) not in (0, processes):
-        raise damaged("position.datasets", "should have one entry for each worker")
-    if is_stream and position.next_worker > processes:
-        raise damaged("position.next_worker", "names no worker")

@@ -2,21 +2,24 @@
 own tracker: that in a sampler, in a sampler and a dataset that has a state, and in a stream."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import _core, _torch
+from .._inspect import launcher
 from .._job.job import TorchJob, seed_datapipe
 from .._signals import IgnoringErrors
 from .._workers.runner import Delivery
 from .cursors import Cursor, StreamCursor
+from .fit import scope_of
 from .generators import LoaderGenerators, PackedStates
 from .jobs import Answer, StatefulDatasetJob, StreamJob, author_of, read_note, write_note
 from .requests import Draw, Requests
 from .restore import Resumption
 from .source import offers_state, states_of
-from .state import Mark, Position, ResumeState, SamplerPosition
+from .state import Mark, Position, ResumeState, SamplerPosition, Scope
 
 
 class Place(NamedTuple):
@@ -50,6 +53,9 @@ class Tracker:
         self._index_sampler = _torch.index_sampler(loader)
         self._size, self._every = loader.batch_size or 1, loader.snapshot_every_n_steps or 0
         self._generators = LoaderGenerators.of(loader)
+        self._world_size = launcher.world_size()  # The process group may end before the last state.
+        previous = loader._tracker and loader._tracker._cursor
+        self._is_after_break = bool(previous and previous.is_unfinished)
 
     def following(self, loader: Any) -> "Tracker":
         return type(self)(loader, self._seeds, self._is_local)
@@ -72,7 +78,7 @@ class Tracker:
         """Returns where the epoch starts, and the notes that resumed workers start from."""
         notes: Sequence[bytes] = ()
         if self._resume is not None:
-            saved = self._resume.state.position
+            saved, is_resized = self._resume.state.position, self._resume.sizes is not None
             if self._is_local:
                 seed_datapipe(self._dataset, saved.shared_seed)
             notes = [write_note(*one) for one in enumerate(self._resume_epoch(self._resume))]
@@ -80,7 +86,7 @@ class Tracker:
             start = start._replace(
                 batches=saved.batches,
                 next_worker=saved.next_worker,
-                seeds_by_keys=saved.seeds_by_keys,
+                seeds_by_keys=saved.seeds_by_keys or (start.seeds_by_keys and is_resized),
                 new_workers=saved.new_workers or not saved.streams,
             )
         self._epoch, self._start = self._seeds.epochs, start
@@ -180,8 +186,20 @@ class Tracker:
         generators, seeds = self._generators.worth_saving(place.generators or {}), self._seeds
         position = self._describe(position, place, ask)
         return ResumeState(
-            {}, None, seeds.run_seed, self._epoch, seeds.generation, generators, position
+            {},
+            None,
+            seeds.run_seed,
+            self._epoch,
+            seeds.generation,
+            generators,
+            position,
+            self._scope,
         )
+
+    @functools.cached_property
+    def _scope(self) -> Scope:
+        """It is read once in an epoch, as a split may have millions of indices."""
+        return scope_of(self._dataset, self._world_size)
 
     def _describe(self, position: Position, place: Place, ask: bool) -> Position:
         """Fills in this tracker's fields. With `ask`, the program's objects stand at `place`."""
@@ -207,8 +225,10 @@ class SamplerTracker(Tracker):
 
     def _begin_pass(self) -> Iterator[Any]:
         self._generators.find_own()
-        self._requests = Requests(self._index_sampler, self._generators, self._every)
+        skipped = self._resume.skipped if self._resume else 0
+        self._requests = Requests(self._index_sampler, self._generators, self._every, skipped)
         self._cursor = self._requests.cursor
+        self._cursor.is_after_break = self._is_after_break
         if self._resume is None:
             self.place = Place(draw=self._requests.begin())
         # The workers are released as soon as a built-in iterator ends.
@@ -231,9 +251,12 @@ class SamplerTracker(Tracker):
 
     def batches_left(self) -> int | None:
         with contextlib.suppress(TypeError):
-            left = max(len(self._index_sampler) - self.place.batches, 0)
-            return 0 if self.place.finished else left
+            return self._requests.batches_left(self.place.draw)
         return None
+
+    def state(self, place: Place) -> ResumeState:
+        state = super().state(place)
+        return state._replace(scope=state.scope._replace(skipped=self._requests.skipped))
 
     def _freeze(self, place: Place, generators: PackedStates) -> Place:
         requests = self._requests
@@ -281,7 +304,10 @@ class StreamTracker(Tracker):
     """For an iterable dataset that workers read, each with a cursor of its own."""
 
     def job(self, job: TorchJob) -> TorchJob:
-        return StreamJob(**vars(job), batch_size=self._size, snapshot_every=self._every)
+        is_foreign = self._resume is not None and self._resume.is_foreign
+        return StreamJob(
+            **vars(job), batch_size=self._size, snapshot_every=self._every, is_foreign=is_foreign
+        )
 
     def _resume_epoch(self, resume: Resumption) -> Sequence[Mark]:
         return [resume.stream_mark(mark, in_worker=True) for mark in resume.state.position.streams]
@@ -305,6 +331,7 @@ class LocalStreamTracker(Tracker):
 
     def job(self, job: TorchJob) -> TorchJob:
         self._cursor = StreamCursor(job, self._generators, self._size, self._every)
+        self._cursor.is_after_break = self._is_after_break
         return job
 
     def stream(self) -> Any:

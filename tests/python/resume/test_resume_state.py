@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from torch.utils.data import BatchSampler, DistributedSampler
+from torch.utils.data import DistributedSampler
 
 import ringloader
 from resumable import (
+    Buckets,
     CountsItsCalls,
     Echo,
     Keyed,
@@ -110,7 +111,7 @@ def test_fields_that_cannot_be_right_are_refused(field, value):
     ("dataset", "options", "reason"),
     [
         (range(9), {}, r"len\(dataset\)=8"),
-        (range(8), {"batch_size": 2}, "batch_size=1"),
+        (range(8), {"drop_last": True}, "drop_last=False"),
         (range(8), {"shuffle": True}, "sampler='SequentialSampler'"),
         (range(8), {"seed_per_batch": True}, "seed_per_batch=False"),
         (as_stream(Plain), {}, "dataset='map-style'"),
@@ -126,7 +127,7 @@ def test_a_state_that_does_not_fit_is_refused(dataset, options, reason):
 def test_settings_behind_a_batch_sampler_have_to_fit_too(replicas, size, reason):
     def make(replicas, size):
         sampler = DistributedSampler(range(64), replicas, rank=0)
-        return stateful(range(64), batch_sampler=BatchSampler(sampler, size, False))
+        return stateful(range(64), batch_sampler=Buckets(sampler, size, False))
 
     with pytest.raises(ValueError, match=reason):
         make(replicas, size).load_state_dict(make(2, 4).state_dict())
@@ -137,7 +138,7 @@ def test_other_formats_and_other_numbers_of_workers_are_refused(kind):
     state = LOADERS[kind](num_workers=2).state_dict()
     for wrong, reason in [
         (state, "num_workers=2"),
-        ({**state, "ringloader_format": 3}, "upgrade"),
+        ({**state, "ringloader_format": formats.FORMAT + 1}, "upgrade"),
         ({"_snapshot": 1}, "not a state_dict"),
         (None, "not a state_dict"),
     ]:
@@ -147,7 +148,7 @@ def test_other_formats_and_other_numbers_of_workers_are_refused(kind):
 
 def test_the_manual_describes_every_field():
     manual = (Path(__file__).parents[3] / "docs" / "resume.md").read_text(encoding="utf-8")
-    records = ["ResumeState", "Position", "SamplerPosition", "Mark", "RestorePoint"]
+    records = ["ResumeState", "Position", "SamplerPosition", "Mark", "RestorePoint", "Scope"]
     fields = {name for record in records for name in getattr(formats, record)._fields}
     assert {name for name in fields if not re.search(rf"[`.]{name}`", manual)} == set()
 
@@ -160,7 +161,7 @@ def stored_setup(request):
     return request.param
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_states_resume_to_the_batches_that_their_release_gave(version, stored_setup):
     entries = {
         key: entry for key, entry in write_states.read(version).items() if key[0] == stored_setup
@@ -175,12 +176,18 @@ def test_stored_states_resume_to_the_batches_that_their_release_gave(version, st
         assert got == batches, (workers, place)
 
 
+def test_a_distributed_checkpoint_of_format_2_has_every_key_that_is_asked_for():
+    for setup in ("shuffle", "stream"):
+        old, _ = write_states.read(2)[setup, 0, "middle"]
+        assert paths(write_states.make(setup, 0).state_dict()) == paths(old)
+
+
 def test_a_migrated_state_can_be_saved_again_in_the_same_epoch(stored_setup):
     state, batches = write_states.read(1)[stored_setup, 2, "middle"]
     make = functools.partial(write_states.make, stored_setup, 2)
     loader = resumed(make, state)
     first = next(iter(loader))
-    assert loader.state_dict()["ringloader_format"] == 2
+    assert loader.state_dict()["ringloader_format"] == formats.FORMAT
     assert [first, *resumed(make, through_json(loader.state_dict()))] == batches
 
 
@@ -203,3 +210,9 @@ def test_the_first_stored_state_resumes():
 
 def test_the_plain_loader_offers_no_state():
     assert not hasattr(ringloader.DataLoader, "state_dict")
+
+
+def test_the_manuals_first_example_gives_each_sample_once(capsys):
+    manual = (Path(__file__).parents[3] / "docs" / "resume.md").read_text(encoding="utf-8")
+    exec(manual.split("```python\n")[1].split("```")[0], {})
+    assert sorted(re.findall(r"\d", capsys.readouterr().out)) == list("0123456789")
