@@ -7,7 +7,7 @@ need_system_packages wine wine64 wine64-preloader g++-mingw-w64-x86-64-posix
 windows=$PWD/build/wine
 
 # NumPy comes from PyPI, because conda's brings a second OpenMP. pip cannot resolve for another OS.
-from_conda=(python=3.13 cloudpickle pytest pytest-timeout pytest-xdist)
+from_conda=(python=3.13 cloudpickle libjpeg-turbo pytest pytest-timeout pytest-xdist)
 from_pypi=(torch==2.16.0 torchvision==0.29.2 numpy filelock setuptools sympy 'mpmath<1.4' networkx
   jinja2 markupsafe fsspec psutil hypothesis sortedcontainers attrs pillow tabulate tqdm colorama
   wrapt xxhash)
@@ -28,9 +28,12 @@ once "$windows" "${from_conda[*]} ${from_pypi[*]}" create_windows_python
 CMAKE_PREFIX_PATH=$windows/headers configure windows \
   -DRINGLOADER_CATCH_AMALGAMATED="$(catch2_source)" \
   -DRINGLOADER_BOOST_INCLUDE_DIR="$windows/headers/include" \
+  -DJPEG_ROOT="$windows/python/Library" \
   -DPython_INCLUDE_DIR="$windows/python/include" \
   -DPython_LIBRARY="$windows/python/libs/python313.lib"
 cmake --build build/windows
+# A library is looked for beside the program, and not on the PATH.
+for folder in build/windows/tests "$windows/python"; do cp "$windows/python/Library/bin/jpeg8.dll" "$folder"; done
 
 export WINEPREFIX=$windows/prefix WINEDEBUG=-all WINEPATH=$windows/python/Library/bin
 # NumPy and torch's exceptions need Microsoft's runtime, and crash on Wine's own. With the mount manager,

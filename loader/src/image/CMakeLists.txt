@@ -15,13 +15,13 @@ else()
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  target_sources(ringloader_image PRIVATE avx2.cpp)
+  target_sources(ringloader_image PRIVATE avx2/kernels.cpp)
   target_compile_definitions(ringloader_image PRIVATE RINGLOADER_AVX2)
   set(flags $<IF:$<BOOL:${MSVC}>,/arch:AVX2,-mavx2>)
   if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU") # It does not align the stack for AVX (bug 54412).
     list(APPEND flags -Wa,-muse-unaligned-vector-move)
   endif()
-  set_source_files_properties(avx2.cpp PROPERTIES
+  set_source_files_properties(avx2/kernels.cpp PROPERTIES
     COMPILE_OPTIONS "${flags}" SKIP_UNITY_BUILD_INCLUSION ON)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|ARM64)$")
   target_sources(ringloader_image PRIVATE neon.cpp)

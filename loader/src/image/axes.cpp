@@ -113,9 +113,9 @@ void Weights::compute(int size, int new_size, int first_output, double radius, C
 
   const int outputs = outputs_;
   for (int output = 0; output < outputs; ++output) {
-    first_[output] = std::max(static_cast<int>(centre(output) - reach + 0.5), 0);
-    count_[output] =
-        std::min(static_cast<int>(centre(output) + reach + 0.5), size) - first_[output];
+    const double begin = centre(output) - reach + 0.5, end = centre(output) + reach + 0.5;
+    first_[output] = std::max(static_cast<int>(begin), 0);
+    count_[output] = std::min(static_cast<int>(end), size) - first_[output];
   }
   most_ = (*std::ranges::max_element(count_) + 1) / 2 * 2;
   std::fill(first_.begin() + outputs, first_.end(), first_[outputs - 1]);

@@ -4,6 +4,7 @@
 #include <limits>
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include "jpeg_library.hpp"
 #include "jpeg_markers.hpp"
@@ -78,16 +79,14 @@ bool Jpeg::decode(Region region, const std::function<void(const Pixels&)>& take)
   };
   if (!decompressor->attempt(go_to_region)) return false;
 
-  // The library's fastest stores need aligned rows.
+  // The library writes around the cache to a row that is aligned for its vectors, so none is.
   constexpr int kStrip = 8;
-  struct alignas(32) EightPixels {
-    JSAMPLE bytes[32];
-  };
-  const std::size_t blocks = (width + 7) / 8;
-  const std::unique_ptr<EightPixels[]> strip(new EightPixels[kStrip * blocks]);
+  const std::size_t row_pixels = (std::size_t{width} + 7) / 8 * 8;
+  std::vector<std::uint32_t> strip(kStrip * row_pixels + 1);
   JSAMPROW rows[kStrip];
-  for (int row = 0; row < kStrip; ++row)
-    rows[row] = reinterpret_cast<JSAMPROW>(&strip[row * blocks]);
+  for (int row = 0; row < kStrip; ++row) {
+    rows[row] = reinterpret_cast<JSAMPROW>(&strip[row * row_pixels + 1]);
+  }
 
   for (int remaining = region.height; remaining > 0;) {
     JDIMENSION read = 0;

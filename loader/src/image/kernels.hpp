@@ -1,6 +1,6 @@
 // The inner loops, which exist once for each instruction set. They work on rows of one channel.
 //
-// avx2.cpp includes this with other compiler flags, so it may define no function: the linker could
+// The AVX2 kernels include this with other flags, so it may define no function: the linker could
 // keep that copy, and run it on a processor without AVX2.
 #pragma once
 

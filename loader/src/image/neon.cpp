@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "colour.hpp"
+#include "float_kernels.hpp"
 #include "kernels.hpp"
 #include "look_up.hpp"
 
@@ -197,9 +197,9 @@ constinit const Kernels kNeonKernels{
     .resize_vertically = neon::resize_vertically,
     .to_grey = neon::to_grey,
     .sum = neon::sum,
-    .blend = colour::blend<neon::Floats>,
+    .blend = in_floats::blend<neon::Floats>,
     .blend_fixed = neon::blend_fixed,
-    .shift_hue = colour::shift_hue<neon::Floats>,
+    .shift_hue = in_floats::shift_hue<neon::Floats>,
 };
 
 }  // namespace ringloader::image

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "colour.hpp"
+#include "float_kernels.hpp"
 #include "kernels.hpp"
 #include "look_up.hpp"
 
@@ -118,9 +118,9 @@ constinit const Kernels kPortableKernels{
     .resize_vertically = portable::resize_vertically,
     .to_grey = portable::to_grey,
     .sum = portable::sum,
-    .blend = colour::blend<portable::Floats>,
+    .blend = in_floats::blend<portable::Floats>,
     .blend_fixed = portable::blend_fixed,
-    .shift_hue = colour::shift_hue<portable::Floats>,
+    .shift_hue = in_floats::shift_hue<portable::Floats>,
 };
 
 }  // namespace ringloader::image

@@ -6,7 +6,7 @@
 
 #include "kernels.hpp"
 
-namespace ringloader::image::colour {
+namespace ringloader::image::in_floats {
 
 template <typename Floats>
 void blend(Byte* row, const Byte* base, float factor, int width) {
@@ -61,4 +61,4 @@ void shift_hue(Rgb row, int shift, int width) {
   }
 }
 
-}  // namespace ringloader::image::colour
+}  // namespace ringloader::image::in_floats
