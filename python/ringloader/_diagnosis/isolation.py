@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from .. import _torch
-from .._inspect.contents import Layout
+from .._inspect.layout import Layout
 from .._inspect.objects import Kind, Part, walk
 from .._inspect.samplers import SamplerChain
 from .._random import states
