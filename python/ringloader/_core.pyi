@@ -45,8 +45,61 @@ class Collator:
         on_error: Callable[[Any, Exception], bool],
         /,
     ) -> list[Any] | None: ...
+    def reserve_rows(self, like: Any, count: int, /) -> list[Any]: ...
     def collate(self, samples: list[Any], torch_collate: Callable[[Any], Any], /) -> Any: ...
     def gather(self, tensors: tuple[Any, ...], indices: list[Any], /) -> list[Any] | None: ...
+
+# An image step is a tuple that begins with one of these. See bind_images.cpp and image/steps.hpp.
+CROP: int
+PAD: int
+RESIZE: int
+FLIP_LEFT_RIGHT: int
+FLIP_TOP_BOTTOM: int
+BRIGHTNESS: int
+CONTRAST: int
+SATURATION: int
+HUE: int
+GRAYSCALE: int
+
+PAD_CONSTANT: int
+PAD_EDGE: int
+PAD_REFLECT: int
+PAD_SYMMETRIC: int
+
+class Pixels:
+    channels: int
+    height: int
+    width: int
+    def __init__(self, buffer: object, width: int, height: int, channels: int, /) -> None: ...
+    @staticmethod
+    def from_arrow(array: object, width: int, height: int, channels: int, /) -> Pixels: ...
+
+class Jpeg:
+    channels: int
+    height: int
+    width: int
+    has_metadata: bool
+    @staticmethod
+    def open(file: bytes, /) -> Jpeg | None: ...
+    def decode_only(self, left: int, top: int, width: int, height: int, /) -> bool: ...
+
+class ImageTable:
+    def __init__(self, elements: object, channels: int, /) -> None: ...
+
+def image_shape(source: Pixels | Jpeg, steps: list[Any], /) -> tuple[int, int, int]: ...
+def image_to_bytes(source: Pixels | Jpeg, steps: list[Any], /) -> bytes | None: ...
+def image_into(
+    source: Pixels | Jpeg,
+    steps: list[Any],
+    table: ImageTable | None,
+    channels_last: bool,
+    address: int,
+    size: int,
+    /,
+) -> bool: ...
+def jpeg_library() -> str | None: ...
+def image_kernels() -> str: ...
+def use_portable_image_kernels(portable: bool, /) -> None: ...
 
 class Memory:
     def __buffer__(self, flags: int, /) -> memoryview: ...

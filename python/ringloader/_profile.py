@@ -18,6 +18,7 @@ from ._diagnosis.isolation import undisturbed
 from ._diagnosis.measure import traits_of, usable_cores
 from ._diagnosis.tracer import LOADER, StepTotals, Trace, Tracer
 from ._frameworks.wrappers import unwrap
+from ._images.findings import Facts, ImageSteps, describe_steps, is_switched_on, steps_in
 from ._iteration.iterators import RingIterator
 from ._iteration.options import Options
 from ._iteration.sources import starts_processes
@@ -55,6 +56,8 @@ class Profile:
     and for a dataset that is cached already."""
     cache_bytes: int | None
     """What the whole dataset would take in a cache, as it is at that point."""
+    image_steps: ImageSteps
+    """As in `stats()`. `steps` has the times that they take as their library runs them."""
     _calls: dict[Any, Any] = field(repr=False)  # cProfile's figures.
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -91,6 +94,11 @@ class Profile:
         notes = [
             f"The slowest functions, libraries' included: {', '.join(calls[:_MOST_CALLS_SHOWN])}."
         ]
+        native, others = describe_steps(self.image_steps)
+        notes += [
+            f"The loader runs these natively, in less time than shown: {one}." for one in native
+        ]
+        notes += [f"Not native is {one}." for one in others]
         if self.cache_saving is None:
             return notes
         if self.cache_saving < _LEAST_SAVING:
@@ -117,17 +125,19 @@ class _Measured(NamedTuple):
     figures: Any  # A Trace, or cProfile's.
     samples: int
     is_first: bool
+    image_facts: Facts
 
 
 class _ProfilingJob(TorchJob):
     """Traces the steps in its first epoch, and runs cProfile in its second. Together, each would
-    count the other's time."""
+    count the other's time. Image steps run natively only in the second, as that fuses them."""
 
     _epochs = 0
 
     def begin_epoch(self, argument: EpochArgument) -> Any:
         self._epochs += 1
         self._loaded = 0
+        self._batches.images.is_on = self._epochs > 1 and is_switched_on()
         return super().begin_epoch(argument)
 
     def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
@@ -145,7 +155,7 @@ class _ProfilingJob(TorchJob):
             figures = profiler.stats
         self._loaded += 1
         samples = len(request) if self.batched and isinstance(request, Sized) else 1
-        return _Measured(figures, samples, self._loaded == 1)
+        return _Measured(figures, samples, self._loaded == 1, self._batches.images.findings.facts)
 
 
 class _ProfilingIterator(RingIterator):
@@ -238,5 +248,6 @@ def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -
         samples=samples,
         cache_saving=saving if can_cache else None,
         cache_bytes=cache_bytes,
+        image_steps=steps_in({key: None for one in profiled for key in one.image_facts}),
         _calls=_merge_calls(profiled),
     )

@@ -96,19 +96,36 @@ _share_descriptor = _optional("torch:UntypedStorage._share_fd_cpu_")
 _rebuild_from_descriptor = _optional("torch.multiprocessing.reductions:rebuild_storage_fd")
 
 
+_CAN_SEE_MODES = None not in (_function_modes, _dispatch_modes, _default_device)
+# What a call of a module goes through before its `forward`.
+CALL_METHODS = ("__call__", "_wrapped_call_impl", "_call_impl")
+
+
+def has_modes() -> bool:
+    """Whether a mode or a default device may change what torch's functions do."""
+    return not _CAN_SEE_MODES or bool(
+        _function_modes() or _dispatch_modes() or _default_device() != "cpu"
+    )
+
+
+def hooks_of_all_modules() -> list[dict[Any, Any]]:
+    """The registries of the hooks that run with every module's call."""
+    found = vars(torch.nn.modules.module).items()
+    prefixes = ("_global_forward", "_global_backward")
+    return [hooks for name, hooks in found if name.startswith(prefixes) and isinstance(hooks, dict)]
+
+
 def collate_is_unchanged() -> bool:
     """Whether `default_collate`, and all that it calls, now does what torch ships it to do."""
-    needed = (collate_fn_map, _builtins, _function_modes, _dispatch_modes, _default_device)
     return (
-        None not in needed
+        None not in (collate_fn_map, _builtins)
         and _collate_module is not None
         and _collate_module.collate is collate
         and list(_collate_module.default_collate_fn_map.items()) == STOCK_COLLATE_FN_MAP
         and torch.stack is _builtins.stack
         and torch.tensor is _builtins.tensor
         and torch.as_tensor is _builtins.as_tensor
-        and not (_function_modes() or _dispatch_modes())
-        and _default_device() == "cpu"
+        and not has_modes()
         and (_dual_level is None or torch.autograd.forward_ad._current_level < 0)
     )
 

@@ -16,6 +16,7 @@ void bind_batches(py::module_& module) {
   py::class_<BatchMemory>(module, "Collator")
       .def(py::init<engine::WorkerLoop*>())
       .def("fetch", &fetch)
+      .def("reserve_rows", &reserve_rows)
       .def("collate", &collate)
       .def("gather", &gather);
 

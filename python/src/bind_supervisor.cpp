@@ -76,7 +76,7 @@ class RunnerFrontEnd : public engine::FrontEnd, engine::Launcher {
   py::handle runner_;
 };
 
-// The fields of a Delivery: number, batch, error, note, exhausted and bad_samples.
+// The fields of a Delivery: number, batch, error, note, exhausted, bad_samples and findings.
 py::tuple fields_of(const Result& result) {
   const auto unpack = [&]() -> py::tuple {
     if (result.failure) std::rethrow_exception(result.failure);
@@ -90,14 +90,15 @@ py::tuple fields_of(const Result& result) {
       const py::object value = sent[0];
       const bool failed = result.status == Status::kFailed;
       return py::make_tuple(number, failed ? py::none() : value, failed ? value : py::none(),
-                            sent[1], result.status == Status::kExhausted, sent[2]);
+                            sent[1], result.status == Status::kExhausted, sent[2], sent[3]);
     } catch (...) {  // A call through pybind11 translates it.
       return py::cpp_function(
           [thrown = std::current_exception()] { std::rethrow_exception(thrown); })();
     }
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    return py::make_tuple(number, py::none(), error.value(), py::none(), false, py::none());
+    const py::none none;
+    return py::make_tuple(number, none, error.value(), none, false, none, none);
   }
 }
 

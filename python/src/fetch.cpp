@@ -178,4 +178,17 @@ py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& ke
   return samples;
 }
 
+py::list reserve_rows(BatchMemory& memory, py::handle like, std::size_t count) {
+  const auto model = Row::of(like.ptr());
+  if (!model) throw py::value_error("rows can be reserved only for a plain, packed tensor");
+  BatchMemory::Block block = memory.allocate(model->stacked_dtype, count, model->layout.view);
+  const std::shared_ptr<void> owner = own(block.tensor);
+  py::list rows;
+  for (std::size_t index = 0; index < count; ++index) {
+    rows.append(model->view_of_copy({block.data + (index * model->size()), model->size(), owner}));
+  }
+  memory.note_filled(std::move(block));
+  return rows;
+}
+
 }  // namespace ringloader::python

@@ -14,4 +14,8 @@ namespace ringloader::python {
 py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& keys, bool will_stack,
                  py::handle on_error);
 
+/// The rows of a new batch of `count` tensors like `like`, which must be plain and packed, for a
+/// dataset to fill during fetch(). If the samples hold exactly these, collate() copies nothing.
+py::list reserve_rows(BatchMemory& memory, py::handle like, std::size_t count);
+
 }  // namespace ringloader::python

@@ -7,6 +7,7 @@ from torch.utils.data import Subset
 
 from .. import _torch
 from .._cached_dataset import CachedDataset
+from .._images.findings import steps_in
 from .._inspect import launcher
 from .._iteration.loader_state import LoaderState
 from .._iteration.sources import starts_processes
@@ -72,4 +73,5 @@ def stats_of(state: LoaderState, traits: frozenset[str], left_alone: str | None)
         left_alone=left_alone,
         restart_reasons=tuple(Restarts.of(state.history).reasons.most_common()),
         bad_samples=tuple(state.bad_samples),
+        image_steps=steps_in(state.image_facts),
     )

@@ -155,6 +155,8 @@ class _Iterator(_torch.BaseIterator):
             return delivery, None, error if isinstance(error, Exception) else error.exception()
         if delivery.exhausted:
             return delivery, None, None
+        if delivery.findings:
+            self._state.image_facts.update(delivery.findings)
         if delivery.bad_samples and (one_too_many := self._bad_samples.admit(delivery)) is not None:
             return delivery, None, one_too_many
         if self._IterableDataset_len_called is not None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
+from .._images.findings import Facts
 from .._random.seeds import KeyedSeeds
 from .._workers.idle import ReuseKey, spare_segments
 from .._workers.reaper import reaper
@@ -23,6 +24,7 @@ class LoaderState:
         self.warned_stale = False
         self.guesses_next_epoch = True  # Until guessing has been given up.
         self.bad_samples: list[tuple[Any, str]] = []
+        self.image_facts: Facts = {}
         self.keyed_seeds = KeyedSeeds()
         self.prepared: Callable[[], Any] = type(None)  # A weak reference to Accelerate's wrapper.
         self._reuse_key: ReuseKey | None = None

@@ -46,7 +46,12 @@ def plan_epoch(
     return EpochPlan(
         requests,
         [
-            EpochArgument(shared_seed=shared_seed, resume=note, skips_bad_samples=skips)
+            EpochArgument(
+                shared_seed=shared_seed,
+                resume=note,
+                skips_bad_samples=skips,
+                image_facts=state.image_facts,
+            )
             for note in notes or [None] * workers
         ],
         seeds if options.seed_per_batch else None,

@@ -10,6 +10,7 @@ from typing import Any
 from torch.utils.data.graph_settings import apply_sharding
 
 from .. import _core
+from .._images import seam
 from .._job.batch_loader import BatchLoader
 from .._job.fingerprint import Watcher
 from .._job.job import DATAPIPES, TorchJob
@@ -102,6 +103,7 @@ class RingSource:
 
     def _start(self, job: TorchJob, shared_seed: int | None, pipeline: PipelineOptions) -> None:
         _core.load_torch()  # Once here, and not in every forked worker.
+        seam.preload()
         self._pipeline = pipeline
         self._shared_edits = SharedEdits(job.dataset)
         self._staleness = None
@@ -167,6 +169,7 @@ class LocalSource:
         self.ready.clear()
         self._plan, self._number = plan, plan.first_number
         self._batches.skips_bad_samples = plan.arguments[0]["skips_bad_samples"]
+        self._batches.images.findings.facts = plan.arguments[0]["image_facts"]
         self._reader = StreamReader(stream, job.batched, job.drop_last) if job.is_stream else None
 
     def fill(self) -> None:
@@ -196,7 +199,7 @@ class LocalSource:
 
     def _fetch(self, request: Any) -> Any:
         if self._reader is not None:
-            return self._batches.collate(self._reader.read(request))
+            return self._batches.read(self._reader, request)
         return self._batches.load(self._job.dataset, request, self._job.batched)
 
     def look_ahead(self) -> None:

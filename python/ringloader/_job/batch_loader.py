@@ -11,8 +11,10 @@ from torch.utils.data import Subset, TensorDataset, default_collate
 from .. import _core, _torch
 from .._cache.wrapping import Wrapper, fails_singly
 from .._cached_dataset import CachedDataset
+from .._images.seam import Seam
 from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, load_alone
+from .stream import StreamReader
 
 _LONGEST_SUMMARY = 500
 _UNEQUAL_LENGTHS = ("each element in list of batch should be of equal size",)
@@ -28,6 +30,12 @@ def _is_stock(dataset: object, kind: type) -> bool:
         return False
     methods = [getattr(kind, name, None) for name in ("__getitem__", "__getitems__")]
     return all(_is_torchs(method, kind.__module__) for method in filter(None, methods))
+
+
+def _under_subsets(dataset: Any) -> Any:
+    while _is_stock(dataset, Subset):
+        dataset = dataset.dataset
+    return dataset
 
 
 def loads_one_by_one(dataset: Any) -> bool:
@@ -71,6 +79,7 @@ class BatchLoader:
         self._loop = loop
         self._engine = _core.Collator(loop)
         self._collate_fn = collate_fn
+        self.images = Seam()
         self._is_default = collate_fn is default_collate and all(
             _is_torchs(function, _torch.COLLATE_MODULE)
             for function in (
@@ -100,10 +109,27 @@ class BatchLoader:
     def load(self, dataset: Any, request: Any, batched: bool) -> Any:
         """The batch of a map-style dataset. If `batched`, the request holds several keys."""
         if not batched:
-            return self.collate(load_alone(dataset, request, self.skips_bad_samples))
+            return self.images.call(self._load_alone, dataset, request)
         will_stack = self._engine_may_collate()
         if will_stack and (batch := self._gather(dataset, request)) is not None:
             return batch
+        return self.images.call(self._load_several, dataset, request, will_stack)
+
+    def read(self, reader: StreamReader, request: Any) -> Any:
+        """The next batch of a stream. Raises StopIteration."""
+        return self.images.call(self._read, reader, request)
+
+    def _read(self, reader: StreamReader, request: Any) -> Any:
+        return self.collate(reader.read(request, self._loop.cancelled if self._loop else bool))
+
+    def _load_alone(self, dataset: Any, key: Any) -> Any:
+        return self.collate(load_alone(dataset, key, self.skips_bad_samples))
+
+    def _load_several(self, dataset: Any, request: Any, will_stack: bool) -> Any:
+        if will_stack and type(request) is list and (planner := self.images.planner()):
+            rows = self._engine, len(request), self._loop is not None
+            # Images that are written into their rows leave nothing to be moved there.
+            will_stack = not planner.offer_rows(_under_subsets(dataset), *rows)
         failures = Failures(dataset, self.skips_bad_samples)
         if not loads_one_by_one(dataset):
             samples = failures.load_together(request)
@@ -132,6 +158,8 @@ class BatchLoader:
                 return on_error(next(key for one, key in pairs if one is failed), error)
 
             return self._fetch(dataset.dataset, inner, will_stack, on_inner_error)
+        if planner := self.images.planner():
+            dataset = planner.fetcher_for(dataset)
         return self._engine.fetch(dataset, keys, will_stack, on_error)
 
     def collate(self, samples: Any) -> Any:

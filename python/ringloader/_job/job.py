@@ -10,9 +10,10 @@ from torch.utils.data import Dataset, IterDataPipe, MapDataPipe
 from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
 from .. import _core, _torch
+from .._images.findings import Facts
 from .._random import states
 from .._random.seeds import batch_seed, keys_of, seed_batch, seed_worker
-from .._workers.main import Exhausted
+from .._workers.main import Exhausted, WithFindings
 from .batch_loader import BatchLoader
 from .fingerprint import Fingerprint, Watcher
 from .stream import StreamReader
@@ -25,6 +26,7 @@ class EpochArgument(TypedDict):
     shared_seed: int | None  # What a DataPipe shuffles by. None where the last one still holds.
     resume: Any
     skips_bad_samples: bool
+    image_facts: Facts  # What the loader has found out about its image steps so far.
 
 
 def seed_datapipe(dataset: Any, seed: int | None) -> None:
@@ -71,6 +73,7 @@ class TorchJob:
     def begin_epoch(self, argument: EpochArgument) -> Any:
         seed_datapipe(self.dataset, argument["shared_seed"])
         self._batches.skips_bad_samples = argument["skips_bad_samples"]
+        self._batches.images.findings.begin_epoch(argument["image_facts"])
         if self.is_stream:
             self._reader: StreamReader | None = self._open_stream(argument)
 
@@ -81,16 +84,20 @@ class TorchJob:
         if self.watcher is not None:
             self.watcher.count_batch()
         if self.is_stream:
-            return self._load_next(request)
+            return self._with_findings(self._load_next(request))
         if seeds is not None:
             seed_batch(batch_seed(seeds, number, request))
             request = keys_of(request)
-        return self._batches.load(self.dataset, request, self.batched)
+        return self._with_findings(self._batches.load(self.dataset, request, self.batched))
+
+    def _with_findings(self, batch: Any) -> Any:
+        findings = self._batches.images.findings
+        return WithFindings(batch, findings.take_news()) if findings.news else batch
 
     def _load_next(self, request: Any) -> Any:
         if self._reader is not None:
             try:
-                return self._batches.collate(self._reader.read(request, self._loop.cancelled))
+                return self._batches.read(self._reader, request)
             except StopIteration:
                 self._reader = None
         raise Exhausted

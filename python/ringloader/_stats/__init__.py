@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .._images.findings import ImageSteps, describe_steps
 from .._transport.errors import describe_samples
 from .tables import format_size, html_table, text_table
 from .verdict import verdict_on
@@ -66,6 +67,8 @@ class Stats:
     """The slowest samples that took 17 ms or more: seconds, and the sampler's index."""
     bad_samples: tuple[tuple[Any, str], ...]
     """The samples that `max_bad_samples` has left out: the sampler's index, and the error."""
+    image_steps: ImageSteps
+    """Each step of a `Compose` by name, with None where it has run natively, or else the reason."""
     traits: frozenset[str]
     """The kind of dataset and the options in use, as far as the verdict depends on them."""
     restart_reasons: tuple[tuple[str, int], ...] = ()
@@ -117,7 +120,10 @@ class Stats:
         bad = [f"sample {describe_samples(key)}: {error}" for key, error in shown]
         if more := len(self.bad_samples) - len(shown):
             bad.append(f"and {more} more")
-        return rows + listed("left out", bad)
+        native, others = describe_steps(self.image_steps)
+        return (
+            rows + listed("native", native) + listed("not native", others) + listed("left out", bad)
+        )
 
     def __str__(self) -> str:
         return text_table((), self._rows(), [self.verdict])

@@ -38,6 +38,13 @@ class PartialBatch(NamedTuple):
     bad_samples: list[tuple[Any, str, Exception]]
 
 
+class WithFindings(NamedTuple):
+    """A batch or a `PartialBatch`, and what the worker has learnt that its loader should keep."""
+
+    batch: Any
+    findings: Any
+
+
 class Job(Protocol):
     """What a worker does for one iterator. Under spawn it is pickled."""
 
@@ -48,7 +55,7 @@ class Job(Protocol):
         """Returns the worker's answer to the message."""
 
     def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
-        """Returns the batch or a `PartialBatch`, or raises `Exhausted` or `Cancelled`."""
+        """Returns the batch, bare or in one of those two, or raises `Exhausted` or `Cancelled`."""
 
     def note(self) -> bytes | None:
         """What to send along with the outcome of the last `load`, whatever that was."""
@@ -111,18 +118,19 @@ class _Server:
             return Status.SKIPPED
         except Exception as error:
             status, value = Status.FAILED, Failure.of(error, self._where)
+        value, findings = value if type(value) is WithFindings else (value, None)
         bad_samples = None
         if type(value) is PartialBatch:
             bad_samples = [(*rest, Failure.of(error, self._where)) for *rest, error in value[1]]
             value = value.batch
         try:
-            self._has_pickled |= self._loop.pack((value, note, bad_samples))
+            self._has_pickled |= self._loop.pack((value, note, bad_samples, findings))
             return status
         except Exception as error:
             doing = " while sending the batch, which has to be picklable"
             value = Failure.of(error, self._where + doing)
         try:
-            self._loop.pack((value, note, None))
+            self._loop.pack((value, note, None, None))
         except OSError:  # The parent knows that it could get no memory, and says so.
             return Status.SKIPPED
         return Status.FAILED

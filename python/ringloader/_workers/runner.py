@@ -23,6 +23,7 @@ class Delivery(NamedTuple):
     note: bytes | None = None  # What `Job.note` gave.
     exhausted: bool = False
     bad_samples: Sequence[BadSample] | None = None
+    findings: Any = None  # Those of a `WithFindings`.
 
 
 class EpochPlan(NamedTuple):

@@ -1,0 +1,141 @@
+"""A plan: the steps of one `Compose`, as runs with the other steps between them."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _core
+from .._cache.images import Pixels
+from .._random import states
+from .checks import DIFFERS, UNCHECKED, Checks
+from .findings import Findings
+from .guard import Guard
+from .pending import CHANNELS, Undecodable, objection_to
+from .rows import Rows
+from .run import Run
+
+
+def name_of(transform: Any) -> str:
+    is_function = type(transform) in (type(name_of), type(len))
+    return str(transform.__name__ if is_function else type(transform).__name__)
+
+
+class CheckedRun:
+    """Takes the native way once the checks allow it, and the plain way for any other input."""
+
+    def __init__(self, run: Run, checks: Checks, findings: Findings) -> None:
+        self.run, self._checks, self._findings = run, checks, findings
+        self.is_trusted = self._differs = False
+        self._noted: set[str | None] = set()
+
+    def __call__(self, value: Any, rows: Rows | None = None) -> Any:
+        objection = objection_to(value)
+        if objection is None and self.is_trusted:
+            return self.run.natively(value, None, rows)
+        if objection is None and not self._differs:
+            return self._check_and_call(value, rows)
+        if objection is not None:
+            self._note(objection)
+        return self.run.plainly(value)
+
+    def _note(self, reason: str | None) -> None:
+        if reason not in self._noted:
+            self._noted.add(reason)
+            for transform in self.run.transforms:
+                self._findings.note(name_of(transform), reason)
+
+    def _check_and_call(self, image: Any, rows: Rows | None) -> Any:
+        run, checks = self.run, self._checks
+        reason = checks.probe(run)
+        if reason is None and checks.result(run.describe()) is None:
+            if checks.can_afford_one():
+                result = checks.try_on(run, image)
+                self._conclude()
+                return result if rows is None else rows.use(result)
+            reason = UNCHECKED
+        if reason is None:
+            self._conclude()
+        elif reason == UNCHECKED or not any(map(checks.has_failed, run.steps)):
+            self._note(reason)  # A failed step is named by the next batch's plan, which lacks it.
+        self._differs |= reason == DIFFERS
+        return run.natively(image, None, rows) if self.is_trusted else run.plainly(image)
+
+    def _conclude(self) -> None:
+        self.is_trusted = self._checks.result(self.run.describe())
+        self._differs = not self.is_trusted
+        self._note(None if self.is_trusted else DIFFERS)
+        if self.run.steps and self.run.pass_order is None:
+            self._findings.note("Resizing", DIFFERS)
+
+    def from_cache(self, stored: Pixels, rows: Rows | None) -> Any:
+        if not self.is_trusted or "transparency" in stored.info or not stored.array.size:
+            return self(stored.to_image(), rows)
+        height, width = stored.array.shape[:2]
+        pixels = _core.Pixels(stored.array, width, height, CHANNELS[stored.mode])
+        return self.run.natively(stored, pixels, rows)
+
+    def from_file(self, file: Any, rows: Rows | None) -> Any:
+        """Pillow would raise for a damaged file before any draw, so the draws are taken back."""
+        before = states.capture(self.run.generators)
+        try:
+            return self.run.natively(file, file.jpeg, rows)
+        except Undecodable:
+            states.restore(before)
+        return self(file.load_plainly(), rows)
+
+
+class Plan:
+    """It is right for as long as it `holds`."""
+
+    def __init__(
+        self,
+        transforms: Sequence[Any],
+        parts: list[Any],
+        library: Guard,
+        findings: Findings,
+        watched: list[Any],
+    ) -> None:
+        """Each part is a `CheckedRun` or a transform. `watched` are those of known classes."""
+        self._transforms, self._library, self._findings = transforms, library, findings
+        self._guard = Guard()
+        self._guard.watch_contents(transforms)
+        for transform in watched:
+            self._guard.watch_object(transform)
+        lengths = (len(part.run.transforms) if type(part) is CheckedRun else 1 for part in parts)
+        self._parts = list(zip(parts, itertools.accumulate(lengths), strict=True))
+        first, last = (parts[0], parts[-1]) if parts else (None, None)
+        self.first = first if type(first) is CheckedRun else None
+        self._last = last if type(last) is CheckedRun and last.run.conversion else None
+        self.fills_rows = self._last is not None
+        # The usual plan is one run, which is then called with nothing around it.
+        self.only_run = self.first if len(parts) == 1 else None
+
+    def holds(self) -> bool:
+        return self._guard.first_edited() < 0 and self._library.first_edited() < 0
+
+    def note_all(self, reason: str) -> None:
+        for transform in self._transforms:
+            self._findings.note(name_of(transform), reason)
+
+    def apply(
+        self, value: Any, rows: Rows | None = None, begin: Callable[..., Any] | None = None
+    ) -> Any:
+        """`begin` takes the place of the first run, for a value that is no PIL image."""
+        for part, end in self._parts:
+            if type(part) is CheckedRun:
+                value = (begin or part)(value, rows if part is self._last else None)
+                begin = None
+                continue
+            value = part(value)
+            if not self.holds():  # That step has edited the others.
+                for transform in itertools.islice(self._transforms, end, None):
+                    value = transform(value)
+                break
+        return value
+
+    def apply_to_cached(self, rows: Rows | None, value: Any) -> Any:
+        if type(value) is not Pixels:
+            return self.apply(value, rows)
+        if self.first is None:
+            return self.apply(value.to_image(), rows)
+        return self.apply(value, rows, self.first.from_cache)

@@ -1,0 +1,127 @@
+"""Diverts the calls of torchvision's `Compose` to a plan, while a thread is loading a batch.
+
+The method is replaced on the class, and only for that time. The program's objects stay as they are,
+and other threads' calls go on to torchvision's own method.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+from .._cache import images as cached_images
+from .findings import Findings, is_switched_on
+
+if TYPE_CHECKING:
+    from .planner import Planner
+
+Method = Callable[..., Any]
+
+_loading: dict[int, "Planner"] = {}  # By thread.
+_methods: dict[type, tuple[str, Method, Method]] = {}  # The name, torchvision's method, and ours.
+
+
+def _divert_v1(stock: Method) -> Method:
+    def call(self: Any, img: Any) -> Any:
+        planner = _loading.get(get_ident())
+        plan = planner and planner.plan_for(self)
+        return (plan.only_run or plan.apply)(img) if plan else stock(self, img)
+
+    return call
+
+
+def _divert_v2(stock: Method) -> Method:
+    def forward(self: Any, *inputs: Any) -> Any:
+        planner = _loading.get(get_ident())
+        plan = planner and planner.plan_for(self)
+        if plan and len(inputs) == 1 and self.transforms:
+            return (plan.only_run or plan.apply)(*inputs)
+        if plan:
+            plan.note_all("it is called with several inputs, such as boxes or masks")
+        return stock(self, *inputs)
+
+    return forward
+
+
+_V1 = "torchvision.transforms.transforms"
+_SEAMS = [
+    (_V1, "__call__", _divert_v1),
+    ("torchvision.transforms.v2._container", "forward", _divert_v2),
+]
+
+
+def _install(findings: Findings) -> None:
+    for module, name, divert in _SEAMS:
+        kind = getattr(sys.modules.get(module), "Compose", None)
+        if kind is None:
+            continue
+        method = vars(kind).get(name)
+        if kind not in _methods and getattr(method, "__globals__", {}).get("__name__") == module:
+            _methods[kind] = name, method, functools.wraps(method)(divert(method))
+        if kind in _methods and method in _methods[kind]:
+            setattr(kind, name, _methods[kind][2])
+        else:
+            findings.note("Compose", f"the program has replaced its {name}")
+
+
+def _remove() -> None:
+    for kind, (name, stock, ours) in list(_methods.items()):
+        if vars(kind).get(name) is ours:
+            setattr(kind, name, stock)
+
+
+def is_diverted(transform: Any) -> bool:
+    """Whether its class is torchvision's `Compose` itself, and now has our method."""
+    kind = type(transform)
+    return kind in _methods and vars(kind).get(_methods[kind][0]) is _methods[kind][2]
+
+
+def _steps_on_pixels(transform: Any) -> Callable[[Any], Any] | None:
+    planner = _loading.get(get_ident())
+    return planner.for_cache(transform) if planner else None
+
+
+cached_images.steps_on_pixels = _steps_on_pixels
+
+
+def preload() -> None:
+    """Imports once what each forked worker would import again."""
+    if _V1 in sys.modules and is_switched_on():
+        from . import planner  # noqa: F401
+
+
+class Seam:
+    """One for each maker of batches."""
+
+    def __init__(self) -> None:
+        self.findings = Findings()
+        self.is_on = is_switched_on()
+        self._planners: dict[int, Planner] = {}  # Threads that share an iterator load side by side.
+
+    def call(self, load: Callable[..., Any], *arguments: Any) -> Any:
+        """Returns `load(*arguments)`, which loads one batch."""
+        if _V1 not in sys.modules or not self.is_on:
+            return load(*arguments)
+        thread = get_ident()
+        if thread not in self._planners:
+            from .planner import Planner
+
+            self._planners[thread] = Planner(self.findings)
+        outer = _loading.get(thread)  # A dataset may have a loader of its own.
+        try:
+            _loading[thread] = self._planners[thread]
+            _install(self.findings)
+            return load(*arguments)
+        finally:
+            self._planners[thread].end_batch()
+            if outer is None:
+                _loading.pop(thread, None)
+            else:
+                _loading[thread] = outer
+            if not _loading:
+                _remove()
+
+    def planner(self) -> "Planner | None":
+        """That of the `call` that this thread is in. None if it diverts nothing."""
+        return self._planners.get(get_ident())
