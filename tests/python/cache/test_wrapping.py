@@ -10,12 +10,15 @@ import wrapt
 from torch.utils.data import Subset
 
 import ringloader
-from ringloader import ThreadedDataset
+from ringloader import CachedDataset, ThreadedDataset
 from support import Calls, ours, theirs
 
 WRAPPERS = {
     "threaded": ThreadedDataset,
-    # CACHED
+    "cached": CachedDataset,
+    "both": lambda dataset, *rest, **options: CachedDataset(
+        ThreadedDataset(dataset), *rest, **options
+    ),
 }
 wrappers = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 
@@ -130,7 +133,15 @@ def test_a_resume_finds_the_datasets_state(wrap):
 
 
 @pytest.mark.filterwarnings("ignore:The sample at index")
-@pytest.mark.parametrize("outer", [lambda one: one, lambda one: Subset(one, range(8))])  # OUTER
+@pytest.mark.parametrize(
+    "outer",
+    [
+        lambda one: one,
+        lambda one: Subset(one, range(8)),
+        lambda one: CachedDataset(one, check=False),
+        lambda one: CachedDataset(Subset(one, range(8)), check=False),
+    ],
+)
 def test_the_good_samples_beside_dead_links_are_fetched_once(outer):
     fetches = collections.Counter()
 
