@@ -53,10 +53,7 @@ def assert_same(got, expected):
     if isinstance(got, torch.Tensor):
         assert_same_tensor(got, expected)
     elif isinstance(got, np.ndarray):
-        assert (got.shape, got.dtype.newbyteorder("=")) == (
-            expected.shape,
-            expected.dtype.newbyteorder("="),
-        )
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
         assert repr(got.tolist()) == repr(expected.tolist())
         assert got.flags.writeable
     elif isinstance(got, Mapping):

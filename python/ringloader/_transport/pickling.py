@@ -87,6 +87,8 @@ class Leaves:
                 return NotImplemented
             if not (obj.flags.c_contiguous and obj.nbytes):
                 return NotImplemented
+            if self._keep_shared and not (obj.dtype.isnative or obj.dtype.names):
+                return NotImplemented  # NumPy's own pickle changes the byte order, as under torch.
             return _retype, (obj.reshape(-1).view(np.uint8), obj.dtype, obj.shape)
         if "torch" not in sys.modules:
             return NotImplemented

@@ -201,3 +201,8 @@ def not_a_leaf(index):
 def test_a_tensor_with_a_history_raises():
     with pytest.raises(RuntimeError, match="non-leaf"):
         through_the_ring(not_a_leaf)
+
+
+def test_arrays_arrive_in_the_byte_order_that_torch_gives():
+    arrays = [np.arange(9000, dtype=">i4"), np.array(["a"], ">U2"), np.ones(2, [("a", ">f8")])]
+    side_by_side(lambda kind: kind(arrays, batch_size=3, num_workers=1, collate_fn=list))
