@@ -21,9 +21,11 @@ from ._resume.generators import LoaderGenerators, own_generators
 from ._resume.other_rank import rank_of
 from ._resume.requests import Requests
 from ._resume.restore import Resumption
+from ._resume.sampler_trackers import DatasetTracker, SamplerTracker
 from ._resume.source import forget_loaded_state, offers_state, states_of
 from ._resume.state import FORMAT, Position, ResumeState, SamplerPosition
-from ._resume.trackers import Tracker, tracker_class
+from ._resume.stream_trackers import LocalStreamTracker, StreamTracker
+from ._resume.trackers import Tracker
 from ._signals import IgnoringErrors
 
 
@@ -72,7 +74,9 @@ class StatefulDataLoader(DataLoader[T_co]):
 
     def _get_iterator(self, resume: Resumption | None = None) -> Any:
         is_local = self._worker_count() == 0
-        kind = tracker_class(self.dataset, isinstance(self.dataset, IterableDataset), is_local)
+        kind: type[Tracker] = DatasetTracker if offers_state(self.dataset) else SamplerTracker
+        if isinstance(self.dataset, IterableDataset):
+            kind = LocalStreamTracker if is_local else StreamTracker
         tracker = kind(self, LoaderState.of(self).seeds, is_local, resume)
         if is_local:
             return LocalIterator(self, Options.of, tracker)

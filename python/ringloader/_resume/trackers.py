@@ -1,24 +1,20 @@
-"""Follow one epoch of an iterator, and start it from a loaded state. Each kind of position has its
-own tracker: that in a sampler, in a sampler and a dataset that has a state, and in a stream."""
+"""Follows one epoch of an iterator, and starts it from a loaded state. Each kind of position has a
+subclass: that in a sampler, in a sampler and a dataset that has a state, and in a stream."""
 
-import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import _core, _torch
 from .._inspect import launcher
 from .._job.job import TorchJob, seed_datapipe
-from .._signals import IgnoringErrors
 from .._workers.runner import Delivery
-from .cursors import Cursor, StreamCursor
+from .cursors import Cursor
 from .fit import scope_of
 from .generators import LoaderGenerators, PackedStates
-from .jobs import Answer, StatefulDatasetJob, StreamJob, author_of, read_note, write_note
-from .requests import Draw, Requests
+from .jobs import Answer, author_of, write_note
+from .requests import Draw
 from .restore import Resumption
-from .source import offers_state, states_of
 from .state import Mark, Position, ResumeState, SamplerPosition, Scope
 
 
@@ -204,161 +200,3 @@ class Tracker:
     def _describe(self, position: Position, place: Place, ask: bool) -> Position:
         """Fills in this tracker's fields. With `ask`, the program's objects stand at `place`."""
         raise NotImplementedError
-
-
-class _IndexSampler:
-    """Stands in for a map-style loader's index sampler. Each `iter()` begins the pass anew."""
-
-    def __init__(self, sampler: Any, begin: Callable[[], Iterator[Any]]) -> None:
-        self._sampler, self._begin = sampler, begin
-
-    def __len__(self) -> int:
-        return len(self._sampler)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._begin()
-
-
-class SamplerTracker(Tracker):
-    def index_sampler(self) -> Any:
-        return _IndexSampler(self._index_sampler, self._begin_pass)
-
-    def _begin_pass(self) -> Iterator[Any]:
-        self._generators.find_own()
-        skipped = self._resume.skipped if self._resume else 0
-        self._requests = Requests(self._index_sampler, self._generators, self._every, skipped)
-        self._cursor = self._requests.cursor
-        self._cursor.is_after_break = self._is_after_break
-        if self._resume is None:
-            self.place = Place(draw=self._requests.begin())
-        # The workers are released as soon as a built-in iterator ends.
-        return map(next, itertools.repeat(self._requests))
-
-    def seeds(self, base_seed: int, shared_seed: int | None) -> tuple[int, Any]:
-        """Workers that join an epoch get new seeds, or they would repeat its draws."""
-        base_seed, shared_seed = super().seeds(base_seed, shared_seed)
-        saved = self._resume and self._resume.state.position
-        if saved and not self._is_local and (saved.batches or not saved.new_workers):
-            base_seed = self._seeds.resume(base_seed, saved.batches)
-        return base_seed, shared_seed
-
-    def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
-        self.place = Place(draw=resume.sampler(self._requests, self._index_sampler))
-        return ()
-
-    def await_workers(self, answers: Callable[[], list[Answer | None]]) -> list[Answer | None]:
-        return []
-
-    def batches_left(self) -> int | None:
-        with contextlib.suppress(TypeError):
-            return self._requests.batches_left(self.place.draw)
-        return None
-
-    def state(self, place: Place) -> ResumeState:
-        state = super().state(place)
-        return state._replace(scope=state.scope._replace(skipped=self._requests.skipped))
-
-    def _freeze(self, place: Place, generators: PackedStates) -> Place:
-        requests = self._requests
-        return Place(*place[:5], requests.before_draw or generators, requests.position(place.draw))
-
-    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
-        mark = self._requests.cursor.described(place.sampler.cursor, ask)
-        return position._replace(sampler=place.sampler._replace(cursor=mark))
-
-
-class DatasetTracker(SamplerTracker):
-    """For a map-style dataset that has a state of its own."""
-
-    allows_guesses = False  # What it has loaded ahead could not be put back.
-    _reports: tuple[Any, ...] = (None,)
-    await_workers = Tracker.await_workers
-
-    def _begin_pass(self) -> Iterator[Any]:
-        super()._begin_pass()
-        return self._requests  # The workers must stay, to answer, even if the epoch is empty.
-
-    def job(self, job: TorchJob) -> TorchJob:
-        return job if self._is_local else StatefulDatasetJob(**vars(job))
-
-    def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
-        super()._resume_epoch(resume)
-        if self._is_local:
-            resume.local_dataset(self._dataset)
-        return () if self._is_local else resume.state.position.datasets
-
-    def _end_load(self) -> None:
-        with IgnoringErrors():  # The loader's state_dict() asks again.
-            if self._is_local:
-                self._reports = (states_of(self._dataset),)
-
-    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
-        if self._is_local:
-            datasets = (states_of(self._dataset),) if ask else place.reports
-        else:
-            datasets = tuple(note and read_note(note) for note in place.reports)
-        return super()._describe(position, place, ask)._replace(datasets=datasets)
-
-
-class StreamTracker(Tracker):
-    """For an iterable dataset that workers read, each with a cursor of its own."""
-
-    def job(self, job: TorchJob) -> TorchJob:
-        is_foreign = self._resume is not None and self._resume.is_foreign
-        return StreamJob(
-            **vars(job), batch_size=self._size, snapshot_every=self._every, is_foreign=is_foreign
-        )
-
-    def _resume_epoch(self, resume: Resumption) -> Sequence[Mark]:
-        return [resume.stream_mark(mark, in_worker=True) for mark in resume.state.position.streams]
-
-    def await_workers(self, answers: Callable[[], list[Answer | None]]) -> list[Answer | None]:
-        notes, given = self.place.reports, super().await_workers(answers)
-        for answer, note in zip(given, notes, strict=False):
-            if self._resume is not None and answer is not None and answer.differs:
-                self._resume.report_stream(read_note(note))
-        return given
-
-    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
-        marks = tuple(Mark() if note is None else read_note(note) for note in place.reports)
-        return position._replace(next_worker=place.next_worker, streams=marks)
-
-
-class LocalStreamTracker(Tracker):
-    """For an iterable dataset that the loop's own process reads."""
-
-    _cursor: StreamCursor
-
-    def job(self, job: TorchJob) -> TorchJob:
-        self._cursor = StreamCursor(job, self._generators, self._size, self._every)
-        self._cursor.is_after_break = self._is_after_break
-        return job
-
-    def stream(self) -> Any:
-        return self._cursor
-
-    def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
-        resume.local_stream(self._cursor)
-        return ()
-
-    def _begin(self) -> None:
-        if not self._cursor.mark.begun:
-            self._generators.run(self._cursor.start)
-        self._end_load()
-
-    def _begin_load(self) -> None:
-        if not self._cursor.ended:
-            self._cursor.begin_step()
-
-    def _end_load(self) -> None:
-        self._cursor.end_step()
-        self._reports = (self._cursor.mark,)
-
-    def _describe(self, position: Position, place: Place, ask: bool) -> Position:
-        return position._replace(streams=(self._cursor.described(place.reports[0], ask),))
-
-
-def tracker_class(dataset: object, is_stream: bool, is_local: bool) -> type[Tracker]:
-    if is_stream:
-        return LocalStreamTracker if is_local else StreamTracker
-    return DatasetTracker if offers_state(dataset) else SamplerTracker

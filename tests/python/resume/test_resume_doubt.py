@@ -99,6 +99,20 @@ def test_so_it_is_in_a_later_epoch_of_persistent_workers(source):
     check_cuts(lambda: loader_of(source, True, num_workers=1, persistent_workers=True), [5], list)
 
 
+@pytest.mark.parametrize("source", [Rows, Buffered])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=FORKS)])
+def test_so_it_is_from_the_state_of_another_rank(source, workers, monkeypatch):
+    def make(rank):
+        monkeypatch.setenv("RANK", str(rank))
+        loader = loader_of(source, True, num_workers=workers)
+        loader.dataset.order = lambda: range(rank, 2 * LENGTH, 2)
+        return loader
+
+    list(itertools.islice(first := make(0), 5))
+    state = first.state_dict()
+    assert list(resumed(lambda: make(1), state)) == list(make(1))[5:]
+
+
 class Noisy(Rows):
     def __iter__(self):
         return ((item, random.SystemRandom().random()) for item in super().__iter__())
