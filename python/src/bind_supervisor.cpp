@@ -76,6 +76,12 @@ class RunnerFrontEnd : public engine::FrontEnd, engine::Launcher {
   py::handle runner_;
 };
 
+bool is_from_handler(const py::error_already_set& error) {
+  if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
+  const py::module_ signals = py::module_::import("ringloader._signals");
+  return signals.attr("is_from_handler")(error.value()).cast<bool>();
+}
+
 // The fields of a Delivery: number, batch, error, note, exhausted, bad_samples and findings.
 py::tuple fields_of(const Result& result) {
   const auto unpack = [&]() -> py::tuple {
@@ -96,7 +102,7 @@ py::tuple fields_of(const Result& result) {
           [thrown = std::current_exception()] { std::rethrow_exception(thrown); })();
     }
   } catch (const py::error_already_set& error) {
-    if (!error.matches(PyExc_Exception)) throw;
+    if (!error.matches(PyExc_Exception) || is_from_handler(error)) throw;
     const py::none none;
     return py::make_tuple(number, none, error.value(), none, false, none, none);
   }

@@ -107,6 +107,28 @@ def test_a_handlers_exception_is_no_bad_sample():
     assert not loader.stats().bad_samples
 
 
+preemptions = []
+
+
+def preempt_once(value):
+    if preemptions and preemptions.pop():
+        preempt()
+    return value
+
+
+class PreemptsItsUnpickling(int):
+    def __reduce__(self):
+        return preempt_once, (int(self),)
+
+
+def test_a_handlers_exception_while_a_batch_is_unpickled_loses_no_batch():
+    iterator = iter(ours(Calls(PreemptsItsUnpickling, 3), batch_size=None, num_workers=1))
+    preemptions.append(True)
+    with pytest.raises(Preempted):
+        next(iterator)
+    assert list(iterator) == [0, 1, 2]
+
+
 class PreemptsItsPickling:
     def __reduce__(self):
         preempt()
