@@ -55,7 +55,7 @@ def why_left_alone(loader: Any) -> str | None:
 
 def stats_of(state: LoaderState, traits: frozenset[str], left_alone: str | None) -> Stats:
     fields = state.history.stats()
-    if fields["prefetch_hits"] or fields["prefetch_misses"]:
+    if fields["prefetch_hits"] or fields["prefetch_misses"] or state.prefetch.skips:
         traits |= {"prefetch_next_epoch"}
     first_fetches = fields["first_fetch_seconds"]
     fields["slowest"] = [(seconds, keys_of(request)) for seconds, request in fields["slowest"]]
@@ -71,6 +71,7 @@ def stats_of(state: LoaderState, traits: frozenset[str], left_alone: str | None)
         cores=usable_cores(),
         traits=traits,
         left_alone=left_alone,
+        prefetch_skips=tuple(state.prefetch.skips.most_common()),
         restart_reasons=tuple(Restarts.of(state.history).reasons.most_common()),
         bad_samples=tuple(state.bad_samples),
         image_steps=steps_in(state.image_facts),

@@ -21,7 +21,7 @@ from .. import _torch
 from .._job.job import TorchJob
 from .._placement.move import mover_to
 from .._placement.placer import Placer
-from .._prefetch.next_epoch import make_shuffle_foreseeable
+from .._prefetch.guesser import make_shuffle_foreseeable
 from .._random.seeds import draw_base_seed
 from .._resume.state import Position
 from .._resume.trackers import Tracker
@@ -211,7 +211,8 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
         if self.tracker is not None and not first_iter:
             self.tracker = self.tracker.following(loader)
         pipeline = self._pipeline_options()
-        self._source.prepare(functools.partial(self._make_job, loader), self._shared_seed, pipeline)
+        make_job = functools.partial(self._make_job, loader)
+        self._source.prepare(make_job, self._shared_seed, pipeline, options.prefetch_next_epoch)
         if options.prefetch_next_epoch and options.shuffles_itself:
             make_shuffle_foreseeable(_torch.index_sampler(loader))
         if options.seed_per_batch and not first_iter:

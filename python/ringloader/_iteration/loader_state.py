@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._images.findings import Facts
+from .._prefetch.next_epoch import PrefetchRecord
 from .._random.seeds import KeyedSeeds
 from .._workers.idle import ReuseKey, spare_segments
 from .._workers.reaper import reaper
@@ -22,7 +23,7 @@ class LoaderState:
         self.iterators: weakref.WeakSet[Any] = weakref.WeakSet()
         self.wants_refresh = False
         self.warned_stale = False
-        self.guesses_next_epoch = True  # Until guessing has been given up.
+        self.prefetch = PrefetchRecord()
         self.bad_samples: list[tuple[Any, str]] = []
         self.image_facts: Facts = {}
         self.keyed_seeds = KeyedSeeds()

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _torch
 from .._job.job import EpochArgument
-from .._prefetch.next_epoch import Guesser
+from .._prefetch.guesser import Guesser
 from .._random.seeds import MarkingRepeats, has_several_ranks
 from .._resume.state import Position
 from .._resume.trackers import Tracker
@@ -34,9 +34,19 @@ def plan_epoch(
     start, notes = (start, ()) if tracker is None else tracker.begin_epoch(start)
     seeds = state.seeds.begin_epoch(start.base_seed, start.seeds_by_keys)
     next_seeds, guesses = state.seeds.peek_epoch(has_ranks), None
-    may_guess = state.guesses_next_epoch and (tracker is None or tracker.allows_guesses)
-    if window and options.prefetch_next_epoch and may_guess:
-        guesses = iter(Guesser(loader, sampler, window, options.seed_per_batch))
+    if window and options.prefetch_next_epoch and state.prefetch.is_on:
+        if tracker is None or tracker.allows_guesses:
+            guesser = Guesser(
+                loader,
+                sampler,
+                state.prefetch,
+                epochs=state.seeds.epochs,
+                count=window,
+                draws_seed=options.seed_per_batch,
+            )
+            guesses = iter(guesser)
+        else:
+            state.prefetch.skip("the dataset has a state_dict() of its own")
     # A tracker's state holds the counts that a patched loader's seeds do without.
     is_keyed = options.seeds_by_keys and tracker is None
     if is_keyed and (keyed := state.keyed_seeds.begin_epoch(loader, state.prepared(), drawn_seed)):

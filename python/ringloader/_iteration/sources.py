@@ -16,8 +16,7 @@ from .._job.fingerprint import Watcher
 from .._job.job import DATAPIPES, TorchJob
 from .._job.stream import StreamReader
 from .._placement import pinning
-from .._prefetch import next_epoch
-from .._prefetch.shared_memory import SharedEdits
+from .._prefetch.next_epoch import Prefetcher
 from .._random import states
 from .._random.seeds import batch_seed, keys_of, seed_batch
 from .._resume.trackers import Tracker
@@ -51,14 +50,13 @@ class RingSource:
 
     _pipeline: PipelineOptions
     _staleness: StalenessCheck | None
-    fill: Callable[[], None]
 
     def __init__(self, loader: Any, workers: int, base_seed: int) -> None:
         self._state = state = LoaderState.of(loader)
         self._context = _context_of(loader)
         self._forks = self._context.get_start_method() == "fork"
         self._persistent = bool(loader.persistent_workers)
-        self._misses = 0
+        self._prefetcher: Prefetcher | None = None
         self.runner = EpochRunner(
             workers,
             base_seed,
@@ -74,7 +72,11 @@ class RingSource:
         )
 
     def prepare(
-        self, make_job: Callable[[], TorchJob], shared_seed: int | None, pipeline: PipelineOptions
+        self,
+        make_job: Callable[[], TorchJob],
+        shared_seed: int | None,
+        pipeline: PipelineOptions,
+        prefetches: bool,
     ) -> None:
         """Brings the workers to the start of an epoch, or new ones in their place."""
         runner = self.runner
@@ -85,10 +87,9 @@ class RingSource:
         ):
             runner.hand_over()
         if not runner.supervisor.running:
+            self._prefetcher = Prefetcher(self._state.prefetch) if prefetches else None
             self._start(make_job(), shared_seed, pipeline)
             return
-        if self._shared_edits.exist():
-            runner.supervisor.drop_guess()
         if pipeline != self._pipeline:
             runner.reconfigure(functools.partial(_with_pinning, pipeline))
             self._pipeline = pipeline
@@ -105,7 +106,6 @@ class RingSource:
         _core.load_torch()  # Once here, and not in every forked worker.
         seam.preload()
         self._pipeline = pipeline
-        self._shared_edits = SharedEdits(job.dataset)
         self._staleness = None
         is_datapipe = isinstance(job.dataset, DATAPIPES)  # It is reseeded for each epoch.
         if self._persistent and not (self._state.warned_stale or is_datapipe):
@@ -118,21 +118,19 @@ class RingSource:
 
             key = self._state.reuse_key(job.dataset, job.collate_fn, job.worker_init_fn)
             group = SpawnedGroup(*arguments, key)
+        group.make_watch = self._prefetcher.reports.watch_for if self._prefetcher else None
         self.runner.start(group, functools.partial(_with_pinning, pipeline))
+        if self._prefetcher:
+            self._prefetcher.find_inputs(job)
         self._state.wants_refresh = False
 
     def begin_epoch(self, plan: EpochPlan) -> None:
+        if self._prefetcher:
+            self._prefetcher.begin_epoch(self.runner, plan)
+            return
         if plan.guesses is not None:
-            plan = plan._replace(guesses=self._shared_edits.watch(plan.guesses, self.ready))
-            self.fill = functools.partial(self._shared_edits.fill, self.runner.fill)
-        guessed_right = self.runner.begin_epoch(plan)
-        if guessed_right is not None:
-            self._misses = 0 if guessed_right else self._misses + 1
-        if self._misses >= next_epoch.MOST_MISSES and self._state.guesses_next_epoch:
-            self.runner.supervisor.drop_guess()
-            next_epoch.give_up(
-                self._state, f"a copy of its sampler gave other indices {self._misses} times"
-            )
+            self._state.prefetch.skip("the workers were started without it: call refresh()")
+        self.runner.begin_epoch(plan._replace(guesses=None))
 
     @property
     def pinner(self) -> _core.Pinner | None:

@@ -1,76 +1,90 @@
-"""Guesses at the next epoch's first requests, for `prefetch_next_epoch`."""
+"""Decides whether the next epoch is loaded ahead, and whether those batches may be delivered."""
 
-import itertools
+import collections
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch.utils.data import RandomSampler
+from .._workers.runner import EpochPlan, EpochRunner
+from .inputs import Inputs
+from .shared_memory import SharedEdits
+from .worker_watch import WorkerReports
 
-from .._inspect.samplers import SamplerChain
-from .._iteration.loader_state import LoaderState
-from .._job.fingerprint import fingerprint
-from .._random import states
-from .._random.seeds import draw_base_seed
-from .._signals import ordinary_errors
-
-MOST_MISSES = 3  # In a row.
+_MOST_MISSES = 3  # In a row.
 
 
-def give_up(state: LoaderState, reason: str) -> None:
-    state.guesses_next_epoch = False
-    warnings.warn(
-        f"prefetch_next_epoch is now off for this loader, because {reason}. Each epoch now waits "
-        "for its first batch.",
-        stacklevel=2,
-    )
+class PrefetchRecord:
+    """How `prefetch_next_epoch` has fared with one loader."""
+
+    def __init__(self) -> None:
+        self.is_on = True
+        self.skips = collections.Counter[str]()  # Why nothing was loaded ahead, or it was dropped.
+
+    def skip(self, reason: str) -> None:
+        self.skips[reason] += 1
+
+    def give_up(self, reason: str) -> None:
+        self.is_on = False
+        self.skip(reason)
+        warnings.warn(
+            f"prefetch_next_epoch is now off for this loader, because {reason}. Each epoch now "
+            "waits for its first batch.",
+            stacklevel=2,
+        )
 
 
-class Guesser:
-    """Make one as an epoch begins, and iterate it once that epoch's sampler has ended. It draws
-    from a copy of the sampler, and leaves every generator as it was."""
+class Prefetcher:
+    """It serves one group of persistent workers."""
 
-    def __init__(self, loader: Any, index_sampler: Any, count: int, draws_seed: bool) -> None:
-        """With `draws_seed`, a base seed is drawn before each epoch's shuffle."""
-        self._state = LoaderState.of(loader)
-        self._generator = loader.generator
-        self._dataset = loader.dataset
-        self._count = count
-        self._draws_seed = draws_seed
-        self._samplers = SamplerChain(index_sampler)
-        # Read now, since some samplers count up by themselves as they end.
-        epoch = self._samplers.number("epoch")
-        self._next_epoch = self._state.seeds.epochs if epoch is None else epoch + 1
+    _edits: SharedEdits
 
-    def __iter__(self) -> Iterator[Any]:
-        before = fingerprint(self._dataset, edits_count=True)
-        try:
-            with states.preserved():
-                guesses = self._draw()
-        except ordinary_errors() as error:
-            give_up(self._state, f"its sampler cannot be copied and run: {error!r}")
+    def __init__(self, record: PrefetchRecord) -> None:
+        self.reports = WorkerReports()
+        self._record = record
+        self._misses = 0
+        self._has_guessed = False  # Since the last look at shared memory.
+        self._awaits_guess = False
+
+    def find_inputs(self, job: object) -> None:
+        """Call this once the workers have started, as spawning them moves tensors."""
+        self._edits = SharedEdits(Inputs(job))
+
+    def begin_epoch(self, runner: EpochRunner, plan: EpochPlan) -> None:
+        has_guessed, self._has_guessed = self._has_guessed, False  # So an interrupt drops it.
+        if not (self._is_up_to_date(has_guessed) and has_guessed):
+            runner.supervisor.drop_guess()
+        if self._awaits_guess:
+            self._record.skip("the loop has left an epoch early")
+        obstacle = self._edits.obstacle or self.reports.obstacle
+        if obstacle and plan.guesses is not None:
+            self._record.skip(obstacle)
+        guesses = None if obstacle or plan.guesses is None else self._if_unedited(plan.guesses)
+        self._awaits_guess = guesses is not None
+        guessed_right = runner.begin_epoch(plan._replace(guesses=guesses))
+        if guessed_right is not None:
+            self._misses = 0 if guessed_right else self._misses + 1
+        if self._misses >= _MOST_MISSES and self._record.is_on:
+            runner.supervisor.drop_guess()
+            self._awaits_guess = False
+            self._record.give_up(f"a copy of its sampler gave other indices {self._misses} times")
+
+    def _is_up_to_date(self, has_guessed: bool) -> bool:
+        if self._edits.obstacle or self.reports.obstacle or not self._record.is_on:
+            return False
+        name = self._edits.changed_since_prefetch()
+        if not has_guessed:
+            return True
+        reason = f"{name} has changed" if name else next(self.reports.faults(self._edits), None)
+        if reason:
+            self._record.skip(reason)
+        return not reason
+
+    def _if_unedited(self, guesses: Iterator[Any]) -> Iterator[Any]:
+        """Memory that has changed during the epoch would change again. And if it is the workers
+        that write to it, the program would see the writes of batches that it has not asked for."""
+        self._awaits_guess = False
+        if name := self._edits.changed_since_prefetch():
+            self._record.skip(f"{name} has changed during an epoch")
             return
-        if fingerprint(self._dataset, edits_count=True) == before:
-            yield from guesses
-        else:
-            give_up(
-                self._state,
-                "its sampler changes the dataset, and has now done so once more",
-            )
-
-    def _draw(self) -> list[Any]:
-        index_sampler, generator = self._samplers.copy_with(self._generator, self._dataset)
-        SamplerChain(index_sampler).set_epoch(self._next_epoch)
-        if self._draws_seed:
-            iter(index_sampler)
-            draw_base_seed(generator)
-        return list(itertools.islice(index_sampler, self._count))
-
-
-def make_shuffle_foreseeable(index_sampler: Any) -> None:
-    """`shuffle=True` draws from the global generator, after all the loop's own draws. So it gets a
-    generator of its own, seeded once from that one."""
-    for sampler in SamplerChain(index_sampler):
-        if type(sampler) is RandomSampler and sampler.generator is None:
-            sampler.generator = torch.Generator().manual_seed(draw_base_seed(None))
+        self._has_guessed = True
+        yield from guesses

@@ -1,89 +1,76 @@
-"""Notices when the program edits memory that its dataset shares with the workers.
+"""Notices edits of the memory that the program shares with its workers.
 
 A shared epoch counter is the usual way to reach persistent workers. Batches that were loaded ahead
-have not seen such an edit, and so have to be dropped.
+have not seen such an edit, and so have to be dropped. Nobody can tell who has written to shared
+memory, so the workers' own writes count too.
 """
 
 import ctypes
-from collections.abc import Callable, Iterator
-from multiprocessing.sharedctypes import SynchronizedBase
+import itertools
+import mmap
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from .. import _torch
-from .._job.fingerprint import nearest_attributes
-from .._signals import IgnoringErrors
-from .._workers.runner import Delivery
+from .._inspect.objects import Snapshot
+from .inputs import Inputs
 
-_MOST_BYTES = 1 << 16
-_EDITS = "edits of "
-_CTYPES = (ctypes.Array, ctypes.Structure, ctypes.c_int.__mro__[1])
+# Each epoch reads all of it twice, and more would take longer than loading ahead can save.
+_MOST_BYTES, _MOST_PIECES = 256 << 20, 1000
+_MOST_FLAG_BYTES, _MOST_FLAGS = 1 << 16, 64
+
+Marks = dict[str, object]
 
 
-def _contents(value: Any) -> bytes | None:
-    """The first bytes of anything that may lie in shared memory."""
-    kind = type(value)
-    if issubclass(kind, SynchronizedBase):
-        return _contents(value.get_obj())
-    if issubclass(kind, _CTYPES):
-        return ctypes.string_at(ctypes.addressof(value), min(ctypes.sizeof(value), _MOST_BYTES))
-    if kind is torch.Tensor and value.is_shared():
-        return _contents(value.detach().numpy())
-    if kind in (np.ndarray, np.memmap) and not value.flags.owndata and value.flags.writeable:
-        return bytes(value.flat[: _MOST_BYTES // value.itemsize].tobytes())
-    return None
+def _size_of(value: Any) -> int:
+    if isinstance(value, (ctypes.Array, ctypes.Structure, ctypes.c_int.__mro__[1])):
+        return ctypes.sizeof(value)  # type: ignore[arg-type]
+    size = len(value) if isinstance(value, mmap.mmap) else getattr(value, "nbytes", 0)
+    return int(size() if callable(size) else size)
+
+
+def flags_among(shared: Mapping[str, Any]) -> dict[str, Any]:
+    """The pieces that are small enough for workers to read with each batch that they load ahead."""
+    small = (item for item in shared.items() if _size_of(item[1]) <= _MOST_FLAG_BYTES)
+    return dict(itertools.islice(small, _MOST_FLAGS))
+
+
+def marks_of(pieces: Mapping[str, Any]) -> Marks:
+    """A hash of each, which is the same in every process. None for one that cannot be read."""
+    marks: Marks = {}
+    names = list(pieces)
+    for start in range(0, len(names), _MOST_FLAGS):  # A snapshot names the items of a short list.
+        some = names[start : start + _MOST_FLAGS]
+        snapshot = Snapshot([pieces[name] for name in some], "piece", most_bytes=_MOST_BYTES)
+        for place, name in enumerate(some):
+            pattern = f"piece[{place}]"
+            marks[name] = None if pattern in snapshot.unread else snapshot.marks[pattern]
+    return marks
 
 
 class SharedEdits:
-    """Workers write to shared memory too, and their edits do not count. Contents are taken for
-    theirs if they have changed while the loop waited for an epoch's first batch, before any step
-    could edit them, and for as long as they change in every epoch. A tensor's count of edits is
-    this process's own, and always counts."""
+    """Workers keep the objects that they were started with, so one walk finds them for good."""
 
-    def __init__(self, dataset: object) -> None:
-        self._dataset = dataset
-        self._written_by_workers: set[str] = set()
-        self._changing: set[str] = set()
-        self._at_start: dict[str, object] | None = None  # Until the first batch has come.
-        self._at_guess: dict[str, object] = {}
+    def __init__(self, inputs: Inputs) -> None:
+        self.pieces = inputs.shared | inputs.mapped_files
+        self.obstacle = inputs.obstacle
+        self._caches = inputs.caches
+        size = sum(map(_size_of, inputs.shared.values()))
+        if size > _MOST_BYTES or len(self.pieces) > _MOST_PIECES:
+            self.obstacle = "the dataset has more shared memory than is worth checking for edits"
+        self.marks: Marks = {}
+        self._latest: Marks = {}
 
-    def _marks(self) -> dict[str, object]:
-        marks: dict[str, object] = {}
-        for path, value in nearest_attributes(self._dataset):
-            with IgnoringErrors():  # NumPy lacks some of torch's dtypes.
-                if type(value) is torch.Tensor and value.is_shared():
-                    marks[_EDITS + path] = _torch.edit_count(value)
-                marks[path] = _contents(value)
-        return marks
-
-    def _changed_since(self, before: dict[str, object]) -> set[str]:
-        now = self._marks()
-        return {path for path in before if path in now and now[path] != before[path]}
-
-    def fill(self, wait_for_batch: Callable[[], None]) -> None:
-        """Call this for each batch."""
-        before, self._at_start = self._at_start, None
-        wait_for_batch()
-        if before:
-            changed = self._changed_since(before)
-            self._written_by_workers |= {path for path in changed if not path.startswith(_EDITS)}
-
-    def watch(self, guesses: Iterator[Any], ready: list[Delivery]) -> Iterator[Any]:
-        """Call this as an epoch begins. It passes the guesses on, and notes when they start."""
-        at_start = self._at_start = self._marks()
-        self._at_guess = {}
-
-        def noting_the_first() -> Iterator[Any]:
-            if ready and ready[0].number > 0:  # Or the workers may have had nothing to load.
-                self._changing = set()
-            self._changing |= self._changed_since(at_start)
-            self._at_guess = self._marks()
-            yield from guesses
-
-        return noting_the_first()
-
-    def exist(self) -> bool:
-        theirs = self._written_by_workers & self._changing
-        return bool(self._at_guess and self._changed_since(self._at_guess) - theirs)
+    def changed_since_prefetch(self) -> str | None:
+        """The name of a piece that has changed since the last call, or of a cache that has been
+        cleared. A tensor's count of edits also shows one that has been undone."""
+        self.marks = marks_of(self.pieces)
+        now = self.marks | {name: one._cache.store.generation for name, one in self._caches.items()}
+        for name, piece in self.pieces.items():
+            if isinstance(piece, torch.Tensor) and now[name] is not None:
+                now[name] = now[name], _torch.edit_count(piece)
+        before, self._latest = self._latest, now
+        changed = (name for name, mark in now.items() if mark is None or mark != before.get(name))
+        return next(changed, None)

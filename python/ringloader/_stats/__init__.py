@@ -47,6 +47,8 @@ class Stats:
     """With `prefetch_next_epoch`, the epochs whose first batches had been loaded ahead."""
     prefetch_misses: int
     """Those for which the guess was wrong."""
+    prefetch_skips: tuple[tuple[str, int], ...] = ()
+    """Why nothing was loaded ahead, or the batches were dropped, and how often."""
     epochs: int
     """Epochs that have begun."""
     start_seconds: float
@@ -111,6 +113,7 @@ class Stats:
         rows += listed("not kept", _counted(self.restart_reasons))
         if self.prefetch_hits or self.prefetch_misses:
             rows.append(("prefetch", f"{self.prefetch_hits} hits, {self.prefetch_misses} misses"))
+        rows += listed("not ahead", _counted(self.prefetch_skips))
         slowest = [(time, describe_samples(keys, most=8)) for time, keys in self.slowest]
         slowest += [
             (time, f"sample {describe_samples(key)}") for time, key in self.slowest_samples[:1]

@@ -1,9 +1,10 @@
 """The workers of one iterator, as the supervisor's launcher."""
 
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .main import Job, Setup
+from .main import AheadWatch, Job, Setup
 from .process import WorkerProcess
 from .reaper import reaper
 from .receiver import JobSource
@@ -15,6 +16,7 @@ class WorkerGroup:
     def __init__(self, job: Job, job_setup: Any, context: Any, owner: object) -> None:
         """`job_setup` goes to `Job.start`, and `owner` stands for the loader."""
         self.processes: dict[int, WorkerProcess] = {}
+        self.make_watch: Callable[[int, _core.Worker], AheadWatch] | None = None
         self._job = job
         self._job_setup = job_setup
         self._context = context
@@ -29,7 +31,9 @@ class WorkerGroup:
         if not self._has_started:
             self._prepare()
             self._has_started = True
-        return self._job_setup, handed_over, self._job_source(self.processes[index])
+        process = self.processes[index]
+        watch = self.make_watch(index, process.worker) if self.make_watch else None
+        return self._job_setup, handed_over, self._job_source(process), watch
 
     def reap(self, index: int) -> int:
         return self.processes[index].exit_code()

@@ -14,9 +14,6 @@ from .._transport.handles import InheritedHandle
 from .receiver import JobReceiver, JobSource
 
 Status = _core.Status
-# The request of a Start message: the job's own setup, a predecessor's `Job.hand_over()` and, for a
-# spawned worker, where the job is.
-Setup = tuple[Any, Any, JobSource | None]
 
 
 class Exhausted(BaseException):
@@ -76,6 +73,24 @@ class Job(Protocol):
         """Undoes `start`, so that the process holds no reference to the job."""
 
 
+class AheadWatch(Protocol):
+    """Follows a worker while it loads the next epoch's batches ahead."""
+
+    def start(self, loop: _core.WorkerLoop) -> None: ...
+
+    def begin(self, job: object) -> None: ...
+
+    def note_flags(self) -> None:
+        """It is called before and after each batch."""
+
+    def end(self, rewinds: bool) -> None: ...
+
+
+# The request of a Start message: the job's own setup, a predecessor's `Job.hand_over()`, where a
+# spawned worker finds the job, and the watch for a loader that loads ahead.
+Setup = tuple[Any, Any, JobSource | None, AheadWatch | None]
+
+
 class _Server:
     """Answers the parent's messages."""
 
@@ -93,6 +108,7 @@ class _Server:
         self._failure: Failure | None = None
         self._seeds: _core.BatchSeeds | None = None
         self._rewind_to: tuple[_core.BatchSeeds | None, Any] = None, None
+        self._watch: AheadWatch | None = None
 
     def run(self) -> None:
         loop = self._loop
@@ -136,31 +152,43 @@ class _Server:
         return Status.FAILED
 
     def _attempt(self, number: int, task: _core.Task) -> tuple[_core.Status, Any]:
+        if self._watch:
+            self._watch.note_flags()
         try:
             return Status.DONE, self._job.load(number, task.request(), self._seeds)
         except Exhausted:
             return Status.EXHAUSTED, None
         except Exception as error:
             return Status.FAILED, Failure.of(error, self._where)
+        finally:
+            if self._watch:
+                self._watch.note_flags()
 
     def _obey(self, task: _core.Task) -> _core.Status:
         answer, stays = None, True
         match task.message:
             case _core.Start() as start:
-                stays = self._start(start, *task.request())
+                setup, handed_over, source, self._watch = task.request()
+                stays = self._start(start, setup, handed_over, source)
             case _core.Release(stay=stay):
                 stays = self._release(stay)
             case _ if self._start_failure is not None:
                 pass  # Each batch raises it.
             case _core.BeginEpoch(seeds=seeds):
                 self._seeds = seeds
+                if self._watch:
+                    self._watch.end(rewinds=False)
                 answer = self._begin_epoch(task.request())
             case _core.LoadAhead(seeds=seeds):
                 self._rewind_to = self._seeds, self._job.hand_over()
                 self._seeds = seeds
+                if self._watch:
+                    self._watch.begin(self._job)
             case _core.Rewind():
                 self._seeds, state = self._rewind_to
                 self._job.take_over(state)
+                if self._watch:
+                    self._watch.end(rewinds=True)
             case _core.Inspect():
                 answer = self._job.inspect(task.request())
             case _core.HandOver():
@@ -182,6 +210,8 @@ class _Server:
             if source is not None:
                 self._job = self._receiver.receive(source)
             doing = ""
+            if self._watch:
+                self._watch.start(self._loop)
             self._job.start(self._loop, start, setup)
             if handed_over is not None:
                 self._job.take_over(handed_over)
@@ -211,6 +241,7 @@ class _Server:
         return stay and self._receiver.can_stay()
 
     def _drop_job(self) -> None:
+        self._watch = None
         if hasattr(self, "_job"):
             if self._has_served:  # A forked worker may be stopped before it gets its Start.
                 self._job.stop()

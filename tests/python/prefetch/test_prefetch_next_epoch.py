@@ -3,6 +3,7 @@
 import functools
 import itertools
 import multiprocessing
+import os
 import threading
 import time
 import warnings
@@ -124,31 +125,37 @@ def test_seed_per_batch_gives_what_it_gives_without():
 
 
 class Counted(Calls):
-    def __init__(self):
-        context = multiprocessing.get_context(QUICK)
-        self.length, self.loads, self.epoch = 8, context.Value("i"), context.Value("i")
+    """It counts its loads in a file, since a write to shared memory would stop the guessing."""
+
+    def __init__(self, folder):
+        self.length, self.epoch = 8, multiprocessing.get_context(QUICK).Value("i")
         self.shared, self.scale = torch.zeros(1).share_memory_(), 1
+        self.log = os.fsencode(folder)
 
     def __getitem__(self, index):
-        with self.loads.get_lock():
-            self.loads.value += 1
-        return self.scale * index + self.epoch.value + int(self.shared)
+        value = self.scale * index + self.epoch.value + int(self.shared)
+        with open(os.path.join(self.log, b"%d" % os.getpid()), "a") as file:
+            file.write("x")
+        return value
+
+    def loads(self):
+        return sum(entry.stat().st_size for entry in os.scandir(self.log))
 
 
-def test_the_first_batches_are_loaded_before_iter_and_only_once():
-    with ahead(Counted(), batch_size=None) as loader:
+def test_the_first_batches_are_loaded_before_iter_and_only_once(tmp_path):
+    with ahead(Counted(tmp_path), batch_size=None) as loader:
         for epoch in range(1, 4):
             assert list(loader) == list(range(8))
-            assert eventually(lambda count=8 * epoch + 4: loader.dataset.loads.value == count)
+            assert eventually(lambda count=8 * epoch + 4: loader.dataset.loads() == count)
         time.sleep(0.1)
-        assert loader.dataset.loads.value == 28
+        assert loader.dataset.loads() == 28
 
 
 @pytest.mark.parametrize("way", ["refresh", "close", "shared value", "shared tensor"])
-def test_a_change_that_workers_are_due_to_see_drops_what_was_loaded_ahead(way):
-    with ahead(dataset := Counted(), batch_size=None) as loader:
+def test_a_change_that_workers_are_due_to_see_drops_what_was_loaded_ahead(tmp_path, way):
+    with ahead(dataset := Counted(tmp_path), batch_size=None) as loader:
         list(loader)
-        eventually(lambda: dataset.loads.value == 12)
+        eventually(lambda: dataset.loads() == 12)
         if way == "shared value":
             dataset.epoch.value = 10
         elif way == "shared tensor":
@@ -219,19 +226,19 @@ def test_it_says_what_it_needs(dataset, persistent, need):
         ours(dataset, persistent_workers=persistent, prefetch_next_epoch=True)
 
 
-def test_an_edit_in_mid_epoch_does_not_hide_later_ones():
-    with ahead(dataset := Counted(), batch_size=None) as loader:
+def test_an_edit_in_mid_epoch_does_not_hide_later_ones(tmp_path):
+    with ahead(dataset := Counted(tmp_path), batch_size=None) as loader:
         for _ in loader:
             dataset.epoch.value = 1
         list(loader)
-        eventually(lambda: dataset.loads.value >= 20)
+        eventually(lambda: dataset.loads() >= 20)
         dataset.epoch.value = 10
         assert next(iter(loader)) == 10
 
 
 @pytest.mark.parametrize("between_epochs", [0, 100])
-def test_a_shared_step_counter_is_never_stale_at_the_start_of_an_epoch(between_epochs):
-    with ahead(dataset := Counted(), batch_size=None) as loader:
+def test_a_shared_step_counter_is_never_stale_at_the_start_of_an_epoch(tmp_path, between_epochs):
+    with ahead(dataset := Counted(tmp_path), batch_size=None) as loader:
         for _ in range(3):
             expected = dataset.epoch.value
             for step, batch in enumerate(loader):

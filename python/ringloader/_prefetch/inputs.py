@@ -1,0 +1,98 @@
+"""Finds the ways by which a change can reach persistent workers: shared memory, and files."""
+
+import itertools
+import mmap
+import os
+import pathlib
+from typing import Any
+
+import numpy as np
+
+from .._cached_dataset import CachedDataset
+from .._inspect.objects import Kind, Part, walk
+from .._shared_list import Packed
+
+_MOST_PARTS = 50_000  # Looking through more would take longer than loading ahead can save.
+_LARGE = 1024  # Items of a container.
+_LONGEST_PATH = 4096
+
+
+def _name_of(part: Part) -> str:
+    return part.path.removeprefix("job.")
+
+
+def _shows_a_file(value: Any) -> bool:
+    while issubclass(type(value), np.ndarray):
+        value = value.base
+    return issubclass(type(value), mmap.mmap)
+
+
+def _may_be_a_path(value: Any) -> bool:
+    if type(value) is not str:
+        return issubclass(type(value), pathlib.Path)
+    return len(value) < _LONGEST_PATH and ("." in value or os.sep in value)
+
+
+def _is_large(value: Any) -> bool:
+    return type(value) in (list, tuple, dict, set) and len(value) > _LARGE
+
+
+class Inputs:
+    """What the dataset, `collate_fn` and `worker_init_fn` lead to, each by its name."""
+
+    def __init__(self, job: object, earlier: "Inputs | None" = None) -> None:
+        """Large containers in which an `earlier` look found only plain data are passed over, if
+        they have kept their length."""
+        self.obstacle: str | None = None  # Why changes cannot be noticed.
+        self.shared: dict[str, Any] = {}
+        self.mapped_files: dict[str, Any] = {}  # Read-only ones.
+        self.caches: dict[str, Any] = {}
+        self.generators: dict[str, Any] = {}
+        self.paths: list[str] = []
+        known = earlier._plain if earlier else {}
+        self._plain: dict[int, tuple[object, int]] = dict(known)
+
+        def is_known(part: Part) -> bool:
+            if type(part.value) is Packed:  # A SharedList never changes.
+                return True
+            return id(part.value) in known and known[id(part.value)][1] == len(part.value)
+
+        parts = walk(job, "job", is_known)
+        for part in itertools.islice(parts, _MOST_PARTS):
+            self._add(part)
+        if next(parts, None) is not None:
+            self.obstacle = f"the dataset leads to more than {_MOST_PARTS:,} objects"
+
+    def _add(self, part: Part) -> None:
+        value, kind = part.value, part.kind
+        if kind is Kind.PROXY:
+            self.obstacle = self.obstacle or f"{_name_of(part)} has its state in another process"
+        elif kind is Kind.UNREADABLE:
+            self.obstacle = self.obstacle or f"{_name_of(part)} does not show its state"
+        elif kind is Kind.SHARED_MEMORY:
+            self.shared[_name_of(part)] = value
+        elif kind is Kind.GENERATOR:
+            if str(getattr(value, "device", "cpu")) == "cpu":
+                self.generators[_name_of(part)] = value
+            else:
+                self.obstacle = self.obstacle or f"{_name_of(part)} is on a device"
+        elif kind is Kind.FILE:
+            self._add_paths([getattr(value, "name", None)] if value.readable() else [])
+        elif _shows_a_file(value):
+            self.mapped_files[_name_of(part)] = value
+        elif issubclass(type(value), CachedDataset):
+            self.caches[_name_of(part)] = value
+        else:
+            if _is_large(value):
+                self._plain[id(value)] = value, len(value)
+            elif type(value) in (list, tuple, dict):
+                self._add_paths(value.values() if type(value) is dict else value)
+            else:
+                self._add_paths([value])
+            return
+        while part.parent is not None:
+            part = part.parent
+            self._plain.pop(id(part.value), None)
+
+    def _add_paths(self, values: Any) -> None:
+        self.paths += [os.path.abspath(value) for value in values if _may_be_a_path(value)]

@@ -1,0 +1,221 @@
+"""Batches that were loaded ahead are dropped if anything that they were made of has changed."""
+
+import functools
+import mmap
+import multiprocessing
+import os
+import random
+import sqlite3
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DistributedSampler
+
+import ringloader
+from support import Calls, linux_only, ours, side_by_side
+
+pytestmark = [linux_only, pytest.mark.filterwarnings("error:prefetch_next_epoch")]
+
+
+def ahead(dataset, **options):
+    options = {"batch_size": None, "num_workers": 1, **options}
+    return ours(dataset, persistent_workers=True, prefetch_next_epoch=True, **options)
+
+
+def skips(loader):
+    return " / ".join(reason for reason, _ in loader.stats().prefetch_skips)
+
+
+def wait_for_workers(loader):
+    """Returns once they have loaded all that they were asked for."""
+    loader._iterator._source.runner.inspect({})
+
+
+def check(read, write, reason, **options):
+    """Each sample is `read()`, which should give what `write` was last given."""
+    write(0)
+    with ahead(Calls(lambda _: int(read()), 6), **options) as loader:
+        for epoch in range(3):
+            write(epoch)
+            assert set(loader) == {epoch}
+            wait_for_workers(loader)
+        assert reason in skips(loader)
+        assert reason in str(loader.stats())
+
+
+GLOBAL = multiprocessing.RawValue("i")
+
+
+def test_a_value_in_a_global():
+    check(lambda: GLOBAL.value, functools.partial(setattr, GLOBAL, "value"), "GLOBAL has changed")
+
+
+def test_a_value_in_the_collate_fn():
+    value = multiprocessing.Value("i")
+    check(
+        int,
+        functools.partial(setattr, value, "value"),
+        "collate_fn.value._obj has changed",
+        collate_fn=lambda _: value.value,
+    )
+
+
+def test_a_modules_weights_through_data():
+    layer = torch.nn.Linear(1, 1).share_memory()
+    check(lambda: layer.bias.item(), layer.bias.data.fill_, "['bias'] has changed")
+
+
+def test_the_end_of_a_large_array():
+    array = np.frombuffer(mmap.mmap(-1, 1 << 20), np.uint8)
+    check(lambda: array[-1], functools.partial(array.__setitem__, -1), "array has changed")
+
+
+def test_an_array_that_workers_write_to_is_never_written_ahead():
+    numbers = multiprocessing.Array("i", 2)
+
+    def read():
+        numbers[1] += 1
+        return numbers[0]
+
+    check(read, functools.partial(numbers.__setitem__, 0), "during an epoch")
+    assert numbers[1] == 18
+
+
+def test_a_managers_proxy():
+    with multiprocessing.get_context("fork").Manager() as manager:
+        value = manager.Value("i", 0)
+        check(lambda: value.get(), value.set, "another process")
+
+
+def test_a_flag_that_is_set_between_epochs_and_back_before_the_next():
+    validating, go = multiprocessing.RawValue("i"), multiprocessing.Lock()
+
+    def read(index):
+        with go:
+            return validating.value
+
+    with ahead(Calls(read, 2)) as loader:
+        batches = iter(loader)
+        wait_for_workers(loader)
+        with go:
+            assert list(batches) == [0, 0]
+            validating.value = 1
+        wait_for_workers(loader)
+        validating.value = 0
+        assert list(loader) == [0, 0]
+
+
+def age(path):
+    """The loader distrusts a file that has only just been written."""
+    os.utime(path, (0, time.time() - 100 + random.random()))
+    return path
+
+
+@pytest.mark.parametrize("way", ["opened", "kept open", "mapped", "natively", "in a folder"])
+def test_a_file(tmp_path, way):
+    path = tmp_path / "label"
+    path.write_bytes(b"\0")
+    name, kept = os.fsencode(path), {}  # The loader takes no bytes for a path.
+
+    def write(value):
+        with open(path, "r+b") as file:
+            file.write(bytes([value]))
+        age(path), age(tmp_path)
+
+    def once(make):
+        return kept["it"] if kept else kept.setdefault("it", make(os.fsdecode(name)))
+
+    readers = {
+        "opened": lambda: np.fromfile(name, np.uint8)[0],
+        "kept open": lambda: os.pread(once(open).fileno(), 1, 0)[0],
+        "mapped": lambda: once(lambda name: np.memmap(name, mode="r"))[0],
+        "natively": lambda: torch.from_file(str(path), size=1, dtype=torch.uint8),
+        "in a folder": lambda: torch.from_file(f"{tmp_path}/label", size=1, dtype=torch.uint8),
+    }
+    check(readers[way], write, "label has been written")
+
+
+def test_a_database_that_the_worker_connects_to(tmp_path):
+    path, kept = tmp_path / "labels", []
+
+    def read():
+        kept[:] = kept or [sqlite3.connect(path)]
+        return kept[0].execute("pragma user_version").fetchone()[0]
+
+    check(read, lambda value: sqlite3.connect(path).execute(f"pragma user_version={value}"), "kept")
+
+
+def test_unchanged_inputs_keep_the_guess(tmp_path):
+    (tmp_path / "0").write_text("1")
+    age(tmp_path / "0")
+    value, items = multiprocessing.Value("i", 1), ringloader.SharedList([1])
+
+    def read(index):
+        return int((tmp_path / str(index % 1)).read_text()) + value.value + items[0]
+
+    with ahead(Calls(read, 6)) as loader:
+        for epoch in range(3):
+            assert set(loader) == {3}
+            wait_for_workers(loader)
+            (tmp_path / f"checkpoint{epoch}").write_text("")
+        assert (loader.stats().prefetch_hits, skips(loader)) == (2, "")
+
+
+def test_a_cache_that_is_cleared(tmp_path):
+    (path := tmp_path / "label").write_text("0")
+    name = os.fsencode(age(path))
+    cached = ringloader.CachedDataset(Calls(lambda _: int(np.loadtxt(os.fsdecode(name))), 6))
+    with ahead(cached) as loader:
+        assert {*loader, *loader} == {0}
+        wait_for_workers(loader)
+        assert loader.stats().prefetch_hits == 1
+        path.write_text("1")
+        cached.clear()
+        assert set(loader) == {1}
+
+
+def test_a_wrong_guess_puts_the_datasets_own_generators_back():
+    def make(kind):
+        own = np.random.default_rng(0)
+        dataset = Calls(lambda _: own.random(), 6)
+        build = ahead if kind is ours else functools.partial(kind, persistent_workers=True)
+        return build(
+            dataset, batch_size=None, num_workers=1, sampler=DistributedSampler(dataset, 1, 0)
+        )
+
+    def drive(loader):
+        return [(loader.sampler.set_epoch(epoch), list(loader)) for epoch in (0, 5, 6)]
+
+    side_by_side(make, drive)
+
+
+class PassesOnItsEpoch(DistributedSampler):
+    def set_epoch(self, epoch):
+        self.dataset.epoch.value = epoch
+
+
+def test_a_sampler_that_could_write_to_shared_memory_is_not_run_early():
+    dataset = Calls(lambda _: dataset.epoch.value, 6)
+    dataset.epoch = multiprocessing.Value("i")
+    with ahead(dataset, sampler=PassesOnItsEpoch(dataset, 1, 0)) as loader:
+        assert set(loader) == {0} == {dataset.epoch.value}
+        assert "a copy of the sampler could write" in skips(loader)
+
+
+SHUFFLER = random.Random()
+
+
+class ShufflesByAGlobal:
+    def __iter__(self):
+        return iter(SHUFFLER.sample(range(6), 6))
+
+
+def test_a_copy_of_the_sampler_leaves_a_generator_in_a_global_as_it_was():
+    def make(kind):
+        SHUFFLER.seed(0)
+        build = ahead if kind is ours else functools.partial(kind, persistent_workers=True)
+        return build(range(6), batch_size=None, num_workers=1, sampler=ShufflesByAGlobal())
+
+    side_by_side(make)
