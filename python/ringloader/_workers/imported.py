@@ -7,6 +7,7 @@ are in that state, and while the files that they read as they were imported are 
 import contextlib
 import functools
 import importlib
+import linecache
 import os
 import sys
 import types
@@ -85,6 +86,7 @@ class ImportedState:
             del os.environ[name]
         os.environ.update(self._environment.items() - os.environ.items())
         sys.path[:] = self._path
+        linecache.clearcache()  # Datasets of text read their lines through it.
         for name in _own_among(sys.modules.keys() - self._names):
             return f"the module {name} was imported during the epoch"
         self._names.update(sys.modules)

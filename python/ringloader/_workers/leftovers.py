@@ -1,15 +1,40 @@
 """Tells whether a kept worker, having dropped a job, is as good as a new one."""
 
 import contextlib
+import gc
+import sys
 import threading
 import time
+import types
 import weakref
 from collections.abc import Iterable
 
 from .. import _core
+from .._inspect.program import attributes, class_name, is_own_class, is_own_namespace, of_class
 
 # A pool's threads end by themselves, soon after the pool has been dropped.
 _THREAD_SECONDS = 0.2
+
+
+def _own_survivor() -> str | None:
+    """One of the program's functions or objects that has outlived the job, as where
+    `worker_init_fn` has wrapped a library's function. What is older than the job is frozen."""
+    survivors = gc.get_objects()
+    for one in survivors:
+        if type(one) is types.FunctionType and _has_own_code(one):
+            return one.__code__.co_name
+    kinds = {id(type(one)): type(one) for one in survivors}.values()
+    own = (kind for kind in kinds if is_own_class(kind) and _has_source(kind))
+    return next(map(class_name, own), None)
+
+
+def _has_own_code(function: types.FunctionType) -> bool:
+    """Libraries generate functions and classes that belong to no module."""
+    return "__spec__" in function.__globals__ and is_own_namespace(function.__globals__)
+
+
+def _has_source(kind: type) -> bool:
+    return "__file__" in attributes(sys.modules.get(of_class(kind, "__module__")))
 
 
 class Leftovers:
@@ -33,6 +58,8 @@ class Leftovers:
         for item in (one() for one in self._objects):
             if item is not None:
                 return f"something still holds the last epoch's {type(item).__name__}"
+        if name := _own_survivor():
+            return f"a library still holds a {name} that the epoch made"
         if self._has_new_threads():
             return "a thread that the epoch started is still running"
         if not _core.open_files() <= self._files:

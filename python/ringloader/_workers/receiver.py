@@ -56,6 +56,7 @@ class JobReceiver:
         if source.modules is not None:
             self._imported.prepare(source.modules)
             self._leftovers = self._leftovers or Leftovers()
+            gc.freeze()  # No later collection need visit the modules, nor what earlier jobs left.
         inherited = [self._inherited[place] for place in source.inherited_places]
         beside: dict[str, Any] = {"inherited_object": inherited.__getitem__}
         with pickling.no_collections():
@@ -80,7 +81,6 @@ class JobReceiver:
             self.give_reason(reason)
             return False
         self._mapped = None
-        gc.freeze()  # What is left is the job's modules, which no later collection need visit.
         return True
 
     def _held(self) -> str | None:

@@ -37,8 +37,11 @@ class SpawnedGroup(WorkerGroup):
         had_ended, self._has_ended = self._has_ended, True
         if had_ended or not (self._restarts.reasons and keeping_is_on()):
             return
-        for served in list(self._restarts.last.values()):
-            if served.reason_given() not in (None, USED_CUDA):  # Importing may use it too.
+        for served in list(map(self._restarts.last.get, self.processes)):
+            if served and served.reason_given() not in (
+                None,
+                USED_CUDA,
+            ):  # Importing may use it too.
                 with contextlib.suppress(OSError):  # The next epoch tries again, and reports it.
                     successor = self._start_process()
                     successor.assign(self._owner, self._key)

@@ -96,7 +96,7 @@ def test_a_real_change_among_scratch_warns_once(path, change):
     assert warnings_after(lambda dataset: (dataset[0], change(dataset))) == [path]
 
 
-@pytest.mark.skipif(QUICK != "fork", reason="spawned workers are sent in-place edits")
+@pytest.mark.skipif(QUICK != "fork", reason="spawned workers see in-place edits")
 def test_an_edit_of_a_tensor_warns_unless_it_is_shared():
     assert warnings_after(lambda dataset: dataset.weights.add_(1)) == ["dataset.weights"]
     dataset = Photos()

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import json
+import linecache
 import os
 import random
 import sys
@@ -61,6 +62,12 @@ def test_state_in_a_module_forces_a_restart_and_is_named(tmp_path, way):
     side_by_side(lambda kind: kind(Remembers(way, path), **ONE_WORKER), drive)
     assert f"{__name__}.{way}" in reasons(loaders[0])
     assert f"{__name__}.{way}" in str(loaders[0].stats())
+
+
+def test_lines_that_python_has_cached_are_read_anew(tmp_path):
+    read = functools.partial(linecache.getline, str(path := tmp_path / "text"))
+    with ours(Calls(read, 2), sampler=[1], **ONE_WORKER) as loader:
+        assert [(path.write_text(text), *loader) for text in "ab"] == [(1, "a\n"), (1, "b\n")]
 
 
 def set_a_variable(worker):
@@ -168,6 +175,29 @@ def test_a_successor_is_started_before_its_epoch():
         ((count, worker),) = loader
         assert (count, worker in waiting) == (0, True)
         assert [count for _, count in loader.stats().restart_reasons] == [2]
+
+
+def wrap_a_librarys_function(worker):
+    inner = json.dumps
+    json.dumps = lambda value, **options: inner([value], **options)
+
+
+def dumped(index):
+    return json.dumps(index)
+
+
+def test_a_librarys_function_is_not_wrapped_twice():
+    with ours(Calls(dumped, 1), worker_init_fn=wrap_a_librarys_function, **ONE_WORKER) as loader:
+        assert [*loader, *loader] == ["[0]", "[0]"]
+        assert "a library still holds" in reasons(loader)
+
+
+def test_code_that_is_sent_by_value_forces_no_restart():
+    class Local(Calls):
+        pass
+
+    with ours(Local(lambda index: os.getpid(), 1), **ONE_WORKER) as loader:
+        assert list(loader) == list(loader), reasons(loader)
 
 
 def claim_to_use_cuda(worker):
