@@ -18,7 +18,17 @@ import torch
 
 import meter
 
-SUITES = ["peers", "caching", "epochs", "advice", "complaints", "growth", "latencies", "walk"]
+SUITES = [
+    "peers",
+    "caching",
+    "disk",
+    "epochs",
+    "advice",
+    "complaints",
+    "growth",
+    "latencies",
+    "walk",
+]
 Results = dict[str, dict[str, meter.Figures]]
 
 

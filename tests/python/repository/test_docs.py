@@ -73,6 +73,15 @@ def test_the_readmes_program_runs(run):
     assert "hits=768, misses=256" in run(program_of("README.md")).stdout
 
 
+def test_the_cache_guides_example_has_only_hits_in_its_second_run(tmp_path, monkeypatch):
+    pytest.importorskip("torchvision")
+    monkeypatch.chdir(tmp_path)
+    example = FENCED.search(read(ROOT / "docs" / "cache.md"))[2]
+    for hits in 0, 64:
+        exec(example, names := {})
+        assert names["train"].cache_info().hits == hits
+
+
 @linux_only
 def test_the_guides_examples_run_in_order_as_one_script(run):
     """They have no `__main__` guard, and so need forked workers."""
