@@ -52,6 +52,7 @@ target_compile_definitions(image_test PRIVATE JPEG_FOLDER="${CMAKE_CURRENT_SOURC
 ringloader_add_test(loader_test
   loader/batch/batch_test.cpp
   loader/cache/cache_test.cpp
+  loader/cache/disk_test.cpp
   loader/memory/memory_test.cpp
   loader/native/fault_test.cpp
   loader/native/loader_test.cpp

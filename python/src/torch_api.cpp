@@ -130,9 +130,9 @@ const TorchApi& TorchApi::get() {
 }
 
 const TorchApi* TorchApi::if_imported() {
-  const bool imported =
-      loaded != nullptr || PyDict_Contains(PyImport_GetModuleDict(), *name::torch) == 1;
-  return imported ? &get() : nullptr;
+  if (loaded != nullptr) return loaded;
+  PyObject* const torch = PyDict_GetItem(PyImport_GetModuleDict(), *name::torch);
+  return torch != nullptr && torch != Py_None ? &get() : nullptr;  // None bars the import.
 }
 
 std::optional<TorchApi::Plain> TorchApi::plain(py::handle tensor) const {

@@ -133,13 +133,13 @@ bool Record::open(std::uint64_t offset) {
   pinned_.first = pinned_.last = offset / Blocks::kSize;
   Header header{};
   if (!pin(sizeof header)) return false;
-  store_->copier_.read(store_->start_ + offset, std::as_writable_bytes(std::span(&header, 1)));
+  store_->read_head(offset, std::as_writable_bytes(std::span(&header, 1)));
   if (header.index != index_ || !pin(header.size)) return false;
 
   std::vector<std::uint64_t> sizes(header.parts);
   const std::span table = std::as_writable_bytes(std::span(sizes));
   head_.resize(std::min<std::uint64_t>(header.size, kHeadSize + table.size()));
-  store_->copier_.read(store_->start_ + offset, head_);
+  store_->read_head(offset, head_);
   std::copy_n(head_.data() + sizeof header, table.size(), table.data());
   lay_out(std::move(sizes));
   return true;

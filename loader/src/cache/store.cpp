@@ -256,6 +256,14 @@ std::byte* Store::readable_blocks() {
   return readable_.load()->data() + start_;
 }
 
+void Store::read_head(std::uint64_t offset, std::span<std::byte> target) const {
+  if (const ipc::Mapping* view = readable_.load()) {
+    std::copy_n(view->data() + start_ + offset, target.size(), target.data());
+  } else {
+    copier_.read(start_ + offset, target);
+  }
+}
+
 std::uint64_t Store::entry(std::uint64_t index) const {
   const std::uint64_t place = index % table_.size();
   return backed_[place / kEntriesInPage] ? table_[place].load() : 0;  // Acquires: publish.

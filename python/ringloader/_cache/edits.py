@@ -76,8 +76,10 @@ def _is_number(value: object) -> bool:
 def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
     """The patterns that have been edited, and for each whether that looks like counting."""
     kind, target, before, _, pattern, names_keys = entry
-    if kind in (_MEMORY, _RESULT):
-        return {pattern: kind == _MEMORY and (0 < entry.detail <= 8 or len(now) <= _MOST_ROW_BYTES)}
+    if kind == _MEMORY:
+        return {pattern: 0 < entry.detail <= 8 or len(now) <= _MOST_ROW_BYTES}
+    if kind == _RESULT:
+        return {pattern: target.func is _tensor_state and 0 < len(now[-1]) <= _MOST_ROW_BYTES}
     if (
         kind == _ITEMS
         and isinstance(target, dict)
@@ -96,7 +98,9 @@ def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
             found[pattern + "$" * is_plain] = all(found.values())
         return found
     known = set(map(id, before))
-    is_counting = all(_is_number(value) for value in now if id(value) not in known)
+    added = [value for value in now if id(value) not in known]
+    is_log = type(target) is list and len(added) == 1 and isinstance(added[0], (str, os.PathLike))
+    is_counting = is_log or all(map(_is_number, added))
     return {pattern: is_counting and (kind != _VARIABLE or all(map(_is_number, before)))}
 
 
@@ -119,6 +123,7 @@ class Edits:
 
     def __init__(self, parts: Sequence[Part], length: int) -> None:
         self.entries: list[_Entry] = []
+        self.is_as_made = bool(parts)  # No edit has been found.
         self._length = length
         self._left: list[float] = [_FOR_OBJECTS, _FOR_BULK_DATA]
         self._seen: set[int] = set()
@@ -135,6 +140,7 @@ class Edits:
         for index in indices:
             at = -1
             while (at := _core.first_edited(self.entries, index, at + 1)) >= 0:
+                self.is_as_made = False
                 for pattern, is_counting in self._renew(at).items():
                     edited[pattern] = is_counting and edited.get(pattern, True)
         return edited

@@ -65,18 +65,22 @@ class Loader:
         version, dataset = self.version, self.version.dataset
         if self._watches_libraries:
             _core.SourceWatch.observe_libraries()
-        version.begin_load()
-        marks, generators, modules = version.first_marks, version.generators, len(sys.modules)
-        files, watch = _core.SourceWatch(), draws.Watch(generators)
+        version.prepare_to_load()
+        files = _core.SourceWatch()
         try:
+            version.begin_load(files)
+            marks, generators, modules = version.first_marks, version.generators, len(sys.modules)
+            watch = draws.Watch(generators)
             if len(indices) > 1 and fails_singly(dataset):
                 samples = list(outcomes(dataset, indices))
             else:
                 samples = [attempt(dataset.__getitem__, index) for index in indices]
-        finally:
             watch.stop()
             files.stop()
-            has_kept, shared = version.end_load(indices)
+            has_kept, shared = version.end_load(files, indices)
+        finally:  # After an interrupt, what the load has changed counts as an edit.
+            version.loading.discard(files)
+            files.stop()
         if has_kept and (kept := files.sources(-1)):
             version.kept_sources.append(kept)
         if len(sys.modules) > modules and (kept := _sources_of_own_modules(modules)):

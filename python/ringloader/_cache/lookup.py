@@ -45,18 +45,19 @@ class Lookup:
         version, cache = self.version, self._cache
         if version.serial == self._serial:
             return
-        serial, self._records = version.serial, None
+        serial = version.serial
+        records: InMemory | OnDisk | None = None
         self._randomness = RandomnessCheck(self._loader)
         if cache.directory is not None:
             if version.libraries not in self._libraries:
                 self._libraries[version.libraries] = versions_of(version.libraries)
             try:
-                self._records = OnDisk(cache, version, self._libraries[version.libraries])
+                records = OnDisk(cache, version, self._libraries[version.libraries])
             except OSError as error:
                 cache.warn_once("cannot use its directory, and loads every sample", error)
         elif isinstance(self._store, _core.Store):
-            self._records = InMemory(self._store, version)
-        self._serial = serial
+            records = InMemory(self._store, version)
+        self._records, self._serial = records, serial
 
     def find(self, index: int, length: int, check: bool, pixels_at: Any = MISSING) -> Any:
         """A private copy of the sample, or MISSING. See `decode_in_place` for `pixels_at`."""
@@ -96,8 +97,10 @@ class Lookup:
     def _still_holds(self, index: int, record: samples.Decodable) -> bool:
         start, load = time.monotonic(), self._loader.load_again(index)
         fresh = load.samples[index]
-        holds = True  # A failure or a retry now proves nothing.
-        if _is_sample(fresh) and not load.drawn and load.is_current:
+        if load.drawn:  # A run with check=False may have stored it. The miss will tell.
+            return False
+        holds = True  # A failure now proves nothing.
+        if _is_sample(fresh) and load.is_current:
             holds = samples.is_stored_in(record, fresh)
         self._next_extra_check = start + 2 * _HITS_PER_CHECK * (time.monotonic() - start)
         if not holds and self._records is not None:

@@ -40,7 +40,8 @@ class InMemory:
     ) -> _core.Record | None:
         """The record has yet to be published."""
         sources += b"".join(self._version.kept_sources[:_MOST_KEPT_SOURCES])
-        return self._store.write(index, generation, sample, sources) if generation else None
+        is_useful = generation and _core.sources_are_unchanged(sources)
+        return self._store.write(index, generation, sample, sources) if is_useful else None
 
     def drop(self) -> None:
         self._store.drop_records()

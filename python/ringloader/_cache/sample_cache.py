@@ -164,4 +164,8 @@ def _inherit(
 ) -> SampleCache:
     cache = _attach([_core.Segment.inherit(one.native, size) for one, size in handles], *settings)
     cache._history = history
+    if isinstance(
+        cache.store, _core.Store
+    ):  # As with a fork, the records are the parent's to drop.
+        cache.store.release()
     return cache

@@ -27,7 +27,7 @@ Marks = Mapping[str, bytes]
 _WALKS_BY_THE_CLOCK = 0.01  # Shares of the time.
 _WALKS_ON_SUSPICION = 0.02
 _MOST_SAVED_WALKS = 16
-_MOST_STUDIED_LOADS = 4
+_MOST_STUDIED_LOADS, _STUDY_SECONDS = 256, 1.0
 _MOST_TRACKED_INDICES = 1 << 24
 
 _versions: "weakref.WeakSet[Version]" = weakref.WeakSet()
@@ -41,7 +41,7 @@ def expect_changes() -> None:
 
 def _after_fork() -> None:
     for version in list(_versions):
-        version.lock, version.loading = threading.RLock(), 0
+        version.lock, version.loading = threading.RLock(), set()
         version.serial += 1
     expect_changes()
 
@@ -78,16 +78,17 @@ class Version:
         self.libraries = self._libraries_of_walk = history.libraries
         self.has_hidden_state = False
         self.is_in_doubt = False  # An edit that was put down to a load may be another thread's.
-        self.lock, self.loading = threading.RLock(), 0
+        self.lock = threading.RLock()
+        self.loading: set[object] = set()  # A token for each load that is under way.
 
         self._marks = history.marks or {}  # Of the last walk.
         self._edits = Edits([], 0)
         self._shared: set[str] = set()
         self._changed_by_loads = set(history.loads_changed)  # Since the last walk.
         self._counters: dict[str, bool] = {}  # Whether loads have done nothing to it but count.
-        self._scratch: set[str] = set()  # Load after load changes it, unseen by `_edits`.
-        self._changed_by_last_load: set[str] = set()
-        self._loads_to_study = _MOST_STUDIED_LOADS
+        self._scratch: set[str] = set()  # Loads change it, unseen by `_edits`.
+        self._unexplained: set[str] = set()  # What ended the last version, unseen by `_edits`.
+        self._loads_to_study = 1
 
         self._length, self._is_fresh, self._follows_passes = 0, False, True
         self._asked, self._pass, self._asked_in_pass = bytearray(1), 1, 0
@@ -142,7 +143,7 @@ class Version:
         with self.lock:
             edited = self._edits.take([index])
             if self.loading and self.key:  # Another thread is loading, or this is part of a load.
-                self._put_down_to_loads(edited)
+                self.is_in_doubt |= self._put_down_to_loads(edited)
             elif edited or must_walk or not self.key:
                 self._walk_and_compare(edited)
 
@@ -150,23 +151,23 @@ class Version:
         if self._loads_to_study and not self._is_fresh:
             self.notice_edits(must_walk=True)
 
-    def begin_load(self) -> None:
+    def begin_load(self, token: object) -> None:
         with self.lock:
-            self.prepare_to_load()
-            self.loading += 1
+            self.loading.add(token)
 
-    def end_load(self, indices: Sequence[int]) -> tuple[bool, set[str]]:
+    def end_load(self, token: object, indices: Sequence[int]) -> tuple[bool, set[str]]:
         """Whether the load has left data in the dataset, and which shared memory has changed."""
         with self.lock:
-            self.loading, self._is_fresh = max(0, self.loading - 1), False
+            self.loading.discard(token)
+            self._is_fresh = False
             edited = self._edits.take(indices)
-            has_kept = not all(edited.values())
+            has_kept = not all(edited[pattern] for pattern in edited.keys() - self._shared)
             is_new = self._put_down_to_loads(edited)
             if self.loading:
                 return has_kept, set()
             if self._loads_to_study:
-                changed = self._study_load()
-                return has_kept or bool(self._changed_by_last_load), changed & self._shared
+                changed, is_unseen = self._study_load()
+                return has_kept or is_unseen, changed & self._shared
             self.is_in_doubt |= is_new and threading.active_count() > 1
             if edited.keys() & self._shared or (has_kept and (is_new or self._saved_walks >= 1)):
                 return has_kept, self._walk_and_compare({}) & self._shared  # For the new parts.
@@ -182,16 +183,16 @@ class Version:
                 self._counters[pattern] = is_counting and self._counters.get(pattern, True)
         return is_new
 
-    def _study_load(self) -> set[str]:
-        """The first loads lie between two walks, to learn what they change that `_edits` misses."""
+    def _study_load(self) -> tuple[set[str], bool]:
+        """The first loads lie between two walks, to learn what they change that `_edits` misses.
+        Returns what has changed, and whether any of it was of that kind."""
         known = self._changed_by_loads | self._scratch
         changed = self._walk()
         unseen = {one for one in changed - self._shared if not is_under(one, known)}
-        self._scratch |= unseen & self._changed_by_last_load
-        self._changed_by_last_load = unseen
-        self._loads_to_study = self._loads_to_study - 1 if unseen - self._scratch else 0
+        self._scratch |= unseen
+        self._loads_to_study = 0 if unseen else self._loads_to_study - 1
         self._take_in_shared(changed)
-        return changed
+        return changed, bool(unseen)
 
     def _walk_and_compare(self, edited: dict[str, bool]) -> set[str]:
         excused = self._changed_by_loads | self._scratch
@@ -208,8 +209,12 @@ class Version:
             self._take_in_shared(changed)
             return changed
         was_named = bool(self.first_marks)
-        self.first_marks, self._loads_to_study = self._marks, _MOST_STUDIED_LOADS
-        self._changed_by_last_load, self.libraries = set(), self._libraries_of_walk
+        self.first_marks, self.libraries = self._marks, self._libraries_of_walk
+        # If a change keeps coming that `_edits` misses, a rare kind of load may be its cause.
+        unseen = {pattern for pattern in real if not is_under(pattern, edited)}
+        affordable = min(_MOST_STUDIED_LOADS, 1 + int(_STUDY_SECONDS / (self._walk_seconds + 1e-6)))
+        self._loads_to_study = affordable if unseen & self._unexplained else 1
+        self._unexplained = unseen if was_named else set()
         # What the dataset has kept of a file is now a part of the marks.
         self.kept_sources = list(filter(_core.sources_are_unchanged, self.kept_sources))
         self._saved_walks, self.serial = self._saved_walks + 1, self.serial + 1
@@ -265,9 +270,10 @@ class Version:
         snapshot, length = Snapshot(self.dataset, ignore=ignore), len(self.dataset)
         shared = {part.pattern for part in snapshot.shared_memory}
         scratch = set(filter(self._notes.is_scratch, shared))
-        edits = Edits([part for part in parts if part.pattern not in scratch], length)
-        before, marks = self._marks, snapshot.marks
-        changed = {one for one in before.keys() | marks.keys() if before.get(one) != marks.get(one)}
+        before, marks, edits = self._marks, snapshot.marks, self._edits
+        changed = {one for one, _ in before.items() ^ marks.items()}
+        if changed or not edits.is_as_made:
+            edits = Edits([part for part in parts if part.pattern not in scratch], length)
 
         self._marks, self._edits, self._shared, self._changed_by_loads = marks, edits, shared, set()
         self.generators, self._libraries_of_walk = generators, frozenset(snapshot.libraries)

@@ -11,16 +11,17 @@ LOADING_THREAD = "ringloader-load"
 # These threads draw on nobody's behalf but the caller's.
 _HARMLESS_THREADS = (LOADING_THREAD, "QueueFeederThread")
 _OWNERS = {"torch": "torch's", "numpy": "NumPy's", "python": "Python's"}
-_latest: states.States = {}
+_numpy_state: states.States = {}
 
 
 def _global_states() -> states.States:
-    """To see that a state still holds is quicker than to read it."""
-    global _latest
-    latest, generators = _latest, states.global_generators() | states.device_generators()
-    if latest.keys() != generators.keys() or states.changed(latest):
-        latest = _latest = states.capture(generators)
-    return latest
+    """To see that NumPy's state still holds is far quicker than to read it."""
+    global _numpy_state
+    generators = states.global_generators() | states.device_generators()
+    numpy, known = {"numpy": generators.pop("numpy")}, _numpy_state
+    if not known or states.changed(known):
+        known = _numpy_state = states.capture(numpy)
+    return known | states.capture(generators)
 
 
 def _has_company() -> bool:

@@ -20,6 +20,7 @@ from .._inspect.objects import Kind, walk
 
 States = dict[str, tuple[Any, bytes]]  # Generators and their states, by name.
 
+_PYTHON_WORDS = struct.Struct("<625I")
 _PYTHON_TAIL = struct.Struct("<?d")  # Whether there is a spare normal deviate, and its value.
 _NUMPY_TAIL = struct.Struct("<iid")  # The position among the words, and then the same.
 _NUMPY_WORDS = 4 * 624
@@ -62,7 +63,7 @@ def _as_json(state: Mapping[str, Any]) -> bytes:
 def state_of(generator: Any) -> bytes:
     if isinstance(generator, random.Random):
         _, words, spare = random.Random.getstate(generator)
-        return array.array("I", words).tobytes() + _PYTHON_TAIL.pack(spare is not None, spare or 0)
+        return _PYTHON_WORDS.pack(*words) + _PYTHON_TAIL.pack(spare is not None, spare or 0)
     if isinstance(generator, np.random.RandomState):
         state: Any = generator.get_state(legacy=False)
         if state["bit_generator"] != "MT19937":

@@ -7,6 +7,7 @@ import os
 import pickle
 import sqlite3
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -163,6 +164,24 @@ def test_what_loading_changes_costs_no_record(tmp_path, on_disk):
     dataset.offset = 1
     assert cached[7] == 8
     dataset.file.close()
+
+
+def test_what_only_a_rare_load_changes_is_learned(monkeypatch):
+    monkeypatch.setattr(version, "_STUDY_SECONDS", 1e6)
+    local = threading.local()
+
+    def load(index):
+        if index % 20 == 7:
+            local.errors = getattr(local, "errors", 0) + 1
+        return index
+
+    cached = CachedDataset(Calls(load, 40))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for _ in range(5):
+            assert list(cached) == list(range(40))
+    misses = cached.cache_info().misses
+    assert list(cached) == list(range(40)) and cached.cache_info().misses == misses
 
 
 class Scheduled:

@@ -89,6 +89,8 @@ class Store : public std::enable_shared_from_this<Store> {
 
   /// A read-only view of the blocks, which is made on first use. Null if the OS refuses it.
   std::byte* readable_blocks();
+  /// Copies from the blocks, with no system call if that view has been made.
+  void read_head(std::uint64_t offset, std::span<std::byte> target) const;
   std::uint64_t entry(std::uint64_t index) const;
   bool publish(std::uint64_t index, Generation generation, std::uint64_t offset);
   void end_generation(Generation ending);
