@@ -54,7 +54,7 @@ const Role kSorted("sorted", [](InheritedHandle) {
   std::wstring last;
   for (const wchar_t* next = ::GetEnvironmentStringsW(); *next != L'\0';
        next += std::wcslen(next) + 1) {
-    const std::wstring name(next, std::wcschr(next + 1, L'='));
+    const std::wstring name(next, std::wcscspn(next + 1, L"=") + 1);
     const bool rises =
         ::CompareStringOrdinal(last.c_str(), -1, name.c_str(), -1, TRUE) == CSTR_LESS_THAN;
     if ((name.starts_with(L"RING") && !rises) || name == L"ringloader_worker") return 1;
