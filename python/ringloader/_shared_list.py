@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from . import _core
 from ._transport.handles import InheritedHandle, SharedAtStart
-from ._transport.ranks import share_on_machine
+from ._transport.per_machine import share_on_machine
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -11,7 +11,7 @@ import numpy as np
 from .. import _core
 from .._inspect import launcher
 from .._transport.handles import InheritedHandle, SharedAtStart
-from .._transport.ranks import share_on_machine
+from .._transport.per_machine import share_on_machine
 from . import notes
 from .version import History, Marks, Version
 
