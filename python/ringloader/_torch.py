@@ -57,6 +57,7 @@ _worker_module = _required("torch.utils.data._utils.worker")
 _WorkerInfo = _required("torch.utils.data._utils.worker:WorkerInfo")
 without_overrides = _required("torch._C:DisableTorchFunction")
 pin_memory = _required("torch.utils.data._utils.pin_memory:pin_memory")
+is_capturing: Callable[[], bool] = _required("torch._C:_cuda_isCurrentStreamCapturing")
 
 _set_thread_name = _optional("torch.multiprocessing:_set_thread_name")
 _new_shared = _optional("torch:UntypedStorage._new_shared")

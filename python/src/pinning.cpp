@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "decode.hpp"
+#include "ringloader/pinning/device_guard.hpp"
 #include "torch_api.hpp"
 
 namespace ringloader::python {
@@ -37,12 +38,38 @@ std::future<void> start_python_thread(std::function<void()> body) {
   return result;
 }
 
+// Torch's native test of the current stream. Python code would show in profiles and tracebacks at
+// any point of the program, and torch.compile would try to compile it.
+constinit py::handle is_capturing;
+
+int fence_if_requested(void* /*unused*/) {
+  try {
+    engine::DeviceGuard& guard = engine::DeviceGuard::instance();
+    if (guard.take_request() && !is_capturing().cast<bool>()) guard.fence();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The context is broken, which the program's own next call reports.
+  }
+  return 0;
+}
+
+// Python runs a pending call on its main thread, between two bytecodes.
+void request_fence() {
+  Py_AddPendingCall(fence_if_requested, nullptr);
+}
+
 }  // namespace
 
 engine::Pinner::Options pinning_options(py::handle pinning) {
+  if (!is_capturing) {
+    is_capturing = py::object(pinning.attr("is_capturing")).release();
+    const py::cpp_function stop([] { engine::DeviceGuard::instance().stop(); });
+    py::module_::import("atexit").attr("register")(stop);
+  }
   return {.cuda_device = pinning.attr("cuda_device").cast<std::optional<int>>(),
           .build = builder_of(pinning.attr("pin")),
-          .start_thread = start_python_thread};
+          .start_thread = start_python_thread,
+          .request_fence = request_fence,
+          .on_main_thread = pinning.attr("on_main_thread").cast<bool>()};
 }
 
 py::object open_batch(const engine::Payload& payload) {
@@ -54,6 +81,7 @@ void bind_pinning(py::module_& module) {
   py::class_<engine::Pinner, std::shared_ptr<engine::Pinner>>(module, "Pinner")
       .def_property_readonly("needs_fence", &engine::Pinner::needs_fence)
       .def("fence", &engine::Pinner::fence)
+      .def("switch_guard_off", &engine::Pinner::switch_guard_off)
       .def("take_warning", &engine::Pinner::take_warning);
 }
 

@@ -5,7 +5,7 @@
 
 namespace ringloader::python {
 
-/// The engine's options for an object with `pin()` and `cuda_device`.
+/// The engine's options for a `Pinning` of the package.
 engine::Pinner::Options pinning_options(py::handle pinning);
 
 /// What the pin thread has built of the payload, or else the payload decoded.

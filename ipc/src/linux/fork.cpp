@@ -160,6 +160,10 @@ ForkRule close_in_children(NativeHandle handle) {
   return rule_until([fd](ForkLog& log) { log.unforked.erase(fd); });
 }
 
+void keep_in_children(std::span<std::byte> pages) {
+  ::madvise(pages.data(), pages.size(), MADV_DOFORK);
+}
+
 std::size_t page_size() {
   return static_cast<std::size_t>(::getpagesize());
 }

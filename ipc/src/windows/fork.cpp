@@ -22,6 +22,8 @@ ForkRule close_in_children(NativeHandle /*handle*/) {
   return {};
 }
 
+void keep_in_children(std::span<std::byte> /*pages*/) {}
+
 std::size_t page_size() {
   return 4096;
 }

@@ -32,6 +32,7 @@ class SlotPool::Change {
     }
     closed_.clear();
     if (const auto listener = announce_ ? pool_.listener_.load() : nullptr) listener();
+    if (const auto listener = pool_.device_listener_.load()) listener();
   }
 
   void close(std::shared_ptr<Chunk> chunk) { closed_.push_back(std::move(chunk)); }
@@ -113,7 +114,10 @@ void SlotPool::end_lease(const Extent& extent, std::optional<std::uint64_t> firs
   Change change(*this);
   const Ended lease{
       extent, first_fork ? ipc::ForkRange{*first_fork, ipc::end_exposure()} : ipc::ForkRange()};
-  if (device_reads && first_fork) return on_device_.push_back(lease);
+  if (device_reads && first_fork) {
+    dropped_ += extent.size;
+    return on_device_.push_back(lease);
+  }
   settle(lease);
   trim(change);
 }
@@ -140,16 +144,17 @@ void SlotPool::free_what_forks_left() {
   });
 }
 
-void SlotPool::trim(Change& change) {
+void SlotPool::trim(Change& change, bool unregisters) {
   while (warm_.total() > cap_) {
-    if (!close_an_idle_chunk(change) && !cool_a_range(warm_.total() - cap_)) break;
+    if (!close_an_idle_chunk(change, unregisters) && !cool_a_range(warm_.total() - cap_)) break;
     change.announce();
   }
 }
 
-bool SlotPool::close_an_idle_chunk(Change& change) {
-  const auto idle = std::find_if(chunks_.rbegin(), chunks_.rend(),
-                                 [](const auto& entry) { return entry.second->leased == 0; });
+bool SlotPool::close_an_idle_chunk(Change& change, bool unregisters) {
+  const auto idle = std::find_if(chunks_.rbegin(), chunks_.rend(), [&](const auto& entry) {
+    return entry.second->leased == 0 && (unregisters || !entry.second->registration);
+  });
   if (idle == chunks_.rend()) return false;
   const std::uint64_t id = idle->first;
   change.close(std::move(idle->second));
@@ -214,15 +219,29 @@ ipc::Deadline SlotPool::next_expiry() const {
   return first_expiry();
 }
 
-std::vector<SlotPool::Ended> SlotPool::take_on_device() {
+SlotPool::DeviceUse SlotPool::device_use() const {
+  const auto is_idle = [](const auto& entry) { return entry.second->leased == 0; };
+  const auto lasts = [](const auto& entry) { return entry.second.until == ipc::kNever; };
   const std::scoped_lock lock(mutex_);
-  return std::exchange(on_device_, {});
+  return {.dropped = dropped_,
+          .freed = freed_,
+          .has_surplus = warm_.total() > cap_ && std::ranges::any_of(chunks_, is_idle),
+          .in_epoch = std::ranges::any_of(wishes_, lasts)};
 }
 
-void SlotPool::free_ended(const std::vector<Ended>& leases) {
+void SlotPool::free_dropped(std::uint64_t dropped) {
+  if (device_use().freed == dropped) return;
   Change change(*this);
-  for (const Ended& lease : leases) settle(lease);
+  for (; freed_ < dropped; on_device_.pop_front()) {
+    freed_ += on_device_.front().extent.size;
+    settle(on_device_.front());
+  }
   trim(change);
+}
+
+void SlotPool::close_surplus() {
+  Change change(*this);
+  trim(change, /*unregisters=*/true);
 }
 
 SlotPool::Usage SlotPool::usage() const {

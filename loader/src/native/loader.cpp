@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "launchers.hpp"
+#include "ringloader/pinning/device_guard.hpp"
 #include "ringloader/supervisor/supervisor.hpp"
 
 namespace ringloader {
@@ -64,10 +65,16 @@ class Loader::State : public engine::FrontEnd {
   std::optional<Reader> next() {
     if (!sampler_) return std::nullopt;
     const auto pinner = supervisor_.pinner();
-    if (pinner) pinner->fence(std::this_thread::get_id() == kMainThread);
+    const auto fence = [&] {
+      if (pinner) pinner->fence(std::this_thread::get_id() == kMainThread);
+    };
+    fence();
     for (;;) {
       Supervisor::Event event = supervisor_.next(*this);
-      if (event.kind == Kind::kEnd) return std::nullopt;
+      if (event.kind == Kind::kEnd) {
+        fence();  // For the small batches that have waited to share one.
+        return std::nullopt;
+      }
       throw_unless_ready(event);
       supervisor_.advance(*this);
       if (const auto warning = pinner ? pinner->take_warning() : std::nullopt) warn(*warning);
@@ -103,6 +110,18 @@ class Loader::State : public engine::FrontEnd {
   }
 
  private:
+  // The last batches of a loader are dropped after its last next().
+  struct FenceAtEnd {
+    FenceAtEnd() = default;
+    FenceAtEnd(const FenceAtEnd&) = delete;
+    ~FenceAtEnd() {
+      try {
+        if (std::this_thread::get_id() == kMainThread) engine::DeviceGuard::instance().fence();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the memory stays pinned.
+      }
+    }
+  };
+
   static void throw_unless_ready(const Supervisor::Event& event) {
     if (event.kind == Kind::kTimeout) throw TimedOut(event.message);
     if (event.kind == Kind::kDeath) throw WorkerDied(event.message);
@@ -113,6 +132,7 @@ class Loader::State : public engine::FrontEnd {
   const Options options_;
   const std::shared_ptr<engine::SeedPlan> seeds_ = std::make_shared<engine::SeedPlan>();
   detail::ProcessLauncher launcher_;
+  FenceAtEnd fence_;  // Before the supervisor, so that it comes after the end of the epoch.
   Supervisor supervisor_;
   Sampler sampler_;
 };

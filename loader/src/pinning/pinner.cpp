@@ -13,6 +13,13 @@ namespace {
 // Staged until the race test of `./dev test-gpu` has passed on a real GPU.
 constexpr PinRoute kDefaultRoute = PinRoute::kStaged;
 
+// One long kernel on any stream keeps every dropped batch from reuse. Once this many wait, and this
+// many bytes, further batches are copied. A loop is seldom more than a few steps ahead of its GPU.
+constexpr std::uint64_t kMostDroppedBatches = 6;
+constexpr std::uint64_t kMostDroppedBytes = std::uint64_t{64} << 20;
+
+constexpr const char* kOtherThread = "its iterator is driven from another thread than the main one";
+
 struct GivenReasons {
   std::mutex mutex;
   std::set<std::string> all;
@@ -31,6 +38,11 @@ bool is_registered(const Storage& storage) {
   return storage.lease != nullptr && storage.data != storage.lease->data();
 }
 
+bool devices_are_behind(const Payload& next) {
+  const SlotPool::DeviceUse use = pinned_pool().device_use();
+  return use.dropped - use.freed >= std::max(kMostDroppedBytes, kMostDroppedBatches * next.size());
+}
+
 }  // namespace
 
 Pinner::Pinner(Options options, SlotSizer& sizer, std::size_t in_flight)
@@ -41,7 +53,8 @@ Pinner::Pinner(Options options, SlotSizer& sizer, std::size_t in_flight)
   try {
     if (route_ == PinRoute::kDirect) {
       if (!options_.cuda_device) throw std::runtime_error("the accelerator is not a CUDA device");
-      DeviceGuard::instance().require_driver();
+      if (!options_.on_main_thread) throw std::runtime_error(kOtherThread);
+      DeviceGuard::instance().start(options_.request_fence);
       needs_fence_ = true;
     }
     sizer_.prepare(route_ == PinRoute::kDirect ? pinned_pool() : plain_pool(), in_flight_);
@@ -60,6 +73,7 @@ void Pinner::pin(Payload& payload) {
 }
 
 bool Pinner::pin_in_place(Payload& payload, const std::vector<bool>& wanted) {
+  if (route_ != PinRoute::kDirect || devices_are_behind(payload)) return false;
   try {
     for (std::size_t index = 0; index < wanted.size() && route_ == PinRoute::kDirect; ++index) {
       Storage& storage = payload.storages[index];
@@ -89,7 +103,7 @@ void Pinner::hand_over(Payload& payload) {
   // The route may have changed since pin().
   if (route_ == PinRoute::kStaged && !payload.built) stage(payload, false);
   for (const Storage& storage : payload.storages) {
-    if (is_registered(storage)) storage.lease->expose_to_device();
+    if (guarded_ && is_registered(storage)) storage.lease->expose_to_device();
   }
 }
 
@@ -113,8 +127,7 @@ void Pinner::stage(Payload& payload, bool on_pin_thread) const {
 
 void Pinner::fence(bool on_main_thread) {
   if (!needs_fence_) return;
-  if (!on_main_thread)
-    return fall_back("its iterator is driven from another thread than the main one");
+  if (!on_main_thread) return fall_back(kOtherThread);
   try {
     DeviceGuard::instance().fence();
   } catch (const std::runtime_error& error) {

@@ -11,12 +11,18 @@ from .._transport.errors import Failure
 from .move import pin_sources
 
 
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 class PinFailure(Failure):
     """Stands in for a batch that could not be pinned, so that what came with it still arrives."""
 
 
 class Pinning:
     """The work of one pin thread, for `pin_memory=True`, for a CUDA `device`, or for both."""
+
+    is_capturing = staticmethod(_torch.is_capturing)
 
     def __init__(self, pin_memory: bool, device: torch.device | None) -> None:
         # This initialises the accelerator, without which torch takes no memory for pinned.
@@ -26,6 +32,7 @@ class Pinning:
         self._type = accelerator.type
         self._index = current if accelerator.index is None else accelerator.index
         self.cuda_device = self._index if accelerator.type == "cuda" else None
+        self.on_main_thread = _on_main_thread()
         self._pin_memory, self._will_move = pin_memory, device is not None
         self._has_started = False
         torch.get_num_threads()  # Settles this thread's number before the pin thread sets its own.
@@ -48,8 +55,8 @@ class Pinning:
 
 def fence(pinner: _core.Pinner) -> None:
     """Lets the slots that the loop has dropped be freed, once the device has read them."""
-    if pinner.needs_fence and not torch.cuda.is_current_stream_capturing():
-        pinner.fence(threading.current_thread() is threading.main_thread())
+    if pinner.needs_fence and not _torch.is_capturing():
+        pinner.fence(_on_main_thread())
 
 
 def warn_of_fallback(pinner: _core.Pinner) -> None:

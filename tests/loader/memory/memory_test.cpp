@@ -134,12 +134,15 @@ TEST_CASE("one large batch does not make the next slots large") {
   CHECK(sizer.lend(100).front().extent().size < kMiB);
 }
 
-TEST_CASE("a chunk is unregistered while the pool is not locked") {
+TEST_CASE("a chunk is unregistered only on request, and while the pool is not locked") {
   SlotPool pool({.least_cap = 0, .whole_chunks = true});
   std::optional<std::size_t> chunks;
   Lease lease = pool.take(kMiB);
   lease.chunk().registration = {&pool, [&](SlotPool* seen) { chunks = seen->usage().chunks; }};
   lease = {};
+  CHECK(pool.device_use().has_surplus);
+  CHECK(!chunks);
+  pool.close_surplus();
   CHECK(chunks == 0);
 }
 

@@ -42,11 +42,14 @@ struct Pinned {
     loader.emplace(kPatterns({.size = 1'000'000}), options);
   }
   ~Pinned() {
-    loader.reset();
     behave({});
+    stand_in<void>("long_kernel", 0);
+    loader.reset();
     set_environment("RINGLOADER_PIN", "");
-    engine::DeviceGuard::instance().fence();
-    CHECK(eventually([] { return engine::pinned_pool().usage().chunks == 0; }));
+    CHECK(eventually([] {
+      engine::DeviceGuard::instance().fence();
+      return engine::pinned_pool().usage().chunks == 0;
+    }));
     CHECK(eventually([] { return stand_in<std::size_t>("registered_bytes") == 0; }));
     CHECK(stand_in<int>("violations") == 0);
   }
@@ -106,6 +109,51 @@ TEST_CASE("the pin thread registers beside a graph capture, and dropping a batch
   begin(*pinned.loader, 4);
   CHECK(is_intact(take(*pinned.loader)));
   CHECK(stand_in<std::size_t>("registered_bytes") > 0);
+}
+
+TEST_CASE("behind a long kernel the ring stops growing, and further batches are copied") {
+  Pinned pinned("direct");
+  stand_in<void>("long_kernel", 1);
+  CHECK(runs_true(*pinned.loader, 200));
+  CHECK(pinned.staged > 100);
+  CHECK(stand_in<std::size_t>("registered_bytes") <= std::size_t{100} << 20);
+
+  stand_in<void>("long_kernel", 0);
+  REQUIRE(eventually([] { return engine::pinned_pool().usage().in_use == 0; }));
+  pinned.staged = 0;
+  CHECK(runs_true(*pinned.loader, 10));
+  CHECK(pinned.staged == 0);
+  CHECK(pinned.warnings.empty());
+}
+
+TEST_CASE("a loader that has ended gives the ring back with no further call") {
+  Pinned pinned("direct");
+  begin(*pinned.loader, 20);
+  CHECK(is_intact(take(*pinned.loader)));
+  pinned.loader.reset();
+  CHECK(eventually([] { return stand_in<std::size_t>("registered_bytes") == 0; }));
+}
+
+TEST_CASE("the ring is not unregistered behind a long kernel") {
+  Pinned pinned("direct");
+  CHECK(runs_true(*pinned.loader, 10));
+  REQUIRE(eventually([] { return engine::pinned_pool().usage().in_use == 0; }));
+  stand_in<void>("long_kernel", 1);
+  CHECK(eventually([] {
+    engine::DeviceGuard::instance().fence();
+    return stand_in<int>("waiting_threads") == 1;
+  }));
+  CHECK(engine::pinned_pool().device_use().has_surplus);
+}
+
+TEST_CASE("a forked child reads a pinned batch of its parent") {
+  if (start_methods().front() != StartMethod::kFork) SKIP("there is no fork here");
+  Pinned pinned("direct");
+  begin(*pinned.loader, 1);
+  const Pattern held = take(*pinned.loader);
+  REQUIRE(stand_in<int>("is_registered", held.bytes.data()));
+  ipc::Child child = ipc::Child::fork([&] { return is_intact(held) ? 0 : 1; });
+  CHECK(child.reap() == 0);
 }
 
 TEST_CASE("the default route is staged, and the pin thread works ahead of the loop") {

@@ -81,6 +81,17 @@ void stand_in_behave(int refuses, int blind, int capturing, int busy) {
   machine().busy = busy != 0;
 }
 
+void stand_in_long_kernel(int running) {
+  const std::scoped_lock lock(machine().mutex);
+  machine().long_kernel = running != 0;
+  machine().long_kernel_ended.notify_all();
+}
+
+int stand_in_waiting_threads() {
+  const std::scoped_lock lock(machine().mutex);
+  return machine().waiting_threads;
+}
+
 int stand_in_violations() {
   const std::scoped_lock lock(machine().mutex);
   return machine().violations;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -65,6 +66,7 @@ struct Device {
 struct Event {
   Device* device;
   std::vector<Point> points;
+  bool after_long_kernel = false;
 };
 
 enum class Memory { kPageable, kAllocated, kRegistered, kOnDevice };
@@ -80,11 +82,14 @@ struct Machine {
   std::array<Device, 2> devices;
   std::map<const std::byte*, Range> ranges;
 
-  bool refuses = false;    ///< Registration is not supported.
-  bool blind = false;      ///< The driver's events complete at once, as if there were no guard.
-  bool capturing = false;  ///< Some thread is capturing a graph.
-  bool busy = false;       ///< A query finds no work finished that was not finished before.
+  bool refuses = false;      ///< Registration is not supported.
+  bool blind = false;        ///< The driver's events complete at once, as if there were no guard.
+  bool capturing = false;    ///< Some thread is capturing a graph.
+  bool busy = false;         ///< A query finds no work finished that was not finished before.
+  bool long_kernel = false;  ///< One is running, on a stream of its own.
+  std::condition_variable long_kernel_ended;
 
+  int waiting_threads = 0;  ///< Those that wait for the long kernel.
   int violations = 0;
   int registrations = 0;
   int pageable_copies = 0;

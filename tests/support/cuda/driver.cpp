@@ -4,6 +4,10 @@
 #include <thread>
 #include <utility>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "devices.hpp"
 
 namespace stand_in {
@@ -99,6 +103,9 @@ int cuMemHostRegister_v2(void* pointer, std::size_t size, unsigned flags) {
   }
   machine().ranges.emplace(start, Range{size, Memory::kRegistered});
   ++machine().registrations;
+#ifdef __linux__
+  ::madvise(pointer, size, MADV_DONTFORK);
+#endif
   return kSuccess;
 }
 
@@ -107,6 +114,8 @@ int cuMemHostUnregister(void* pointer) {
   if (const int error = check_caller()) return error;
   const auto range = machine().ranges.find(static_cast<const std::byte*>(pointer));
   if (range == machine().ranges.end()) return machine().violate(kNotRegistered);
+  // It would wait for the kernel, and every launch would wait for it.
+  if (machine().long_kernel) machine().violate(kInvalidValue);
   // This faults if the range has been unmapped first.
   [[maybe_unused]] const volatile std::byte first = *range->first;
   if (is_read_by_a_copy(range->first, range->second.size)) {
@@ -130,6 +139,7 @@ int cuCtxRecordEvent(void* context, void* handle) {
   if (event.device != context) return machine().violate(kInvalidHandle);
   if (machine().capturing) return machine().violate(kCaptureUnsupported);
   event.points = event.device->ends();
+  event.after_long_kernel = machine().long_kernel;
   return kSuccess;
 }
 
@@ -137,10 +147,17 @@ int cuEventSynchronize(void* event) {
   std::unique_lock lock(machine().mutex);
   if (const int error = check_caller()) return error;
   if (machine().blind) return kSuccess;
+  const auto& [device, points, after_long_kernel] = *static_cast<const Event*>(event);
+  if (after_long_kernel) {
+    ++machine().waiting_threads;
+    machine().long_kernel_ended.wait(lock, [] { return !machine().long_kernel; });
+    --machine().waiting_threads;
+  }
+  if (points.empty()) return kSuccess;
   lock.unlock();
   std::this_thread::sleep_for(std::chrono::milliseconds(1));  // Time to reuse a slot too soon.
   lock.lock();
-  for (const Point& point : static_cast<const Event*>(event)->points) point.reach();
+  for (const Point& point : points) point.reach();
   return kSuccess;
 }
 

@@ -62,6 +62,9 @@ using ForkRule = std::shared_ptr<void>;
 /// Has each forked child close the handle at once. Drop the rule before the handle.
 ForkRule close_in_children(NativeHandle handle);
 
+/// Has forked children inherit the mapped pages, whatever a library has asked for them.
+void keep_in_children(std::span<std::byte> pages);
+
 std::size_t page_size();
 
 /// Makes whole pages of a shared mapping behave as private memory: after a fork, neither side sees

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -31,10 +32,12 @@ class SlotPool {
     bool whole_chunks = false;
   };
 
-  /// An ended lease, with the forks made while the user could read it.
-  struct Ended {
-    Extent extent;
-    ipc::ForkRange forks;
+  struct DeviceUse {
+    /// Running totals: the bytes of ended leases that a device could read, and those freed since.
+    std::uint64_t dropped = 0;
+    std::uint64_t freed = 0;
+    bool has_surplus = false;  ///< close_surplus() would close a chunk.
+    bool in_epoch = false;     ///< Some user keeps memory until further notice.
   };
 
   struct Usage {
@@ -60,9 +63,13 @@ class SlotPool {
   /// When tidy() should be called next.
   ipc::Deadline next_expiry() const;
 
-  /// Ended leases that a device may still be reading. They stay out of use until free_ended().
-  std::vector<Ended> take_on_device();
-  void free_ended(const std::vector<Ended>& leases);
+  DeviceUse device_use() const;
+  /// Frees the leases that a device could read, and that had ended when the count was `dropped`.
+  void free_dropped(std::uint64_t dropped);
+  /// Closes idle chunks past the cap. Nothing else closes one that is registered with CUDA.
+  void close_surplus();
+  /// `listener` is called after anything that may have changed device_use().
+  void on_device_change(void (*listener)()) { device_listener_ = listener; }
 
   /// `listener` is called after memory has gone back to the OS, and when whoever waits for
   /// next_expiry() should ask again.
@@ -73,6 +80,12 @@ class SlotPool {
   friend class Lease;
 
   class Change;
+
+  /// An ended lease, with the forks made while the user could read it.
+  struct Ended {
+    Extent extent;
+    ipc::ForkRange forks;
+  };
 
   struct Wish {
     std::uint64_t size;
@@ -87,8 +100,8 @@ class SlotPool {
   void add_chunk(std::uint64_t size);
   void set_cap();
   ipc::Deadline first_expiry() const;
-  void trim(Change& change);
-  bool close_an_idle_chunk(Change& change);
+  void trim(Change& change, bool unregisters = false);
+  bool close_an_idle_chunk(Change& change, bool unregisters);
   bool cool_a_range(std::uint64_t excess);
 
   const Options options_{};
@@ -97,11 +110,14 @@ class SlotPool {
   std::map<std::uint64_t, std::shared_ptr<Chunk>> chunks_;
   RangeSet warm_;
   RangeSet cold_;
-  std::vector<Ended> on_device_;
+  std::deque<Ended> on_device_;
+  std::uint64_t dropped_ = 0;
+  std::uint64_t freed_ = 0;
   std::vector<Ended> in_forks_;
   std::map<std::uint64_t, Wish> wishes_;
   std::uint64_t cap_ = options_.least_cap;
   std::atomic<void (*)()> listener_{nullptr};
+  std::atomic<void (*)()> device_listener_{nullptr};
 };
 
 /// The pools of this process. They outlive epochs, workers and loaders.

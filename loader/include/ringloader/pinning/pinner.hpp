@@ -33,7 +33,9 @@ class Pinner {
     Allocator allocate;
     std::optional<int> cuda_device;  ///< Empty for any other accelerator.
     Builder build{};
-    ThreadStarter start_thread{};  ///< For a pin thread that is not a native one.
+    ThreadStarter start_thread{};       ///< For a pin thread that is not a native one.
+    void (*request_fence)() = nullptr;  ///< See DeviceGuard::Requester.
+    bool on_main_thread = true;         ///< False if another thread is known to drive the iterator.
   };
 
   /// Points `sizer` at the pool that suits the route.
@@ -53,6 +55,8 @@ class Pinner {
   void fence(bool on_main_thread);
   /// Whether it has ever been on the direct route.
   bool needs_fence() const { return needs_fence_; }
+  /// Lets slots be reused while a device reads them. It is the control of the race test.
+  void switch_guard_off() { guarded_ = false; }
   /// What to tell the user. Each reason for falling back is given once in a process.
   std::optional<std::string> take_warning();
 
@@ -69,6 +73,7 @@ class Pinner {
   const std::size_t in_flight_;
   std::atomic<PinRoute> route_;
   bool needs_fence_ = false;
+  bool guarded_ = true;
   std::mutex mutex_;
   std::optional<std::string> warning_;
 };
