@@ -93,7 +93,12 @@ def main() -> None:
         "run", help="run a script with its DataLoaders on the ring", allow_abbrev=False
     )
     _add_arguments(runner)
+    commands.add_parser("check", help="test ringloader on this machine, and describe the machine")
     options = parser.parse_args()
+    if options.command == "check":
+        from ._check.command import run_checks  # It imports torch.
+
+        sys.exit(0 if run_checks() else 1)
     if not options.is_module and not os.path.exists(options.script):
         runner.error(f"no such file: {options.script}")
     try:

@@ -4,16 +4,22 @@ these. They prove nothing about a GPU."""
 import contextlib
 import ctypes
 import dataclasses
+import gc
+import re
 import subprocess
 import sys
-import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
+from ringloader import CachedDataset
+from ringloader._check import pinning as pinning_checks
+from ringloader._check.outcome import Failed
 from ringloader._placement.move import mover_to
-from support import Calls, is_large, large, ours
+from support import Calls, eventually, is_large, large, ours
 
 cuda = ctypes.CDLL(None) if sys.platform == "linux" else None
 pytestmark = pytest.mark.skipif(not hasattr(cuda, "stand_in_waits"), reason="it is not preloaded")
@@ -30,6 +36,7 @@ def behave():
     before = cuda.stand_in_violations()
     yield behave
     cuda.stand_in_behave(False, False, False, False)
+    cuda.stand_in_long_kernel(False)
     assert cuda.stand_in_violations() == before
 
 
@@ -42,8 +49,25 @@ def capturing_on(stream):
     cuda.stand_in_capture(handle, False)
 
 
+def on_another_thread(function, *arguments):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def is_registered(tensor):
     return bool(cuda.stand_in_is_registered(ctypes.c_void_p(tensor.data_ptr())))
+
+
+def registered_bytes():
+    return cuda.stand_in_registered_bytes()
+
+
+@pytest.fixture
+def direct(monkeypatch):
+    """The direct route, and a ring that earlier tests have left."""
+    monkeypatch.setenv("RINGLOADER_PIN", "direct")
+    gc.collect()
+    eventually(lambda: registered_bytes() == 0)
 
 
 def all_right(copies):
@@ -72,6 +96,83 @@ def test_that_race_is_lost_when_the_guard_sees_nothing(behave, monkeypatch):
     behave(blind=True)
     loader = ours(Calls(large, 200), pin_memory=True)
     assert not all_right([batch.to("cuda", non_blocking=True) for batch in loader])
+
+
+def test_the_check_command_runs_the_race_and_its_control(direct):
+    assert "all 100" in pinning_checks.check_race("direct")
+    assert "were overwritten" in pinning_checks.check_control()
+
+
+def test_the_check_command_fails_a_guard_that_sees_nothing(direct, behave):
+    behave(blind=True)
+    with pytest.raises(Failed, match="overwritten before their copy ran"):
+        pinning_checks.check_race("direct")
+
+
+def test_the_check_command_times_both_routes():
+    assert re.match(
+        r"torch [\d.]+, staged [\d.]+, direct [\d.]+ GB/s", pinning_checks.time_routes()
+    )
+
+
+def a_mebibyte(index):
+    return torch.full((2**18,), float(index))
+
+
+def test_behind_a_long_kernel_further_batches_are_copied(direct):
+    cuda.stand_in_long_kernel(True)
+    routes = []
+    for index, batch in enumerate(ours(Calls(a_mebibyte, 200), pin_memory=True)):
+        assert batch.is_pinned() and is_large(batch, index)
+        routes.append(is_registered(batch))
+    assert all(routes[:50]) and not any(routes[100:])
+    assert registered_bytes() < 100 * 2**20
+
+
+@pytest.mark.parametrize("state", ["idle", "closed", "deleted"])
+@pytest.mark.parametrize("dropped_by", ["the main thread", "another thread"])
+def test_batches_dropped_after_the_last_next_are_given_back(direct, state, dropped_by):
+    loader = ours(Calls(large, 9), pin_memory=True, persistent_workers=True)
+    batches = list(loader)
+    copies = [batch.to("cuda", non_blocking=True) for batch in batches]
+    if state != "idle":
+        loader = loader.close() if state == "closed" else None
+    assert registered_bytes() > 0
+    batches.clear() if dropped_by == "the main thread" else on_another_thread(batches.clear)
+    assert eventually(lambda: registered_bytes() == 0)
+    assert all_right(copies)
+
+
+def test_the_ring_is_given_back_while_the_main_thread_sleeps(direct):
+    """As it does between the cells of a notebook."""
+    loader = ours(Calls(large, 9), pin_memory=True)
+    assert len(list(loader)) == 9
+    on_another_thread(eventually, lambda: registered_bytes() == 0)
+
+
+def test_batches_dropped_in_a_capture_wait_for_its_end(direct):
+    with ours(Calls(large, 9), pin_memory=True) as loader:
+        batches = list(loader)
+    with capturing_on(torch.cuda.Stream()):
+        del batches
+        time.sleep(0.6)
+        assert registered_bytes() > 0
+    assert eventually(lambda: registered_bytes() == 0)
+
+
+def test_closing_a_loader_unregisters_nothing_behind_a_long_kernel(direct):
+    loader = ours(Calls(large, 9), pin_memory=True)
+    assert len(list(loader)) == 9
+    cuda.stand_in_long_kernel(True)
+    loader.close()
+    assert eventually(cuda.stand_in_waiting_threads) and registered_bytes() > 0
+    cuda.stand_in_long_kernel(False)
+    assert eventually(lambda: registered_bytes() == 0)
+
+
+def test_a_forked_worker_reads_the_pinned_batches_of_its_parent(route):
+    batches = list(ours(Calls(large, 3), pin_memory=True))
+    assert [batch[0, 0, -1].item() for batch in ours(batches, num_workers=1)] == [0, 1, 2]
 
 
 def labelled(index):
@@ -140,9 +241,7 @@ def test_a_thread_loads_while_a_stream_that_was_once_current_is_capturing():
     with torch.cuda.stream(stream):
         seen = [next(batches)]
     with capturing_on(stream):
-        thread = threading.Thread(target=seen.extend, args=[batches])
-        thread.start()
-        thread.join()
+        on_another_thread(seen.extend, batches)
     assert len(seen) == 5 and all_right(seen)
 
 
@@ -153,6 +252,29 @@ def test_what_an_object_hides_is_safe_on_each_stream_that_reads_it():
         with torch.cuda.stream(streams[index % 2]):
             copies.append(next(batches).rows[0].clone())
     assert all_right(copies)
+
+
+class DrawsOnTheDevice:
+    """It moves a generator on as a kernel's launch would."""
+
+    def __init__(self, generator):
+        self.generator = generator
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        generator = self.generator or torch.cuda.default_generators[0]
+        generator.set_offset(generator.get_offset() + 4)
+        return generator.get_offset()
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_the_cache_notices_draws_on_the_device(private):
+    torch.cuda.init()
+    cached = CachedDataset(DrawsOnTheDevice(torch.Generator("cuda") if private else None))
+    with pytest.raises(RuntimeError, match="draws from the random generator"):
+        [cached[index] for index in range(4)]
 
 
 def test_a_refused_registration_gives_pinned_batches_and_one_warning(behave, monkeypatch):
@@ -170,9 +292,7 @@ def test_an_iterator_that_moves_to_another_thread_stays_safe(route):
     batches = iter(ours(Calls(large, 60), pin_memory=True))
     copies = [next(batches).to("cuda", non_blocking=True)]
     rest = (batch.to("cuda", non_blocking=True) for batch in batches)
-    thread = threading.Thread(target=copies.extend, args=[rest])
-    thread.start()
-    thread.join()
+    on_another_thread(copies.extend, rest)
     assert len(copies) == 60 and all_right(copies)
 
 
@@ -186,3 +306,23 @@ def test_a_rank_opens_no_other_device_and_exits_in_silence_in_mid_epoch(route):
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("kernel_ends", [True, False])
+def test_an_exit_waits_for_the_guard_to_leave_the_driver_but_not_for_good(kernel_ends):
+    program = f"""if True:
+        import atexit, ctypes, os, threading, time, torch, ringloader
+        cuda = ctypes.CDLL(None)
+        atexit.register(lambda: print(cuda.stand_in_waiting_threads()))
+        os.environ["RINGLOADER_PIN"] = "direct"
+        cuda.stand_in_long_kernel(True)
+        list(ringloader.DataLoader(torch.ones(4, 9999), num_workers=1, pin_memory=True))
+        while not cuda.stand_in_waiting_threads():
+            time.sleep(0.01)
+        if {kernel_ends}:
+            ending = threading.Timer(0.3, cuda.stand_in_long_kernel, [False])
+            ending.daemon = True
+            ending.start()
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "0\n" if kernel_ends else "1\n", "")
