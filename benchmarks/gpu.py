@@ -1,24 +1,46 @@
-"""Pinning beside torch's: what next() costs the loop, GB/s to a CUDA device, and a ResNet-50 step.
+"""Pinning beside torch's: what next() costs the loop, copies to a CUDA device, and training.
 
 The argument `next` gives the first table alone, which needs no kernels.
 """
 
 import gc
+import itertools
 import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from complaints import trainer_of
-from contenders import ring, stock
-from jobs import Decoded, Job
+from contenders import load, ring, stock
+from jobs import Decoded, Job, Photographs
 
-JOB = Job(Decoded(64 * 48), 64)
-BEST = {"pin_memory": True, "persistent_workers": True, "num_workers": min(8, os.cpu_count() or 1)}
+WORKERS = 4
+SECONDS = 2
+ENDLESS = 10**9
+# The loader, RINGLOADER_PIN, and more keywords.
+SETUPS = [
+    (stock, "", {}),
+    (ring, "staged", {}),
+    (ring, "direct", {}),
+    (ring, "direct", {"device": "cuda"}),
+]
+
+
+class Windows(torch.utils.data.Dataset[Any]):
+    """Runs of `length` rows from a tensor in memory, as clips are cut from decoded video."""
+
+    def __init__(self, length: int, width: int) -> None:
+        self.length, self.rows = length, torch.rand(256 + length, width)
+
+    def __len__(self) -> int:
+        return ENDLESS
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.rows[index % 256 :][: self.length], index % 10
 
 
 def tokenized() -> Job:
@@ -41,7 +63,7 @@ def cost_of_next(loader: Any) -> float:
     """The CPU time of the loop's thread, when each batch is ready before it is asked for."""
     batches, costs = iter(loader), []
     for _ in range(16):
-        time.sleep(0.15)
+        time.sleep(0.1)
         start = time.thread_time()
         batch = next(batches)
         costs.append(time.thread_time() - start)
@@ -61,38 +83,59 @@ def print_costs_of_next() -> None:
         print(f"| {make_job.__name__.replace('_', ' ')} | {cells} |", flush=True)
 
 
-def seconds_per_batch(loader: Any, step: Callable[[Any], None]) -> float:
-    times = []
-    for _ in range(6):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for batch in loader:
+def samples_per_second(batches: Iterator[Any], step: Callable[[Any], None], size: int) -> float:
+    """The steady state. Workers deliver in bursts, so whole rounds of them are timed."""
+
+    def run_round() -> int:
+        for batch in itertools.islice(batches, WORKERS):
             step([tensor.to("cuda", non_blocking=True) for tensor in batch])
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) / len(loader))
-    return statistics.median(times[1:])
+        return WORKERS * size
+
+    for _ in range(4):
+        run_round()
+    torch.cuda.synchronize()
+    start, samples = time.perf_counter(), 0
+    while time.perf_counter() - start < SECONDS:
+        samples += run_round()
+    torch.cuda.synchronize()
+    return samples / (time.perf_counter() - start)
+
+
+def resnet50_step() -> Callable[[Any], None]:
+    from torchvision.models import resnet50
+
+    layout = torch.channels_last
+    model = resnet50().to("cuda", memory_format=layout)
+    train = trainer_of(model, lambda batch: batch[0].contiguous(memory_format=layout))
+    return torch.autocast("cuda", torch.bfloat16)(train)
+
+
+def print_row(name: str, job: Job, step: Callable[[Any], None] | None = None) -> None:
+    cells = []
+    for make, route, options in SETUPS:
+        os.environ["RINGLOADER_PIN"] = route
+        gc.collect()
+        loader = make(job, num_workers=WORKERS, pin_memory=True, shuffle=False, **options)
+        rate = samples_per_second(iter(loader), step or id, job.batch_size)
+        fell_back = route and loader.stats().pin_route != route
+        cells.append("cannot be had" if fell_back else f"{rate:,.0f}")
+    alone = ""
+    if step is not None:
+        batch = [tensor.cuda() for tensor in load(job, range(job.batch_size))]
+        alone = f"{samples_per_second(itertools.repeat(batch), step, job.batch_size):,.0f}"
+    print(f"| {name} | {' | '.join(cells)} | {alone} |", flush=True)
 
 
 def print_throughput() -> None:
-    from torchvision.models import resnet50
-
-    train = trainer_of(resnet50().cuda(), lambda batch: batch[0])
-    gigabytes = JOB.batch_size * JOB.dataset[0][0].nbytes / 1e9
-    print(
-        f"| {torch.cuda.get_device_name()} | route | GB/s | ResNet-50 step, ms |\n|---|---|--:|--:|"
-    )
-    for name, route, make, options in [
-        ("torch", "", stock, {}),
-        ("ringloader", "staged", ring, {}),
-        ("ringloader", "direct", ring, {}),
-        ('ringloader, device="cuda"', "direct", ring, {"device": "cuda"}),
-    ]:
-        os.environ["RINGLOADER_PIN"] = route
-        loader = make(JOB, **BEST, **options)
-        rate = gigabytes / seconds_per_batch(loader, lambda batch: None)
-        step = seconds_per_batch(loader, train)
-        taken = loader.stats().pin_route if make is ring else ""
-        print(f"| {name} | {taken} | {rate:.1f} | {step * 1e3:.1f} |", flush=True)
+    torch.backends.cudnn.benchmark = True
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {WORKERS} workers\n")
+    print("| Samples a second | torch | staged | direct | direct, with `device=` | model alone |")
+    print("|---|--:|--:|--:|--:|--:|")
+    print_row("Copying batches of 64 KiB", Job(Windows(1, 4096), 4))
+    print_row("Copying batches of 2 MiB", Job(Windows(8, 4096), 16))
+    print_row("Copying batches of 74 MiB", Job(Windows(16, 3 * 224 * 224), 8))
+    print_row("ResNet-50 on decoded images", Job(Decoded(ENDLESS), 128), resnet50_step())
+    print_row("ResNet-50 on JPEGs", Job(Photographs(ENDLESS), 128), resnet50_step())
 
 
 def main() -> None:

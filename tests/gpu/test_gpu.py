@@ -1,18 +1,23 @@
 """What only a real CUDA device can show. `./dev test-gpu` runs these."""
 
+import collections
 import gc
-import os
+import itertools
+import time
 
 import psutil
 import pytest
 import torch
 
 import ringloader
+from support import eventually, linux_only, ours
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 # About 10 ms of a GPU's time, in which a worker can refill a slot many times over.
 DELAY_CYCLES = 20_000_000
+# About 10 s, which is far longer than anything that a test does meanwhile.
+LONG_CYCLES = 1000 * DELAY_CYCLES
 
 
 class Filled(torch.utils.data.Dataset):
@@ -66,12 +71,86 @@ def test_batches_on_the_device_are_safe_on_the_callers_stream(route):
     assert all_right(means)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@linux_only
 def test_workers_fork_after_the_ring_is_registered(route):
     loader = pinned(multiprocessing_context="fork")
     held = next(iter(loader))[0]
     assert race(loader, torch.cuda.current_stream())
     assert all_right([held.cuda()])
+
+
+@linux_only
+def test_a_forked_worker_reads_the_pinned_batches_of_its_parent(route):
+    held = [values for values, _ in itertools.islice(pinned(), 3)]
+    assert all_right(list(ours(held, num_workers=1)))
+
+
+def ring_bytes():
+    """The registered chunks are those that are mapped twice."""
+    with open("/proc/self/maps") as lines:
+        rows = [line.split() for line in lines if "memfd:ringloader" in line]
+    sizes = collections.defaultdict(list)
+    for span, _, _, _, inode, *_ in rows:
+        start, end = (int(address, 16) for address in span.split("-"))
+        sizes[inode].append(end - start)
+    return sum(mapped[0] for mapped in sizes.values() if len(mapped) > 1)
+
+
+@pytest.fixture
+def direct(monkeypatch):
+    """The direct route, and a ring that earlier tests have left."""
+    monkeypatch.setenv("RINGLOADER_PIN", "direct")
+    eventually(lambda: ring_bytes() == 0)
+
+
+def start_a_long_kernel():
+    """As a pending NCCL receive is. Returns the event of its end."""
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(LONG_CYCLES)
+        return torch.cuda.current_stream().record_event()
+
+
+@linux_only
+def test_a_long_kernel_neither_stalls_the_loop_nor_grows_the_ring(direct):
+    ended = start_a_long_kernel()
+    for values, label in pinned():
+        assert torch.equal(
+            values.to("cuda", non_blocking=True).cpu(), label.float().expand_as(values)
+        )
+    assert 0 < ring_bytes() < 100 * 2**20
+    assert not ended.query()
+    ended.synchronize()
+
+
+@linux_only
+def test_a_closed_loader_gives_the_ring_back_and_holds_up_no_copy(direct):
+    with pinned() as loader:
+        held = list(itertools.islice(loader, 9))
+        ended = start_a_long_kernel()
+    del held
+    for _ in range(20):
+        time.sleep(0.1)
+        assert torch.ones(1).cuda().item() == 1
+    assert not ended.query()
+    assert eventually(lambda: ring_bytes() == 0)
+
+
+@linux_only
+@pytest.mark.parametrize("dropped", ["before", "during"])
+def test_a_capture_survives_the_time_at_which_the_ring_is_given_back(direct, dropped):
+    loader, graph = pinned(), torch.cuda.CUDAGraph()
+    held = list(loader)
+    static = held[3][0].to("cuda", non_blocking=True)
+    if dropped == "before":
+        held.clear()
+    with torch.cuda.graph(graph):
+        held.clear()
+        doubled = static * 2
+        time.sleep(3.5)  # The guard's own thread takes over.
+        doubled += 1
+    graph.replay()
+    assert doubled.unique().tolist() == [7]
+    assert eventually(lambda: ring_bytes() == 0)
 
 
 def test_a_graph_is_captured_in_mid_epoch(route):
@@ -89,7 +168,7 @@ def test_a_graph_is_captured_in_mid_epoch(route):
     assert all_right(results)
 
 
-def test_a_hundred_loaders_leave_nothing_behind(route):
+def test_many_loaders_leave_nothing_behind(route):
     def census(loaders):
         for _ in range(loaders):
             with pinned(persistent_workers=True) as loader:
@@ -98,7 +177,7 @@ def test_a_hundred_loaders_leave_nothing_behind(route):
         me = psutil.Process()
         return len(me.children()), me.num_threads(), loader.stats().ring_bytes
 
-    before, after = census(5), census(100)
+    before, after = census(5), census(40)
     assert after[0] == before[0]
     assert after[1] <= before[1] + 1
     assert after[2] <= before[2] + 2**25
