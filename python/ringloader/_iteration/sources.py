@@ -12,9 +12,9 @@ from torch.utils.data.graph_settings import apply_sharding
 from .. import _core
 from .._images import seam
 from .._job.batch_loader import BatchLoader
-from .._job.fingerprint import Watcher
 from .._job.job import DATAPIPES, TorchJob
 from .._job.stream import StreamReader
+from .._job.watcher import Watcher
 from .._placement import pinning
 from .._prefetch.next_epoch import Prefetcher
 from .._random import states
@@ -109,7 +109,7 @@ class RingSource:
         self._staleness = None
         is_datapipe = isinstance(job.dataset, DATAPIPES)  # It is reseeded for each epoch.
         if self._persistent and not (self._state.warned_stale or is_datapipe):
-            self._staleness, job.watcher = StalenessCheck(job.dataset, self._forks), Watcher()
+            self._staleness, job.watcher = StalenessCheck(job.dataset), Watcher()
         arguments = (job, shared_seed, self._context, self._state.history)
         if self._forks:
             group = WorkerGroup(*arguments)

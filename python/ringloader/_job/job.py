@@ -11,15 +11,15 @@ from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
 from .. import _core, _torch
 from .._images.findings import Facts
+from .._inspect.objects import Part, walk
 from .._random import states
 from .._random.seeds import batch_seed, keys_of, seed_batch, seed_worker
 from .._workers.main import Exhausted, WithFindings
 from .batch_loader import BatchLoader
-from .fingerprint import Fingerprint, Watcher
 from .stream import StreamReader
+from .watcher import Marks, Watcher
 
 DATAPIPES = (IterDataPipe, MapDataPipe)
-_MOST_OWNED_OBJECTS = 256
 
 
 class EpochArgument(TypedDict):
@@ -32,6 +32,12 @@ class EpochArgument(TypedDict):
 def seed_datapipe(dataset: Any, seed: int | None) -> None:
     if seed is not None and isinstance(dataset, IterDataPipe):
         apply_random_seed(dataset, torch.Generator().manual_seed(seed))
+
+
+def _holds_no_dataset(part: Part) -> bool:
+    value: Any = part.value
+    kinds = set(map(type, value)) if type(value) in (list, tuple) else [type(value)]
+    return part.parent is not None and not any(issubclass(kind, Dataset) for kind in kinds)
 
 
 @dataclass(eq=False)
@@ -83,15 +89,15 @@ class TorchJob:
     def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
         if self.watcher is not None:
             self.watcher.count_batch()
+        batches = self._batches
         if self.is_stream:
-            return self._with_findings(self._load_next(request))
-        if seeds is not None:
-            seed_batch(batch_seed(seeds, number, request))
-            request = keys_of(request)
-        return self._with_findings(self._batches.load(self.dataset, request, self.batched))
-
-    def _with_findings(self, batch: Any) -> Any:
-        findings = self._batches.images.findings
+            batch = self._load_next(request)
+        else:
+            if seeds is not None:
+                seed_batch(batch_seed(seeds, number, request))
+                request = keys_of(request)
+            batch = batches.load(self.dataset, request, self.batched)
+        findings = batches.images.findings
         return WithFindings(batch, findings.take_news()) if findings.news else batch
 
     def _load_next(self, request: Any) -> Any:
@@ -105,7 +111,7 @@ class TorchJob:
     def note(self) -> bytes | None:
         return None
 
-    def inspect(self, question: Fingerprint) -> dict[str, bool] | None:
+    def inspect(self, question: Marks) -> dict[str, bool] | None:
         return None if self.watcher is None else self.watcher.compare(question)
 
     def hand_over(self) -> dict[str, Any]:
@@ -116,13 +122,7 @@ class TorchJob:
 
     def owned_objects(self) -> Iterator[object]:
         """The dataset, those that it wraps, and functions that are objects with a state."""
-        found = [self.dataset]
-        for dataset in found:  # It grows on the way.
-            values = list(getattr(dataset, "__dict__", {}).values())
-            values += [item for one in values if type(one) is list for item in one[:16]]
-            if len(found) < _MOST_OWNED_OBJECTS:
-                found += [value for value in values if issubclass(type(value), Dataset)]
-        yield from found
+        yield from (part.value for part in walk(self.dataset, ignore=_holds_no_dataset))
         for function in (self.collate_fn, self.worker_init_fn):
             if not (inspect.isroutine(function) or inspect.isclass(function)):
                 yield function
