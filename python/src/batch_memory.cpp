@@ -15,6 +15,15 @@ engine::Dims stacked_shape(std::size_t count, const engine::View& row) {
   return shape;
 }
 
+py::object capsule_of(Stacked stacked) {
+  auto owned = std::make_unique<Stacked>(std::move(stacked));
+  py::object capsule = checked(PyCapsule_New(owned.get(), Stacked::kName, [](PyObject* self) {
+    delete static_cast<Stacked*>(PyCapsule_GetPointer(self, Stacked::kName));
+  }));
+  std::ignore = owned.release();
+  return capsule;
+}
+
 }  // namespace
 
 BatchMemory::Block BatchMemory::allocate(std::uint32_t dtype, std::size_t count,
@@ -30,7 +39,7 @@ BatchMemory::Block BatchMemory::allocate(std::uint32_t dtype, std::size_t count,
   block.data = memory.data;
   engine::View view{block.data, row.item_size, block.shape,
                     engine::row_major_strides(block.shape, row.item_size)};
-  block.tensor = py::cast(Stacked{std::move(memory), dtype, std::move(view)});
+  block.tensor = capsule_of({std::move(memory), dtype, std::move(view)});
   return block;
 }
 

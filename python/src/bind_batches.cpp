@@ -8,7 +8,6 @@
 namespace ringloader::python {
 
 void bind_batches(py::module_& module) {
-  const py::class_<Stacked> stacked(module, "Stacked");
   py::class_<Attachment>(module, "Attachment").def("detach", [](Attachment& self) {
     return self.handle.release();
   });

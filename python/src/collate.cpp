@@ -132,19 +132,24 @@ class Collator {
     engine::View row = view_of(first);
     if (!dtype || row.dense_size() == 0) return {};
     // Torch refuses an array with any other stride.
-    const auto whole_items = [&](py::ssize_t stride) {
-      return stride >= 0 && stride % first.itemsize() == 0;
+    const auto whole_items = [size = first.itemsize()](py::ssize_t stride) {
+      return stride == size || (stride >= 0 && stride % size == 0);
     };
+    const auto* model = py::detail::array_proxy(first.ptr());
     std::vector<const std::byte*> packed;
+    packed.reserve(column.size());
     for (const py::object& item : column) {
-      const auto array = py::reinterpret_borrow<py::array>(item);
-      if ((array.flags() & py::array::c_style) != 0) {
-        packed.push_back(static_cast<const std::byte*>(array.data()));
-      }
-      const bool same_type = array.dtype().is(first.dtype()) ||
-                             (array.dtype().num() == type_number && plain_array(array));
-      if (!same_type || !std::ranges::equal(row.shape, std::span(array.shape(), array.ndim())) ||
-          !std::all_of(array.strides(), array.strides() + array.ndim(), whole_items)) {
+      const auto* array = py::detail::array_proxy(item.ptr());
+      const auto rank = static_cast<std::size_t>(array->nd);
+      const bool is_packed = (array->flags & py::array::c_style) != 0;
+      if (is_packed) packed.push_back(reinterpret_cast<const std::byte*>(array->data));
+      const auto is_alike = [&] {
+        const auto plain = plain_array(item);
+        return plain && plain->dtype().num() == type_number;
+      };
+      if (!(array->descr == model->descr || is_alike()) ||
+          !std::ranges::equal(row.shape, std::span(array->dimensions, rank)) ||
+          !std::ranges::all_of(std::span(array->strides, rank), whole_items)) {
         return {};
       }
     }

@@ -19,11 +19,12 @@ engine::ByteSpan span_of(const char* data, Py_ssize_t size) {
 }
 
 bool is_stacked(py::handle value) {
-  return py::type::handle_of(value).is(py::type::handle_of<Stacked>());
+  return PyCapsule_IsValid(value.ptr(), Stacked::kName) != 0;
 }
 
 bool is_attachment(py::handle value) {
-  return py::type::handle_of(value).is(py::type::handle_of<Attachment>());
+  static const py::handle type = py::type::handle_of<Attachment>();
+  return py::type::handle_of(value).is(type);
 }
 
 // In a sample, a tensor with a gradient or with attributes is pickled around a bare one.
@@ -165,7 +166,8 @@ class Walk {
 
   bool stacked(py::handle object) {
     sources_.push_back(py::reinterpret_borrow<py::object>(object));
-    const auto& tensor = object.cast<const Stacked&>();
+    const auto& tensor =
+        *static_cast<const Stacked*>(PyCapsule_GetPointer(object.ptr(), Stacked::kName));
     encoder_.tensor({tensor.dtype}, tensor.view,
                     {&tensor, {tensor.memory.data, tensor.memory.size}});
     return true;

@@ -9,7 +9,10 @@
 namespace ringloader::python {
 
 /// A tensor that collate.cpp has made. The worker has no use for a Tensor object, so it has none.
+/// Python holds it in a capsule, which costs a fraction of a bound class.
 struct Stacked {
+  static constexpr const char* kName = "ringloader.Stacked";
+
   engine::Storage memory;
   std::uint32_t dtype;
   engine::View view;

@@ -44,9 +44,9 @@ def _divert_v2(stock: Method) -> Method:
     return forward
 
 
-_V1 = "torchvision.transforms.transforms"
+TRANSFORMS = "torchvision.transforms.transforms"
 _SEAMS = [
-    (_V1, "__call__", _divert_v1),
+    (TRANSFORMS, "__call__", _divert_v1),
     ("torchvision.transforms.v2._container", "forward", _divert_v2),
 ]
 
@@ -87,7 +87,7 @@ cached_images.steps_on_pixels = _steps_on_pixels
 
 def preload() -> None:
     """Imports once what each forked worker would import again."""
-    if _V1 in sys.modules and is_switched_on():
+    if TRANSFORMS in sys.modules and is_switched_on():
         from . import planner  # noqa: F401
 
 
@@ -101,7 +101,7 @@ class Seam:
 
     def call(self, load: Callable[..., Any], *arguments: Any) -> Any:
         """Returns `load(*arguments)`, which loads one batch."""
-        if _V1 not in sys.modules or not self.is_on:
+        if TRANSFORMS not in sys.modules or not self.is_on:
             return load(*arguments)
         thread = get_ident()
         if thread not in self._planners:

@@ -1,8 +1,10 @@
 """Fetches and collates batches, in the engine where no program can tell that from torch's way."""
 
+import sys
 import threading
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +13,10 @@ from torch.utils.data import Subset, TensorDataset, default_collate
 from .. import _core, _torch
 from .._cache.wrapping import Wrapper, fails_singly
 from .._cached_dataset import CachedDataset
-from .._images.seam import Seam
+from .._images.guard import Guard
+from .._images.seam import TRANSFORMS, Seam
 from .._workers.main import Cancelled, PartialBatch
-from .failures import Failures, load_alone
+from .failures import Failures, blame, load_alone
 from .stream import StreamReader
 
 _LONGEST_SUMMARY = 500
@@ -50,6 +53,18 @@ def loads_one_by_one(dataset: Any) -> bool:
     return _is_stock(dataset, Subset) and loads_one_by_one(dataset.dataset)
 
 
+def _guard_of_collate() -> Guard:
+    """It watches all that `collate_is_unchanged` reads, but for the modes."""
+    guard, module = Guard(), vars(sys.modules[_torch.COLLATE_MODULE])
+    for name in ("collate", "default_collate_fn_map"):
+        guard.watch_name(module, name)
+    for name in ("stack", "tensor", "as_tensor"):
+        guard.watch_name(vars(torch), name)
+    guard.watch_contents(module["default_collate_fn_map"])
+    guard.watch_contents(vars(torch.autograd.forward_ad))
+    return guard
+
+
 def _summary(error: Exception) -> str:
     text = traceback.format_exception_only(type(error), error)[0].strip()
     return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
@@ -74,6 +89,7 @@ class BatchLoader:
     open, torch's collate functions write into the slot."""
 
     skips_bad_samples = False
+    _stock: Guard | None = None  # While it holds, torch's collate functions are as they were.
 
     def __init__(self, loop: _core.WorkerLoop | None, collate_fn: Callable[[Any], Any]) -> None:
         self._loop = loop
@@ -104,16 +120,28 @@ class BatchLoader:
             _torch.attach_descriptor = None
 
     def _engine_may_collate(self) -> bool:
-        return self._is_default and _torch.collate_is_unchanged()
+        if not self._is_default:
+            return False
+        if self._stock is not None and self._stock.first_edited() < 0:
+            return not _torch.has_modes()
+        self._stock = _guard_of_collate() if _torch.collate_is_unchanged() else None
+        return self._stock is not None
 
     def load(self, dataset: Any, request: Any, batched: bool) -> Any:
         """The batch of a map-style dataset. If `batched`, the request holds several keys."""
         if not batched:
             return self.images.call(self._load_alone, dataset, request)
-        will_stack = self._engine_may_collate()
-        if will_stack and (batch := self._gather(dataset, request)) is not None:
+        will_stack, kind = self._engine_may_collate(), type(dataset)
+        may_gather = will_stack and (kind is TensorDataset or kind is Subset)
+        if may_gather and (batch := self._gather(dataset, request)) is not None:
             return batch
-        return self.images.call(self._load_several, dataset, request, will_stack)
+        if self.skips_bad_samples or TRANSFORMS in sys.modules or hasattr(dataset, "__getitems__"):
+            return self.images.call(self._load_several, dataset, request, will_stack)
+        # No feature is in use, and each further call would slow a cheap batch down.
+        samples = self._engine.fetch(dataset, request, will_stack, partial(blame, dataset))
+        if samples is None:
+            raise Cancelled
+        return self.collate(samples)
 
     def read(self, reader: StreamReader, request: Any) -> Any:
         """The next batch of a stream. Raises StopIteration."""
@@ -175,7 +203,7 @@ class BatchLoader:
 
     def _gather(self, dataset: Any, indices: Any) -> Any:
         """A whole batch of a TensorDataset, or of a Subset of one. None for any other dataset."""
-        if type(dataset) not in (Subset, TensorDataset) or type(indices) is not list:
+        if type(indices) is not list:
             return None
         subsets = []
         while _is_stock(dataset, Subset):

@@ -87,6 +87,11 @@ def load_alone(dataset: Any, key: Any, skips: bool) -> Any:
         raise
 
 
+def blame(dataset: Any, key: Any, error: Exception) -> bool:
+    """Names the sample in its error, and returns False: the batch does not go on."""
+    return Failures(dataset, skips=False).add(key, error)
+
+
 def _generators_if_stateless(dataset: Any) -> dict[str, Any] | None:
     """The dataset's private generators. None if loading might change more than those."""
     generators = {}
