@@ -4,9 +4,40 @@
 // by itself.
 #pragma once
 
+#include <cstring>
+
 #include "kernels.hpp"
 
 namespace ringloader::image::in_floats {
+
+template <typename Floats>
+inline Floats normalised(Floats value, const Normalisation& how) {
+  return (value * how.scale + value * how.fine_scale - how.mean) / how.deviation;
+}
+
+/// `put` writes the lanes as floats.
+template <typename Floats, typename Put>
+inline void normalise(Rows<const Byte> in, int width, int height, Normalisation how, std::byte* out,
+                      const Put& put) {
+  for (int y = 0; y < height; ++y) {
+    const Byte* row = in.data + y * in.stride;
+    int x = 0;
+    for (; x + Floats::kLanes <= width; x += Floats::kLanes, out += sizeof(Floats)) {
+      put(out, normalised(Floats::load(row + x), how));
+    }
+    if (x >= width) continue;
+    const Floats last = normalised(Floats::load(row + x), how);
+    const std::size_t size = sizeof(float) * (width - x);
+    std::memcpy(out, &last, size);
+    out += size;
+  }
+}
+
+template <typename Floats>
+void normalise(Rows<const Byte> in, int width, int height, Normalisation how, std::byte* out) {
+  normalise<Floats>(in, width, height, how, out,
+                    [](std::byte* at, Floats floats) { std::memcpy(at, &floats, sizeof floats); });
+}
 
 template <typename Floats>
 void blend(Byte* row, const Byte* base, float factor, int width) {

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ringloader/image/normalisation.hpp"
+
 namespace ringloader::image {
 
 using Byte = std::uint8_t;
@@ -66,6 +68,8 @@ struct Kernels {
   void (*look_up)(const Byte* in, const std::byte* table, std::byte* out, int width);
   /// The same for the three tables of a pixel, whose elements it writes side by side.
   void (*look_up_pixels)(Rgb in, const std::byte* tables, std::byte* out, int width);
+  /// Writes the floats of all rows, one after another.
+  void (*normalise)(Rows<const Byte> in, int width, int height, Normalisation how, std::byte* out);
   void (*reverse)(const Byte* in, Byte* out, int width);
 
   /// It may read up to `taps.most` bytes beyond a row's slack.

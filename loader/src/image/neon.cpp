@@ -192,6 +192,7 @@ constinit const Kernels kNeonKernels{
     .merge = neon::merge,
     .look_up = look_up_channel<4>,
     .look_up_pixels = look_up_pixels<4>,
+    .normalise = in_floats::normalise<neon::Floats>,
     .reverse = neon::reverse,
     .resize_horizontally = neon::resize_horizontally,
     .resize_vertically = neon::resize_vertically,

@@ -113,6 +113,7 @@ constinit const Kernels kPortableKernels{
     .merge = portable::merge,
     .look_up = look_up_channel<4>,
     .look_up_pixels = look_up_pixels<4>,
+    .normalise = in_floats::normalise<portable::Floats>,
     .reverse = portable::reverse,
     .resize_horizontally = portable::resize_horizontally,
     .resize_vertically = portable::resize_vertically,

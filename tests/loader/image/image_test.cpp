@@ -1,4 +1,5 @@
 #include <atomic>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -79,6 +80,38 @@ TEST_CASE("padding goes on repeating where it is wider than the image") {
   CHECK(after({1, 2, 3}, Pad{5, 0, 1, 0, PadMode::kReflect}) == Values{2, 1, 2, 3, 2, 1, 2, 3, 2});
   CHECK(after({1, 2}, Pad{5, 0, 1, 0, PadMode::kSymmetric}) == Values{1, 1, 2, 2, 1, 1, 2, 2});
   CHECK(after({7}, Pad{1, 0, 1, 0, PadMode::kReflect}) == Values{7, 7, 7});
+}
+
+TEST_CASE("a table of normalised floats is computed, and gives the bits that it holds") {
+  const bool divides = GENERATE(true, false), is_edited = GENERATE(true, false);
+  const int width = GENERATE(3, 43, 160);
+  std::vector<float> elements(768);
+  for (int at = 0; at < 768; ++at) {
+    const auto value = static_cast<float>(at % 256);
+    const volatile float scaled = divides ? value / 255 : value * (1.0F / 255);  // It is rounded.
+    elements[at] = (scaled - std::array{0.485F, 0.5F, 0.0F}[at / 256]) /
+                   std::array{0.229F, 0.5F, 1.0F}[at / 256];
+  }
+  if (is_edited) elements[100] = std::nextafter(elements[100], 0.0F);
+  const Table table(std::as_bytes(std::span(elements)), 3);
+  CHECK(table.normalisation(0).has_value() == !is_edited);
+  CHECK((table.normalisation(1) && table.normalisation(2)));
+
+  OwnedImage source{{3, 110, width}};
+  fill_with_noise(source.bytes, 0);
+  const std::size_t count = source.bytes.size();
+  std::vector<float> expected(count), written(count + 8);
+  for (std::size_t at = 0; at < count; ++at) {
+    expected[at % 3 * (count / 3) + at / 3] =
+        elements[at % 3 * 256 + std::to_integer<int>(source.bytes[at])];
+  }
+  for (int offset = 0; offset <= 8; offset += 4) {  // Some are aligned for vectors, and some not.
+    use_portable_kernels(offset == 8);
+    const std::span target = std::span(written).subspan(offset, count);
+    transform(source.pixels(), {}, {std::as_writable_bytes(target), &table});
+    use_portable_kernels(false);
+    CHECK(std::ranges::equal(target, expected));
+  }
 }
 
 TEST_CASE("threads transform images at the same time") {

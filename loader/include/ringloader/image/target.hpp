@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "ringloader/image/normalisation.hpp"
 #include "ringloader/image/pixels.hpp"
 
 namespace ringloader::image {
@@ -20,11 +23,16 @@ class Table {
   const std::byte* of_channel(int channel) const {
     return &elements_[static_cast<std::size_t>(channel) * 256 * element_size_];
   }
+  /// Set if it gives the very bits of all the channel's elements. Computing beats looking up.
+  const std::optional<Normalisation>& normalisation(int channel) const {
+    return normalisations_[channel];
+  }
 
  private:
   std::vector<std::byte> elements_;
   int channels_;
   std::size_t element_size_;
+  std::array<std::optional<Normalisation>, 3> normalisations_;
 };
 
 /// Where an image goes, such as a row of a batch.

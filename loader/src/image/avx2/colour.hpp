@@ -1,6 +1,7 @@
 // The AVX2 kernels for colours, and the numbers for those in float_kernels.hpp.
 #pragma once
 
+#include "../float_kernels.hpp"
 #include "vectors.hpp"
 
 namespace ringloader::image::avx2 {
@@ -39,6 +40,19 @@ struct Floats {
   }
   friend Floats truncate(Floats a) { return _mm256_round_ps(a.lanes, _MM_FROUND_TRUNC); }
 };
+
+// A large image goes around the cache, where it would only push out what the next sample needs.
+inline void normalise(Rows<const Byte> in, int width, int height, Normalisation how,
+                      std::byte* out) {
+  const bool is_aligned = width % 8 == 0 && reinterpret_cast<std::uintptr_t>(out) % 32 == 0;
+  if (!is_aligned || std::int64_t{width} * height < std::int64_t{128} * 128) {
+    return in_floats::normalise<Floats>(in, width, height, how, out);
+  }
+  in_floats::normalise<Floats>(in, width, height, how, out, [](std::byte* at, Floats floats) {
+    _mm256_stream_ps(reinterpret_cast<float*>(at), floats.lanes);
+  });
+  _mm_sfence();
+}
 
 // Gives `compute` the bytes of each argument as 16-bit numbers, and packs its results.
 template <typename Compute, typename... Bytes>

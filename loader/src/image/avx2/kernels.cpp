@@ -12,6 +12,7 @@ constinit const Kernels kAvx2Kernels{
     .merge = avx2::merge,
     .look_up = avx2::look_up,
     .look_up_pixels = avx2::look_up_pixels,
+    .normalise = avx2::normalise,
     .reverse = avx2::reverse,
     .resize_horizontally = avx2::resize_horizontally,
     .resize_vertically = avx2::resize_vertically,
