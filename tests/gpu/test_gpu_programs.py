@@ -22,7 +22,7 @@ def run(tmp_path):
         main = textwrap.indent(textwrap.dedent(body), "    ")
         program = tmp_path / "program.py"
         program.write_text(
-            f"import torch, ringloader\n{textwrap.dedent(definitions)}\n"
+            f"import torch, warnings, ringloader\n{textwrap.dedent(definitions)}\n"
             f"if __name__ == '__main__':{main}"
         )
         path = filter(None, [os.path.dirname(support.__file__), os.getenv("PYTHONPATH")])
@@ -70,11 +70,13 @@ def test_the_default_device_may_be_cuda(run):
 def test_forked_workers_and_their_checks_leave_what_is_on_the_device_alone(run):
     run(
         """
+        warnings.filterwarnings("ignore", ".*prefetch_next_epoch")  # It cannot watch the device.
         options = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork"}
+        wrappers = ringloader.CachedDataset, ringloader.ThreadedDataset
         for kind in (ringloader.DataLoader, ringloader.StatefulDataLoader):
-            for dataset in (HoldsAModel(), ringloader.CachedDataset(HoldsAModel())):
+            for dataset in (HoldsAModel(), *(wrap(HoldsAModel()) for wrap in wrappers)):
                 for extra in ({}, {"seed_per_batch": True, "prefetch_next_epoch": True}):
-                    loader = kind(dataset, pin_memory=True, **options, **extra)
+                    loader = kind(dataset, 2, pin_memory=True, **options, **extra)
                     for _ in range(3):
                         assert torch.cat(list(loader)).tolist() == list(range(6))
                         getattr(loader, "state_dict", dict)()

@@ -51,7 +51,8 @@ class Loader:
 
     def load_again(self, index: int) -> Load:
         """A load that the program has not asked for. It leaves the generators as they were."""
-        before = states.capture(states.global_generators() | self.version.generators)
+        shared = states.global_generators() | states.device_generators()
+        before = states.capture(shared | states.readable(self.version.generators))
         load = self._load([index])
         if type(failed := load.samples[index]) is Failed and is_from_handler(failed.error):
             raise failed.error

@@ -140,7 +140,7 @@ class SharedState:
         for part in walk(root, ignore=is_left_out):
             if type(value := part.value) in _SCALARS:
                 continue
-            if part.kind is Kind.GENERATOR:
+            if part.kind is Kind.GENERATOR and states.can_read(value):
                 self._generators[str(id(value))] = value
             elif has(value, ["seek"]) and has(value, ["tell"]):
                 if not (part.parent and has(part.parent.value, _BUFFERS)):  # An array's mapping.

@@ -254,13 +254,7 @@ class Version:
         def ignore(part: Part) -> bool:
             # No stored sample has drawn from a generator, or depends on where a file stood.
             if part.kind is Kind.GENERATOR:
-                torch = sys.modules.get("torch")
-                if not (
-                    torch
-                    and type(part.value) is torch.Generator
-                    and part.value.device.type != "cpu"
-                ):
-                    generators[part.path] = part.value
+                generators[part.path] = part.value
             elif not part.pattern.endswith(".tell()"):
                 parts.append(part)
                 return False

@@ -40,7 +40,7 @@ class Watch:
         self.had_company = _has_company()  # If so, a draw may have been another thread's.
         self.seconds = 0.0
         self._private = private
-        self._before = _global_states() | states.capture(private or {})
+        self._before = _global_states() | states.capture(states.readable(private or {}))
         self._start = time.perf_counter()
 
     def stop(self) -> "Watch":

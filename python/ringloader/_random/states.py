@@ -56,6 +56,11 @@ def can_read(value: Any) -> bool:
     return issubclass(kind, _KINDS) and not issubclass(kind, random.SystemRandom)
 
 
+def readable(generators: Mapping[str, Any]) -> dict[str, Any]:
+    """It leaves out, for one, the CUDA generators that a forked worker has inherited."""
+    return {name: generator for name, generator in generators.items() if can_read(generator)}
+
+
 def _as_json(state: Mapping[str, Any]) -> bytes:
     return json.dumps(state, default=lambda value: value.tolist()).encode()
 
