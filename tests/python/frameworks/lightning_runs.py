@@ -1,16 +1,18 @@
 """Small Lightning runs that record their batches, and a sweep that resumes from each checkpoint."""
 
-import importlib
+import contextlib
+import functools
+import importlib.metadata
 import logging
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from torch.utils.data import IterableDataset
 
 from ringloader import StatefulDataLoader
-from support import QUICK, seed_everything
 
 
 class Stream(IterableDataset):
@@ -74,7 +76,7 @@ class Case(NamedTuple):
     draws: bool = False  # Whether each step draws from torch's generator, as dropout does.
 
 
-WORKERS = {"num_workers": 1, "multiprocessing_context": QUICK}
+WORKERS = {"num_workers": 1}
 CASES = {
     "shuffled": Case(lambda _: shuffled()),
     "max_steps": Case(lambda _: shuffled(), {"max_epochs": -1, "max_steps": 10}),
@@ -84,6 +86,7 @@ CASES = {
     "limit": Case(lambda _: shuffled(16), {"limit_train_batches": 3}),
     "share": Case(lambda _: shuffled(16), {"limit_train_batches": 0.5}),
     "tape": Case(lambda _: StatefulDataLoader(Tape(1), 2), {"limit_train_batches": 3}),
+    "endless": Case(lambda _: stream(10**12), {"limit_train_batches": 3}),
     "generator": Case(lambda _: shuffled(generator=torch.Generator().manual_seed(1))),
     "dropout": Case(lambda _: StatefulDataLoader(Noisy(), 2, True), draws=True),
     "validation": Case(lambda _: shuffled(), validates=True),
@@ -103,6 +106,19 @@ CASES = {
 }
 
 
+@contextlib.contextmanager
+def entry_points_read_once(package):
+    """Each Trainer would read those of all installed packages, which takes longer than its run."""
+    connector = importlib.import_module(f"{package}.trainer.connectors.callback_connector")
+    registry = importlib.import_module(connector._load_external_callbacks.__module__)
+    cached = functools.cache(importlib.metadata.entry_points)
+    with (
+        mock.patch.object(importlib.metadata, "entry_points", cached),
+        mock.patch.object(registry, "entry_points", cached, create=True),
+    ):
+        yield
+
+
 class Stopped(Exception):
     pass
 
@@ -113,7 +129,7 @@ class Outcome(NamedTuple):
     due: dict  # For each checkpoint, how many of the batches seen are not due again.
 
 
-def fit(package, case, folder, resume=None, moments=(), fails_at=None, **options):
+def fit(package, case, folder, resume=None, moments=(), fails_at=None, warns=False, **options):
     """Saves a checkpoint in each hook that `moments` names, and one if the run fails."""
     lightning = importlib.import_module(package)
     case, seen, due, stepped = CASES[case], [], {}, [0]
@@ -162,7 +178,7 @@ def fit(package, case, folder, resume=None, moments=(), fails_at=None, **options
     hooks = {hook: saving(hook) for hook in [*moments, "on_exception"]}
     quiet = ["logger", "enable_progress_bar", "enable_model_summary", "enable_checkpointing"]
     options = {"max_epochs": 3, **dict.fromkeys(quiet, False), **(case.options or {}), **options}
-    seed_everything(1 if resume else 0)
+    torch.manual_seed(1 if resume else 0)
     for name in (package, "lightning.fabric", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     trainer = lightning.Trainer(
@@ -174,7 +190,7 @@ def fit(package, case, folder, resume=None, moments=(), fails_at=None, **options
     model = Model()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        warnings.simplefilter("error", RuntimeWarning)
+        warnings.simplefilter("ignore" if warns else "error", RuntimeWarning)
         try:
             trainer.fit(model, ckpt_path=resume)
         except Stopped:

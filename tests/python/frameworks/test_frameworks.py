@@ -25,7 +25,11 @@ from support import (
     two_epochs,
 )
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+# The frameworks' own advice is of no interest, but ringloader's warnings are RuntimeWarnings.
+pytestmark = [
+    pytest.mark.frameworks,
+    pytest.mark.filterwarnings("ignore", "error::RuntimeWarning"),
+]
 
 
 @pytest.fixture
@@ -102,32 +106,6 @@ def test_lightning_fits_validates_and_predicts(delivered):
     pytest.importorskip("lightning")
     assert_same(lightning_run(ours), lightning_run(theirs))
     assert len(delivered) >= 4 * 6
-
-
-@pytest.mark.parametrize("every", [None, 3, 4])  # At an epoch's end, inside one, at its last batch.
-@pytest.mark.parametrize(("length", "limit"), [(4, None), (8, 4), (8, 0.5)])
-def test_lightning_resumes_with_no_batch_lost(tmp_path, every, length, limit):
-    lightning = pytest.importorskip("lightning")
-    seen = []
-
-    class Recorder(lightning.Callback):
-        def on_train_batch_start(self, trainer, model, batch, index):
-            seen.append(batch[0][0, 0].item())
-
-    def fit(epochs, **options):
-        saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=every)
-        rows = [(torch.full((4,), float(index)), torch.zeros(1)) for index in range(length)]
-        quiet = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
-        trainer = lightning.Trainer(
-            max_epochs=epochs, limit_train_batches=limit, callbacks=[saver, Recorder()], **quiet
-        )
-        trainer.fit(lightning_model(), ours(rows, kind=ringloader.StatefulDataLoader), **options)
-        return saver.best_model_path
-
-    checkpoint = fit(1)
-    del seen[every or 4 :]
-    fit(2, ckpt_path=checkpoint)
-    assert seen == [0, 1, 2, 3] * 2
 
 
 def test_fabric(delivered):

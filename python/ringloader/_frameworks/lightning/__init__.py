@@ -45,15 +45,17 @@ class _Fit:
 
     def __call__(self) -> None:
         self.release()
-        loop, saved = self._loop, self.saved
-        self.saved = self.progress = None
+        if self.progress is not None:  # The loop has built its loaders again.
+            self.saved = self.progress = None
+        loop = self._loop
         if all(own_loader(loader) is None for loader in loop._combined_loader.flattened):
+            self.saved = None
             getattr(type(loop), _METHOD)(loop)
             return
         from .progress import Progress
         from .restart import Restart
 
-        self.progress = Progress(loop, Restart.if_due(loop, saved))
+        self.progress = Progress(loop, Restart.if_due(loop, self.saved))
 
     def release(self) -> None:
         if self.progress is not None:
@@ -75,13 +77,16 @@ class _Hooks:
             setattr(trainer.fit_loop, _METHOD, _Fit(trainer.fit_loop))
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        _fit_of(trainer).saved = checkpoint.get(_KEY)
+        if trainer.state.fn == "fit":
+            fit = _fit_of(trainer)
+            fit.release()
+            fit.saved, fit.progress = checkpoint.get(_KEY), None
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         fit = _fit_of(trainer)
-        if fit.progress is not None and _KEY not in checkpoint:
-            checkpoint[_KEY] = fit.progress.store()
-        elif fit.saved is not None:  # The loop has yet to take it up.
+        if fit.progress is not None and fit.progress.has_begun:
+            checkpoint[_KEY] = checkpoint.get(_KEY) or fit.progress.store()
+        elif fit.saved is not None:  # The loop has yet to take it up, or has failed to.
             checkpoint[_KEY] = fit.saved
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:

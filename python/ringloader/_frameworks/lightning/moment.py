@@ -36,7 +36,7 @@ def parse(stored: dict[str, Any], rank: int, world_size: int) -> Moment:
             f"ringloader's entry in this checkpoint has format {stored['format']}, and this "
             f"release reads formats up to {FORMAT}: upgrade ringloader"
         )
-    if len(stored["ranks"]) == stored["world_size"] == world_size:
+    if stored["world_size"] == world_size and rank < len(stored["ranks"]):
         return Moment(**stored["ranks"][rank])
     return Moment(**stored["ranks"][0])._replace(loaders_generators={}, generators={})
 

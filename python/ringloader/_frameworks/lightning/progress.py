@@ -35,8 +35,8 @@ class _Step(NamedTuple):
 def _bookmark(loader: Any) -> Callable[[], dict[str, Any]]:
     """A state that cannot be taken fails only the checkpoint that needs it."""
     try:
-        if type(loader).state_dict is StatefulDataLoader.state_dict:
-            return StatefulDataLoader._bookmark(loader)
+        if getattr(loader.state_dict, "__func__", None) is StatefulDataLoader.state_dict:
+            return StatefulDataLoader._bookmark(loader.state_dict.__self__)
         state = loader.state_dict()  # A subclass or a wrapper may add to it.
         return lambda: state
     except ordinary_errors() as error:
@@ -67,7 +67,7 @@ class Progress:
         self._stock_class: Any = type(self._combined)
         loaders = filter(has_state, self._combined.flattened)
         self._loaders = [None if own_loader(loader) is None else loader for loader in loaders]
-        self._has_begun = False
+        self.has_begun = False
         self._begin(loop.epoch_progress.current.processed, 0, False)
         progress = self
 
@@ -93,14 +93,14 @@ class Progress:
         self._last_step: _Step | None = None
 
     def _iterate(self, stock_iter: Callable[[], object]) -> None:
-        if self.restart is None or self._has_begun:
+        if self.restart is None or self.has_begun:
             self.restart = None
             stock_iter()
             self._begin(self._loop.epoch_progress.current.processed, 0, False)
         else:
             moment = self.restart.iterate(stock_iter)
             self._begin(moment.epoch, moment.batches, moment.stage != "training")
-        self._has_begun, self._length = True, Restart.length_of(self._combined)
+        self.has_begun, self._length = True, Restart.length_of(self._combined)
 
     def _before_read(self) -> None:
         if not self._reads:

@@ -6,11 +6,13 @@ alike: between two batches, or between two epochs.
 """
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._random.states import get_state, global_generators, set_state
-from . import own_loader
+from ..._stateful import StatefulDataLoader
+from . import has_state, own_loader
 from .moment import Moment, States, from_counters, parse
 
 _COUNTERS = ("ready", "started", "processed", "completed")
@@ -29,7 +31,7 @@ def _set_generators(saved: States) -> None:
 def _rest_of_epoch(loader: Any, has_more: bool) -> Iterator[Any]:
     """`iter()` would begin a new epoch where a loader has seen the end of its own."""
     own, rest = own_loader(loader), None
-    if own is not None and (not has_more or own.state_dict()["position"]["finished"]):
+    if own is not None and (not has_more or own._bookmark()()["position"]["finished"]):
         rest = own._resume_now()
     return iter(loader) if rest is None else rest
 
@@ -66,8 +68,8 @@ class Restart:
         ended, the loop then begins the next one as it does in any run."""
         combined, moment = self._loop._combined_loader, self._moment
         loaders, has_more = combined.flattened, moment.stage == "training"
-        _set_generators(moment.loaders_generators)
         rests = self._resume(loaders)
+        _set_generators(moment.loaders_generators)
         combined._flattened = rests if has_more else [() for _ in loaders]
         try:
             stock_iter()
@@ -83,17 +85,32 @@ class Restart:
         return self._moment
 
     def _resume(self, loaders: list[Any]) -> list[Iterator[Any]]:
+        states = list(self._moment.states)
+        if len(states) != (count := sum(map(has_state, loaders))):
+            raise RuntimeError(
+                f"the checkpoint holds the states of {len(states)} training loaders, and this run "
+                f"has {count} with a state"
+            )
+        return [self._resume_one(one, states.pop(0) if has_state(one) else None) for one in loaders]
+
+    def _resume_one(self, loader: Any, state: dict[str, Any] | None) -> Iterator[Any]:
         loop, moment = self._loop, self._moment
+        sys.modules[type(loop).__module__]._set_sampler_epoch(loader, moment.epoch)
+        _set_generators(moment.loaders_generators)  # The loader before it may have drawn.
         try:
-            loop._combined_loader._load_state_dicts(moment.states)
-        except ValueError:
+            if state is not None:
+                loader.load_state_dict(state)
+            return _rest_of_epoch(loader, moment.stage == "training")
+        except ValueError as error:
+            if moment.stage == "training" or (own := own_loader(loader)) is None:
+                raise
+            # Between epochs, a run may go on with other data.
+            StatefulDataLoader.load_state_dict(own, {})
             every = loop.trainer.reload_dataloaders_every_n_epochs
-            if moment.stage == "ended" and 0 < every <= moment.epoch + 1 - moment.built_in_epoch:
-                return []  # These are already the loaders of the next epoch.
-            raise
-        for loader in loaders:
-            sys.modules[type(loop).__module__]._set_sampler_epoch(loader, moment.epoch)
-        return [_rest_of_epoch(loader, moment.stage == "training") for loader in loaders]
+            if not 0 < every <= moment.epoch + 1 - moment.built_in_epoch:
+                text = f"A StatefulDataLoader begins the next epoch without its state: {error}"
+                warnings.warn(text, RuntimeWarning, stacklevel=2)
+            return iter(())
 
     def _batches_behind(self, combined: Any) -> int:
         """On another number of ranks, or with another batch size, the epoch has another length."""
