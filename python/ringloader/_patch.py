@@ -11,7 +11,7 @@ chance to set OMP_NUM_THREADS and the like.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 
 import wrapt
 
@@ -29,36 +29,23 @@ def _stock_inits() -> dict[Any, Callable[[Any, Any], None]]:
     return {kind: kind.__init__ for kind in kinds}
 
 
-def _init_with_workers(self: Any, loader: Any) -> None:
+def _init_as_ours(self: Any, loader: Any, stock: type) -> None:
     from . import _torch
-    from ._iteration.iterators import RingIterator
-    from ._iteration.options import Options
-    from ._iteration.sources import starts_processes
+    from ._iteration import iterators, options, sources
 
-    if type(self) is _torch.WorkersIterator and starts_processes(loader):
-        self.__class__ = RingIterator
-        RingIterator.__init__(cast(RingIterator, self), loader, Options.of_stock)
+    is_local = stock is _torch.LocalIterator
+    fits = loader.num_workers == 0 if is_local else sources.starts_processes(loader)
+    if type(self) is stock and fits:
+        self.__class__ = iterators.LocalIterator if is_local else iterators.RingIterator
+        self.__init__(loader, options.Options.of_stock)
     else:
-        _stock_inits()[_torch.WorkersIterator](self, loader)
+        _stock_inits()[stock](self, loader)
 
 
-def _init_without_workers(self: Any, loader: Any) -> None:
-    from . import _torch
-    from ._iteration.iterators import LocalIterator
-    from ._iteration.options import Options
-
-    if type(self) is _torch.LocalIterator and loader.num_workers == 0:
-        self.__class__ = LocalIterator
-        LocalIterator.__init__(cast(LocalIterator, self), loader, Options.of_stock)
-    else:
-        _stock_inits()[_torch.LocalIterator](self, loader)
-
-
-def _init_and_report(self: Any, loader: Any) -> None:
-    from . import _torch
+def _init_and_report(self: Any, loader: Any, stock: type) -> None:
     from ._diagnosis import report
 
-    _stock_inits()[_torch.BaseIterator](self, loader)
+    _stock_inits()[stock](self, loader)
     report.note(self, loader)
 
 
@@ -66,13 +53,10 @@ def _update() -> None:
     """Brings torch's classes and the settings into line with the patches that hold."""
     holding = [] if _suspensions else _active
     _settings.of_patch = {name: value for one in holding for name, value in one._settings.items()}
-    hooks = (
-        holding and _init_with_workers,
-        holding and _init_without_workers,
-        any(one._reports for one in holding) and _init_and_report,
-    )
+    reports = any(one._reports for one in holding)
+    hooks = (holding and _init_as_ours, holding and _init_as_ours, reports and _init_and_report)
     for (kind, stock_init), hook in zip(_stock_inits().items(), hooks, strict=True):
-        kind.__init__ = hook or stock_init
+        kind.__init__ = functools.partialmethod(hook, stock=kind) if hook else stock_init
 
 
 @functools.cache
