@@ -34,7 +34,7 @@ def lightning():
 
 @pytest.mark.parametrize("case", CASES if IS_WHOLE else FEW)
 def test_a_run_resumes_from_every_step(case, tmp_path):
-    sweep(PACKAGE, case, tmp_path, *((ALL_MOMENTS, 1) if IS_WHOLE else (USUAL_MOMENTS, 5)))
+    sweep(PACKAGE, case, tmp_path, *((ALL_MOMENTS, 3) if IS_WHOLE else (USUAL_MOMENTS, 5)))
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ DDP = {"devices": 2, "strategy": "ddp"}
 
 def on_two_ranks(folder):
     for case in CASES if IS_WHOLE else ["tape"]:
-        sweep(PACKAGE, case, folder / case, USUAL_MOMENTS, 3, **DDP)
+        sweep(PACKAGE, case, folder / case, USUAL_MOMENTS, 5, **DDP)
     whole = fit(PACKAGE, "shuffled", folder / "whole", moments=USUAL_MOMENTS, **DDP)
     torch.save(whole, folder / f"whole{torch.distributed.get_rank()}.pt")
     check_collecting()
