@@ -88,7 +88,7 @@ CASES = {
     "tape": Case(lambda _: StatefulDataLoader(Tape(1), 2), {"limit_train_batches": 3}),
     "endless": Case(lambda _: stream(10**12), {"limit_train_batches": 3}),
     "generator": Case(lambda _: shuffled(generator=torch.Generator().manual_seed(1))),
-    "dropout": Case(lambda _: StatefulDataLoader(Noisy(), 2, True), draws=True),
+    "dropout": Case(lambda _: StatefulDataLoader(Noisy(), 2, shuffle=True), draws=True),
     "validation": Case(lambda _: shuffled(), validates=True),
     "validations": Case(lambda _: shuffled(), {"val_check_interval": 2}, validates=True),
     "stream_validation": Case(lambda _: stream(), validates=True),

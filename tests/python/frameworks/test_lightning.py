@@ -1,6 +1,7 @@
 """Resuming under Lightning's Trainer. `./dev test-lightning` runs the whole sweep."""
 
 import configparser
+import importlib
 import io
 import lzma
 import os
@@ -108,6 +109,35 @@ def test_other_data_is_refused_in_an_epoch_and_taken_up_after_it(tmp_path, monke
     with pytest.raises(RuntimeWarning, match="without its state"):
         fit(PACKAGE, "shuffled", tmp_path, after)
     assert len(fit(PACKAGE, "shuffled", tmp_path, after, warns=True).seen) == 2 * 6
+
+
+@pytest.mark.filterwarnings("ignore", "error::RuntimeWarning")
+def test_the_tuner_leaves_the_run_as_it_is_with_torchs_loader(lightning, tmp_path):
+    boring = importlib.import_module(f"{PACKAGE}.demos.boring_classes")
+
+    def seen_with(kind):
+        seen = []
+
+        class Model(boring.BoringModel):
+            lr, batch_size = 0.1, 2
+
+            def train_dataloader(self):
+                return kind(torch.arange(8.0)[:, None].repeat(1, 32), batch_size=self.batch_size)
+
+            def on_train_batch_start(self, batch, index):
+                seen.append((self.current_epoch, index, batch[:, 0].tolist()))
+
+        quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+        trainer = lightning.Trainer(
+            max_epochs=2, accelerator="cpu", limit_val_batches=0, default_root_dir=tmp_path, **quiet
+        )
+        tuner, model = importlib.import_module(f"{PACKAGE}.tuner").Tuner(trainer), Model()
+        tuner.scale_batch_size(model, max_trials=1)
+        tuner.lr_find(model, num_training=3)
+        trainer.fit(model)
+        return seen
+
+    assert seen_with(ringloader.StatefulDataLoader) == seen_with(torch.utils.data.DataLoader)
 
 
 class Extended(ringloader.StatefulDataLoader):

@@ -8,7 +8,7 @@ been accumulated. So the loaders are bookmarked before they are read.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..._random.states import get_state
+from ..._random.states import get_state, preserved
 from ..._signals import ordinary_errors
 from ..._stateful import StatefulDataLoader
 from . import has_state, own_loader, ranks
@@ -126,7 +126,11 @@ class Progress:
         return _Step(batches, self._before_last_read or now, now.generators)
 
     def _moment(self) -> Moment:
-        loop, epoch_loop, now = self._loop, self._loop.epoch_loop, self._bookmarks()
+        loop, epoch_loop = self._loop, self._loop.epoch_loop
+        with preserved():
+            if self.restart is not None and loop.trainer.validating:
+                self.restart.undo_repeated_validation()
+            now = self._bookmarks()
         counts = epoch_loop.batch_progress.current
         # The loop has processed a batch, and has not yet asked for the next.
         is_between = self._last_step is not None and counts.processed > self._batches

@@ -37,11 +37,12 @@ def _rest_of_epoch(loader: Any, has_more: bool) -> Iterator[Any]:
 
 
 class Restart:
-    """The loop calls `iterate` in the place of its first `iter()`, and then `finish`."""
+    """Making one resumes the loaders. The loop then calls `iterate` as its first `iter()`."""
 
     def __init__(self, loop: Any, moment: Moment) -> None:
         self._loop, self._moment = loop, moment
         self._is_finished = False
+        self._rests = self._resume(loop._combined_loader.flattened)
 
     @classmethod
     def if_due(cls, loop: Any, stored: dict[str, Any] | None) -> "Restart | None":
@@ -68,7 +69,7 @@ class Restart:
         ended, the loop then begins the next one as it does in any run."""
         combined, moment = self._loop._combined_loader, self._moment
         loaders, has_more = combined.flattened, moment.stage == "training"
-        rests = self._resume(loaders)
+        rests, self._rests = self._rests, []
         _set_generators(moment.loaders_generators)
         combined._flattened = rests if has_more else [() for _ in loaders]
         try:
@@ -102,7 +103,8 @@ class Restart:
                 loader.load_state_dict(state)
             return _rest_of_epoch(loader, moment.stage == "training")
         except ValueError as error:
-            if moment.stage == "training" or (own := own_loader(loader)) is None:
+            has_more = moment.stage == "training"
+            if (has_more and moment.batches) or (own := own_loader(loader)) is None:
                 raise
             # Between epochs, a run may go on with other data.
             StatefulDataLoader.load_state_dict(own, {})
@@ -110,7 +112,7 @@ class Restart:
             if not 0 < every <= moment.epoch + 1 - moment.built_in_epoch:
                 text = f"A StatefulDataLoader begins the next epoch without its state: {error}"
                 warnings.warn(text, RuntimeWarning, stacklevel=2)
-            return iter(())
+            return iter(loader if has_more else ())
 
     def _batches_behind(self, combined: Any) -> int:
         """On another number of ranks, or with another batch size, the epoch has another length."""
