@@ -94,7 +94,14 @@ def main() -> None:
     )
     _add_arguments(runner)
     commands.add_parser("check", help="test ringloader on this machine, and describe the machine")
+    cache = commands.add_parser("cache", help="show what a CachedDataset's directory holds")
+    cache.add_argument("directory")
+    cache.add_argument("--clear", action="store_true", help="delete its records")
     options = parser.parse_args()
+    if options.command == "cache":
+        from ._cache.command import show_or_clear
+
+        return show_or_clear(options.directory, options.clear)
     if options.command == "check":
         from ._check.command import run_checks  # It imports torch.
 

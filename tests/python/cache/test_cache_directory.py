@@ -305,6 +305,13 @@ def test_the_command_shows_and_clears_and_only_our_files_are_deleted(directory, 
     assert files_in(directory) == sorted(others)
 
 
+def test_the_command_line_clears_a_directory_and_names_one_that_is_not_there(run, directory):
+    command = [sys.executable, "-m", "ringloader", "cache", str(directory), "--clear"]
+    assert "no such directory" in run(command, check=False).stderr
+    misses_of_a_run(Rows(), directory)
+    assert "Deleted 8 records" in run(command).stdout and not list(directory.iterdir())
+
+
 def test_clear_keeps_the_records_of_other_datasets(directory):
     misses_of_a_run(Rows(1), directory)
     cached = CachedDataset(Rows(), directory=directory)
