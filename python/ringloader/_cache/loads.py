@@ -33,6 +33,7 @@ class Loader:
         self.version, self._watches_libraries = version, watches_libraries
         self._contested: set[str] = set()  # The generators from which other threads draw.
         self._inquiries = self._studies = 0
+        self.has_opened_files = False
 
     def load(self, indices: list[int]) -> Load:
         load = self._load(indices)
@@ -93,6 +94,7 @@ class Loader:
         ):
             self._inquiries += 1
             self._contested |= watch.drawn_by_others()
+        self.has_opened_files = self.has_opened_files or bool(files.sources(-1))
         is_batch = len(indices) > 1 and loads_on_threads(dataset)
         return Load(
             dict(zip(indices, samples, strict=True)),

@@ -1,6 +1,7 @@
 """Serves the samples of one dataset from a cache, in one process."""
 
 import contextlib
+import math
 import time
 from typing import Any
 
@@ -34,7 +35,7 @@ class Lookup:
         self._records: InMemory | OnDisk | None = None
         self._serial = self._generation = -1
         self._libraries: dict[frozenset[str], list[str]] = {}
-        self._next_extra_check = 0.0
+        self._next_timely_check = 0.0
         self.version.notice_edits()
         self._follow_version()
 
@@ -48,6 +49,7 @@ class Lookup:
         serial = version.serial
         records: InMemory | OnDisk | None = None
         self._randomness = RandomnessCheck(self._loader)
+        self._next_timely_check = time.monotonic() + 1  # Or each new worker would make one at once.
         if cache.directory is not None:
             if version.libraries not in self._libraries:
                 self._libraries[version.libraries] = versions_of(version.libraries)
@@ -83,16 +85,21 @@ class Lookup:
         return sample
 
     def _check_is_due(self, number: int, length: int) -> bool:
-        """The first hit of a pass is checked, and later ones while that takes little time."""
-        if self.version.is_in_doubt:
-            self.version.is_in_doubt = False
+        """The first hit of a pass is checked, and later ones while that takes little time. So is
+        the first, where the samples come from files, which are checked anyway."""
+        version = self.version
+        if version.is_in_doubt:
+            version.is_in_doubt = False
             return True
         passes, place = divmod(number, length)
+        has_time = time.monotonic() >= self._next_timely_check
         if place > 0:
-            return place + _HITS_PER_CHECK <= length and time.monotonic() >= self._next_extra_check
-        if length >= _HITS_PER_CHECK or self.version.has_hidden_state:
+            return has_time and place + _HITS_PER_CHECK <= length
+        if version.has_hidden_state:
             return True
-        return passes > 0 and passes % -(-_HITS_PER_CHECK // length) == 0
+        period = math.ceil(_HITS_PER_CHECK / length)  # In passes.
+        is_turn = period == 1 or (passes > 0 and passes % period == 0)
+        return is_turn and (has_time or not self._loader.has_opened_files)
 
     def _still_holds(self, index: int, record: samples.Decodable) -> bool:
         start, load = time.monotonic(), self._loader.load_again(index)
@@ -102,7 +109,7 @@ class Lookup:
         holds = True  # A failure now proves nothing.
         if _is_sample(fresh) and load.is_current:
             holds = samples.is_stored_in(record, fresh)
-        self._next_extra_check = start + 2 * _HITS_PER_CHECK * (time.monotonic() - start)
+        self._next_timely_check = start + 2 * _HITS_PER_CHECK * (time.monotonic() - start)
         if not holds and self._records is not None:
             with contextlib.suppress(OSError):
                 self._records.drop()
@@ -124,6 +131,7 @@ class Lookup:
         if generation != self._generation:  # A finding stands until the cache is cleared.
             self._randomness.finding, self._generation = None, generation
         load = self._loader.load(indices)
+        self._next_timely_check = time.monotonic() + 2 * _HITS_PER_CHECK * load.seconds
         self._follow_version()
         if self._records is not records:
             generation = self._records.generation() if self._records else 0
