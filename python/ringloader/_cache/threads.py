@@ -15,10 +15,11 @@ from typing import Any
 
 from .. import _core
 from .._random.draws import LOADING_THREAD
-from .wrapping import attempt
+from .wrapping import Failed, attempt, first_error_ends_batch
 
 _Task = tuple[Future[Any], contextvars.Context, Callable[[Any], Any], Any]
 _Mode = Callable[[], contextlib.AbstractContextManager[Any]]
+_SECONDS_AFTER_AN_ERROR = 2
 _HEAD_START_SECONDS = 0.5
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
 
@@ -63,6 +64,14 @@ def _run(task: _Task) -> None:
             future.set_exception(error)
 
 
+def _raise_if_stuck_behind_an_error(futures: list[Future[Any]]) -> None:
+    """The other loads get some time, since they may show that the threads have caused the error."""
+    results = (future.result() for future in futures)
+    failed = next((result for result in results if type(result) is Failed), None)
+    if failed is not None and wait(futures, _SECONDS_AFTER_AN_ERROR).not_done:
+        raise failed.error
+
+
 def _serve(tasks: "queue.SimpleQueue[_Task | None]") -> None:
     while (task := tasks.get()) is not None:
         _run(task)
@@ -105,6 +114,8 @@ class ThreadPool:
                     if wait([future], _HEAD_START_SECONDS).done and not may_go_on():
                         return []
             self._start(min(threads, len(keys)))
+            if first_error_ends_batch.get():
+                _raise_if_stuck_behind_an_error(futures)
             return [future.result() for future in futures]
         finally:
             for future in futures:

@@ -1,6 +1,7 @@
 """What the classes that wrap a dataset have in common."""
 
 import contextlib
+import contextvars
 import copy
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
@@ -8,6 +9,8 @@ from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 T_co = TypeVar("T_co", covariant=True)
+
+first_error_ends_batch = contextvars.ContextVar("first_error_ends_batch", default=False)
 
 _FORWARDING_DEPTH = 3  # A `__getattr__` may go through helpers.
 _OTHER_TRANSFORM = (
@@ -175,11 +178,14 @@ class Wrapper(Dataset[T_co]):
 
     @_NotForwarded
     def __getitems__(self, indices: Iterable[Any]) -> list[T_co]:
-        samples = []
-        for outcome in outcomes(self, list(indices)):
-            if type(outcome) is Failed:
-                raise outcome.error
-            samples.append(outcome)
+        samples, before = [], first_error_ends_batch.set(True)
+        try:
+            for outcome in outcomes(self, list(indices)):
+                if type(outcome) is Failed:
+                    raise outcome.error
+                samples.append(outcome)
+        finally:
+            first_error_ends_batch.reset(before)
         return samples
 
     def __getattr__(self, name: str) -> Any:
