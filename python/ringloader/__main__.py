@@ -101,7 +101,8 @@ def main() -> None:
     if options.command == "cache":
         from ._cache.command import show_or_clear
 
-        return show_or_clear(options.directory, options.clear)
+        show_or_clear(options.directory, options.clear)
+        return
     if options.command == "check":
         from ._check.command import run_checks  # It imports torch.
 

@@ -89,7 +89,7 @@ TEST_CASE("a full directory gives up an outdated digest, and then keeps what it 
   const ScratchDirectory scratch;
   const TableSample sample;
   for (const char digit : {'a', 'b'}) {
-    DiskStore store = scratch.store(digit, 50'000);
+    DiskStore store = scratch.store(digit, 60'000);
     for (std::uint64_t index = 0; index < 5; ++index) {
       CHECK(store.write(index, sample.draft, {}, {}) == (index < 3));
     }
