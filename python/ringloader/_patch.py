@@ -36,8 +36,9 @@ def _init_as_ours(self: Any, loader: Any, stock: type) -> None:
     is_local = stock is _torch.LocalIterator
     fits = loader.num_workers == 0 if is_local else sources.starts_processes(loader)
     if type(self) is stock and fits:
-        self.__class__ = iterators.LocalIterator if is_local else iterators.RingIterator
-        type(self).__init__(self, loader, options.Options.of_stock)
+        ours: Any = iterators.LocalIterator if is_local else iterators.RingIterator
+        self.__class__ = ours
+        ours.__init__(self, loader, options.Options.of_stock)
     else:
         _stock_inits()[stock](self, loader)
 

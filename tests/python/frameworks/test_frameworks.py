@@ -159,8 +159,9 @@ def test_keywords_survive_accelerates_prepare():
     with ringloader.patch():
         assert_same(epochs(prepare), epochs(identity, num_workers=1))
         fragile = prepare(ours(Calls(lambda n: 1 // n, 4), batch_size=2, max_bad_samples=1))
-        assert [len(batch) for batch in fragile] == [1, 2]
-        assert ringloader.profile(fragile, batches=1).batches == 1
+        with pytest.warns(RuntimeWarning, match="index 0 is left out"):
+            assert [len(batch) for batch in fragile] == [1, 2]
+            assert ringloader.profile(fragile, batches=1).batches == 1
 
 
 @pytest.mark.parametrize("seedable", [False, True])
