@@ -9,6 +9,7 @@ pybind11_add_module(_core NO_EXTRAS
   src/bind_batches.cpp
   src/bind_cache.cpp
   src/bind_disk.cpp
+  src/bind_draws.cpp
   src/bind_edits.cpp
   src/bind_history.cpp
   src/bind_images.cpp

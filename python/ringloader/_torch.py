@@ -66,6 +66,7 @@ _storage_address = _optional("torch:UntypedStorage._cdata")
 _swap_memory = _optional("torch:UntypedStorage._swap_data_ptr_")
 _tensor_use_count = _optional("torch:Tensor._use_count")
 _version = _optional("torch:Tensor._version")
+generator_address = _optional("torch:Generator._cdata")
 _rebuild_from_type = _optional("torch._tensor:_rebuild_from_type_v2")
 _rebuild_tensor = [_optional(f"torch._utils:_rebuild_tensor_v{version}") for version in (2, 3)]
 profiler_may_be_on: Callable[[], bool] = _optional("torch._C:_autograd._profiler_enabled") or (

@@ -37,6 +37,7 @@ PYBIND11_MODULE(_core, module) {
   bind_workers(module);
   bind_history(module);
   bind_images(module);
+  bind_draws(module);
   bind_pinning(module);
   bind_supervisor(module);
   bind_walk(module);

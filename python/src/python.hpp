@@ -76,6 +76,7 @@ inline constinit Callbacks callbacks{};
 void bind_batches(py::module_& module);
 void bind_cache(py::module_& module);
 void bind_disk(py::module_& module);
+void bind_draws(py::module_& module);
 void bind_edits(py::module_& module);
 void bind_history(py::module_& module);
 void bind_images(py::module_& module);

@@ -90,6 +90,10 @@ class Table(NamedTuple):
             return cls(values, plain.dtype, type(result), channels_last, (first, second, third))
         return None
 
+    def strides_for(self, shape: tuple[int, int, int]) -> tuple[int, int, int]:
+        possible, (first, second, third) = _strides(*shape), self.strides
+        return possible[first], possible[second], possible[third]
+
 
 Tables = dict[tuple[str, int], Table | None]  # By a conversion's repr, and the channels.
 
@@ -104,28 +108,26 @@ class Conversion:
     def __repr__(self) -> str:
         return self._description
 
-    def _table(self, channels: int) -> Table | None:
-        key = self._description, channels
+    def table_for(self, image: PendingImage) -> Table | None:
+        """Along a side of one pixel any stride would do, so only torch knows which it takes."""
+        key = self._description, image.channels
         if key not in self._tables:
             if len(self._tables) >= _MOST_TABLES:
                 self._tables.clear()
-            self._tables[key] = Table.of(self.transforms, channels)
-        return self._tables[key]
+            self._tables[key] = Table.of(self.transforms, image.channels)
+        return self._tables[key] if image.width > 1 and image.height > 1 else None
 
     def convert(self, image: PendingImage, rows: Rows | None) -> Any:
-        table, shape = self._table(image.channels), (image.channels, image.height, image.width)
-        # Along a side of one pixel any stride would do, so only torch knows which it takes.
-        if table is None or image.width < 2 or image.height < 2:
+        if (table := self.table_for(image)) is None:
             value = image.to_image()
             for transform in self.transforms:
                 value = transform(value)
-            return value
-        values, dtype, kind, channels_last, (first, second, third) = table
-        possible = _strides(*shape)
-        strides = possible[first], possible[second], possible[third]
-        if rows is not None and (row := rows.next(shape, strides, dtype, kind)) is not None:
-            image.write(values, False, row)
-            return row
+            return value if rows is None else rows.adopt(value)
+        values, dtype, kind, channels_last, _ = table
+        shape = image.channels, image.height, image.width
+        strides = table.strides_for(shape)
+        if rows is not None and rows.has_room(shape, strides, dtype, kind):
+            return rows.fill(image, values)
         tensor = torch.empty_strided(shape, strides, dtype=dtype)
         image.write(values, channels_last, tensor)
         return tensor if kind is torch.Tensor else tensor.as_subclass(kind)

@@ -12,14 +12,19 @@ from .. import _core
 
 # Kinds of entries, as in bind_edits.cpp.
 _REFERENTS, _ITEMS, _VARIABLE, _RESULT = 0, 1, 3, 5
-_DEPTH = 2  # No known step has a setting that is nested deeper.
+_DEPTH = 1  # No known step has a setting that is nested deeper.
+# Of all that a module has, only its forward hooks bear on a call that needs no gradient.
+_IDLE_ATTRIBUTES = {
+    name for name in vars(torch.nn.Module()) if not name.endswith("hooks") or "forward" not in name
+}
 
 
 class Guard:
     """The engine compares by identity, so it runs none of the program's code."""
 
-    def __init__(self) -> None:
-        self._entries: list[tuple[int, Any, Any, Any]] = []
+    def __init__(self, other: "Guard | None" = None) -> None:
+        """It begins by watching what the other one watches by now."""
+        self._entries: list[tuple[int, Any, Any, Any]] = other._entries[:] if other else []
         # It gives the place of an entry that no longer holds, or -1.
         self.first_edited = functools.partial(_core.first_edited, self._entries, 0, 0)
 
@@ -34,7 +39,10 @@ class Guard:
 
     def watch_object(self, value: object) -> None:
         """It keeps its class and its attributes, with their contents."""
-        self.watch_contents(vars(value), _DEPTH)
+        self.watch_contents(vars(value))
+        for name, setting in vars(value).items():
+            if name not in _IDLE_ATTRIBUTES:
+                self.watch_contents(setting, _DEPTH)
         self._entries.append((_REFERENTS, value, gc.get_referents(value), None))
 
     def watch_contents(self, value: Any, depth: int = 0) -> None:

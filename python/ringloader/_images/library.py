@@ -14,10 +14,11 @@ from .guard import Guard
 # A name in a class, or in the globals of a module.
 Place = tuple[Any, str]
 
-_LIBRARIES = {"torchvision", "timm", "PIL", "torch", "numpy", "builtins", "typing", "abc", "math"}
+_IMAGE_LIBRARIES = ("torchvision", "timm", "PIL")
+_LIBRARIES = {*_IMAGE_LIBRARIES, "torch", "numpy", "builtins", "typing", "abc", "math"}
 _SEAM = f"{__package__}.seam"
 # Code may name the attributes of these packages' modules.
-_SEARCHED = {"torchvision", "timm", "PIL", "torch"}
+_SEARCHED = {*_IMAGE_LIBRARIES, "torch"}
 # What the functions of these modules name is looked at in turn.
 _FOLLOWED = (
     *("torchvision.transforms.transforms", "torchvision.transforms.functional"),
@@ -28,7 +29,8 @@ _NOT_CALLED = {"__init__", "__init_subclass__", "__repr__", "extra_repr", "__pre
 _NOT_CALLED |= {"_extract_params_for_v1_transform", "_v1_transform_cls", "_check_input"}
 _ALIASES = {"hflip": "horizontal_flip", "vflip": "vertical_flip", "torch_pad": "pad"}
 _ALIASES |= {"to_grayscale": "rgb_to_grayscale"}
-_CALLED_BY_PILLOW = ("load", "copy", "_new", "_crop", "tobytes", "__array_interface__")
+_CALLED_BY_PILLOW = ("load", "copy", "_new", "_crop", "tobytes")
+_ABSENT = object()
 
 
 def _home_of(value: Any) -> str:
@@ -47,6 +49,16 @@ def _is_foreign(value: Any, name: str = "_") -> bool:
     home, own_name = _home_of(value), getattr(value, "__name__", name)
     is_misplaced = not name.startswith("_") and own_name not in (name, _ALIASES.get(name))
     return is_misplaced or not (home.partition(".")[0] in _LIBRARIES or home == _SEAM)
+
+
+def _is_worth_watching(value: Any) -> bool:
+    """Functions, the absence of a method, and the image libraries' modules and classes are. Each
+    name that is watched costs every sample some time."""
+    if type(value) is types.ModuleType:
+        return value.__name__.startswith(_IMAGE_LIBRARIES)
+    if isinstance(value, type):
+        return _is_foreign(value) or _home_of(value).startswith(_IMAGE_LIBRARIES)
+    return callable(value) or value is _ABSENT
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -139,13 +151,13 @@ class LibraryCode:
         return None
 
     def _read(self, owner: Any, name: str) -> Any:
-        if (id(owner), name) not in self._watched:
+        value = _namespace(owner).get(name, _ABSENT)
+        if isinstance(value, (staticmethod, classmethod)):
+            value = value.__func__
+        if _is_worth_watching(value) and (id(owner), name) not in self._watched:
             self._watched.add((id(owner), name))
             self.guard.watch_name(owner, name)
-        value = _namespace(owner).get(name)
-        if isinstance(value, (staticmethod, classmethod)):
-            return value.__func__
-        return value.fget if isinstance(value, property) else value
+        return value
 
     def _watch_kernels(self, kernels: dict[type, Any]) -> None:
         if (id(kernels), "") not in self._watched:

@@ -22,7 +22,7 @@ _LONGEST_SIDE = 2**16 - 1
 
 
 class Undecodable(Exception):
-    """libjpeg-turbo has found a flaw in the file, so Pillow has to read it."""
+    """Pillow has to read the file: libjpeg-turbo has found a flaw, or a step needs the image."""
 
 
 class Source(Protocol):
@@ -49,14 +49,12 @@ def objection_to(value: Any) -> str | None:
     return "its input is empty" if 0 in value.size else None
 
 
-def _pixels_of(image: Any, channels: int) -> _core.Pixels:
-    if type(image) is not Image.Image:
-        image.load()
-    width, height = image.size
+def pixels_of(image: Any, core: Any, width: int, height: int, channels: int) -> _core.Pixels:
+    """`core` is the `im` of a loaded image."""
     # A read-only image lies in memory that is not Pillow's, and exporting that can crash.
     if _HAS_ARROW and not image.readonly:
         try:
-            return _core.Pixels.from_arrow(image.im.__arrow_c_array__(), width, height, channels)
+            return _core.Pixels.from_arrow(core.__arrow_c_array__(), width, height, channels)
         except ValueError:  # It lies in several blocks.
             pass
     return _core.Pixels(image.tobytes(), width, height, channels)
@@ -87,10 +85,16 @@ class PendingImage:
         self._keeps_info = True
 
     def _add(self, *operation: Any) -> None:
-        """A file is read at its first operation, so that its error comes after the same draws."""
         if self.pixels is None:
-            self.pixels = _pixels_of(self.source, self.channels)
+            self._read()
         self.operations.append(operation)
+
+    def _read(self) -> None:
+        """A file is read at its first operation, so that its error comes after the same draws."""
+        image = self.source
+        if type(image) is not Image.Image:
+            image.load()
+        self.pixels = pixels_of(image, image.im, self.width, self.height, self.channels)
 
     def _suits_kernels(self, width: int, height: int) -> bool:
         """Whether they should make an image of that size from this one."""
@@ -158,7 +162,8 @@ class PendingImage:
         return image
 
     def write(self, table: _core.ImageTable | None, channels_last: bool, tensor: Any) -> None:
-        pixels = self.pixels or _pixels_of(self.source, self.channels)
+        if self.pixels is None:
+            self._read()
         target = tensor.data_ptr(), tensor.nbytes
-        if not _core.image_into(pixels, self.operations, table, channels_last, *target):
+        if not _core.image_into(self.pixels, self.operations, table, channels_last, *target):
             raise Undecodable

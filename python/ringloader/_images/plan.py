@@ -4,13 +4,16 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from PIL import Image
+
 from .. import _core
 from .._cache.images import Pixels
 from .._random import states
+from . import thumbnails
 from .checks import DIFFERS, UNCHECKED, Checks
 from .findings import Findings
 from .guard import Guard
-from .pending import CHANNELS, Undecodable, objection_to
+from .pending import Undecodable, objection_to
 from .rows import Rows
 from .run import Run
 
@@ -28,7 +31,7 @@ class CheckedRun:
         self.is_trusted = self._differs = False
         self._noted: set[str | None] = set()
 
-    def __call__(self, value: Any, rows: Rows | None = None) -> Any:
+    def apply(self, value: Any, rows: Rows | None = None) -> Any:
         objection = objection_to(value)
         if objection is None and self.is_trusted:
             return self.run.natively(value, None, rows)
@@ -51,7 +54,7 @@ class CheckedRun:
             if checks.can_afford_one():
                 result = checks.try_on(run, image)
                 self._conclude()
-                return result if rows is None else rows.use(result)
+                return result if rows is None else rows.adopt(result)
             reason = UNCHECKED
         if reason is None:
             self._conclude()
@@ -68,10 +71,11 @@ class CheckedRun:
             self._findings.note("Resizing", DIFFERS)
 
     def from_cache(self, stored: Pixels, rows: Rows | None) -> Any:
-        if not self.is_trusted or "transparency" in stored.info or not stored.array.size:
-            return self(stored.to_image(), rows)
-        height, width = stored.array.shape[:2]
-        pixels = _core.Pixels(stored.array, width, height, CHANNELS[stored.mode])
+        # A transparent colour makes no difference to a tensor, and reading `info` takes time.
+        if not self.is_trusted or (not self.run.conversion and "transparency" in stored.info):
+            return self.apply(stored.to_image(), rows)
+        height, width, channels = stored.array.shape
+        pixels = _core.Pixels(stored.array, width, height, channels)
         return self.run.natively(stored, pixels, rows)
 
     def from_file(self, file: Any, rows: Rows | None) -> Any:
@@ -81,11 +85,11 @@ class CheckedRun:
             return self.run.natively(file, file.jpeg, rows)
         except Undecodable:
             states.restore(before)
-        return self(file.load_plainly(), rows)
+        return self.apply(file.load_plainly(), rows)
 
 
 class Plan:
-    """It is right for as long as it `holds`."""
+    """It is right for as long as `first_edited()` is negative."""
 
     def __init__(
         self,
@@ -96,11 +100,13 @@ class Plan:
         watched: list[Any],
     ) -> None:
         """Each part is a `CheckedRun` or a transform. `watched` are those of known classes."""
-        self._transforms, self._library, self._findings = transforms, library, findings
-        self._guard = Guard()
-        self._guard.watch_contents(transforms)
+        self._transforms, self._findings = transforms, findings
+        guard = Guard(library)
+        guard.watch_contents(transforms)
+        guard.watch_name(vars(Image), "MAX_IMAGE_PIXELS")
         for transform in watched:
-            self._guard.watch_object(transform)
+            guard.watch_object(transform)
+        self.first_edited = guard.first_edited
         lengths = (len(part.run.transforms) if type(part) is CheckedRun else 1 for part in parts)
         self._parts = list(zip(parts, itertools.accumulate(lengths), strict=True))
         first, last = (parts[0], parts[-1]) if parts else (None, None)
@@ -108,10 +114,13 @@ class Plan:
         self._last = last if type(last) is CheckedRun and last.run.conversion else None
         self.fills_rows = self._last is not None
         # The usual plan is one run, which is then called with nothing around it.
-        self.only_run = self.first if len(parts) == 1 else None
-
-    def holds(self) -> bool:
-        return self._guard.first_edited() < 0 and self._library.first_edited() < 0
+        self.only_run: Callable[[Any], Any] | None = None
+        if len(parts) == 1 and (run := self.first):
+            self.only_run = run.apply
+            if thumbnails.suits(run.run):
+                self.only_run = thumbnails.Thumbnails(
+                    run.run, run.apply, lambda: run.is_trusted
+                ).apply
 
     def note_all(self, reason: str) -> None:
         for transform in self._transforms:
@@ -123,11 +132,11 @@ class Plan:
         """`begin` takes the place of the first run, for a value that is no PIL image."""
         for part, end in self._parts:
             if type(part) is CheckedRun:
-                value = (begin or part)(value, rows if part is self._last else None)
+                value = (begin or part.apply)(value, rows if part is self._last else None)
                 begin = None
                 continue
             value = part(value)
-            if not self.holds():  # That step has edited the others.
+            if self.first_edited() >= 0:  # That step has edited the others.
                 for transform in itertools.islice(self._transforms, end, None):
                     value = transform(value)
                 break

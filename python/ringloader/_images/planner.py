@@ -76,7 +76,7 @@ class Planner:
             self.findings.note("Compose", "torch has a mode, or another default dtype or device")
             return None
         plan = self._plans.get(id(transforms))
-        if plan is not None and plan.holds():
+        if plan is not None and plan.first_edited() < 0:
             return plan
         if type(transforms) not in (list, tuple):
             self.findings.note("Compose", f"its steps are in a {type(transforms).__name__}")
@@ -159,13 +159,13 @@ class Planner:
 
     def offer_rows(
         self, dataset: Any, collator: _core.Collator, count: int, in_worker: bool
-    ) -> bool:
-        """Returns whether the dataset's images will go straight into the rows of the batch."""
+    ) -> Rows | None:
+        """The rows of the batch, if the dataset's images will go straight into them."""
         if type(dataset) is CachedDataset or self._is_stock_folder(dataset):
             plan = self.plan_in_place_of(dataset.transform)
             if plan is not None and plan.fills_rows:
                 self.rows, self._rows_for = Rows(collator, count, in_worker), dataset.transform
-        return self.rows is not None
+        return self.rows
 
     def _is_stock_folder(self, dataset: Any) -> bool:
         return (

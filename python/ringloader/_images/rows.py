@@ -5,6 +5,10 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._cache.images import Pixels
+from .pending import PendingImage
+
+_MOST_WAITING = 16
 
 
 def _stacks_to_a_plain_tensor(kind: Any) -> bool:
@@ -22,11 +26,12 @@ class Rows:
         self._collator, self._count, self._in_worker = collator, count, in_worker
         self._model: tuple[Any, ...] | None = None
         self._free: list[torch.Tensor] = []  # The last is the next.
+        self._waiting: list[tuple[PendingImage, _core.ImageTable, torch.Tensor]] = []
 
-    def next(
+    def has_room(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, kind: Any
-    ) -> torch.Tensor | None:
-        """A packed row that stands for such a tensor. It stays the next until it is `used`."""
+    ) -> bool:
+        """Whether there is a packed row that can stand for such a tensor."""
         model = shape, strides, dtype, kind
         if self._model is None:
             self._model = model
@@ -34,13 +39,29 @@ class Rows:
             # Only in a worker does torch pack a batch whatever its samples' layout is.
             if (self._in_worker or strides == like.stride()) and _stacks_to_a_plain_tensor(kind):
                 self._free = self._collator.reserve_rows(like, self._count)[::-1]
-        return self._free[-1] if self._free and model == self._model else None
+        return bool(self._free) and model == self._model
 
-    def use(self, result: torch.Tensor) -> torch.Tensor:
-        """Returns the row that now holds the result, or else the result."""
-        if not (self._free and result is self._free[-1]):
-            row = self.next(tuple(result.shape), result.stride(), result.dtype, type(result))
-            if row is None:
-                return result
-            row.copy_(result)
-        return self._free.pop()
+    def fill(self, image: PendingImage, table: _core.ImageTable) -> torch.Tensor:
+        """Uses up the next row. The kernels push Python out of the processor's caches, so a cache's
+        images wait to be written several at once: they neither change nor prove to be damaged."""
+        if type(image.source) is not Pixels:
+            image.write(table, False, self._free[-1])
+            return self._free.pop()
+        if len(self._waiting) >= _MOST_WAITING:
+            self.finish()
+        row = self._free.pop()
+        self._waiting.append((image, table, row))
+        return row
+
+    def adopt(self, result: torch.Tensor) -> torch.Tensor:
+        """Returns a row with a copy of a result that was made plainly, or else the result."""
+        if not self.has_room(tuple(result.shape), result.stride(), result.dtype, type(result)):
+            return result
+        return self._free.pop().copy_(result.as_subclass(torch.Tensor))
+
+    def finish(self) -> None:
+        """Only after this may the rows be read."""
+        while self._waiting:
+            image, table, row = self._waiting[-1]
+            image.write(table, False, row)
+            self._waiting.pop()  # After an error it is still there, so that no batch lacks it.

@@ -41,5 +41,4 @@ class Run:
         apply_all(self.steps, image, self.draws)
         if self.conversion is None:
             return image.to_image()
-        tensor = self.conversion.convert(image, rows)
-        return tensor if rows is None else rows.use(tensor)
+        return self.conversion.convert(image, rows)

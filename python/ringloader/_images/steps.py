@@ -27,6 +27,8 @@ class Step:
 
     original: Any = field(repr=False)
     draws_from: ClassVar[tuple[str, ...]] = ()  # The names of global generators.
+    # It calls only `up_to` and `happens`, and its outcome changes neither the size nor later draws.
+    has_few_outcomes: ClassVar[bool] = False
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
         raise NotImplementedError
@@ -72,6 +74,7 @@ class Resize(Step):
     width: int
     height: int
     filter: int
+    has_few_outcomes = True
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
         image.resize(self.width, self.height, self.filter)
@@ -82,6 +85,7 @@ class ResizeShortSide(Step):
     short: int | None
     longest: int | None
     filter: int
+    has_few_outcomes = True
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
         short, long = sorted((image.width, image.height))
@@ -98,6 +102,7 @@ class CenterCrop(Step):
     width: int
     height: int
     border: Border
+    has_few_outcomes = True
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
         across, down = max(self.width - image.width, 0), max(self.height - image.height, 0)
@@ -116,6 +121,7 @@ class CenterCrop(Step):
 class Pad(Step):
     sides: Sides
     border: Border
+    has_few_outcomes = True
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
         if not self.border.suits(image, max(self.sides[::2]), max(self.sides[1::2])):
@@ -131,6 +137,7 @@ class RandomCrop(Step):
     pads_if_needed: bool
     border: Border
     draws_from = ("torch",)
+    has_few_outcomes = True
 
     def _lacking(self, image: PendingImage) -> tuple[int, int] | None:
         """What the padded image lacks across and down. None where the original has to run."""
@@ -230,9 +237,10 @@ class RandomFlip(Step):
     chance: float
     direction: int
     draws_from = ("torch",)
+    has_few_outcomes = True
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
-        if draws.fraction() < self.chance:
+        if draws.happens(self.chance):
             image.flip(self.direction)
 
 
@@ -267,7 +275,7 @@ class RandomGrayscale(Step):
     draws_from = ("torch",)
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
-        if draws.fraction() < self.chance:
+        if draws.happens(self.chance):
             image.make_grey(image.channels)
 
 
@@ -278,7 +286,7 @@ class RandomApply(Step):
     draws_from = ("torch",)
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
-        if draws.fraction() < self.chance:
+        if draws.happens(self.chance):
             apply_all(self.steps, image, draws)
 
     def parts(self) -> list[Step]:

@@ -154,10 +154,13 @@ class BatchLoader:
         return self.collate(load_alone(dataset, key, self.skips_bad_samples))
 
     def _load_several(self, dataset: Any, request: Any, will_stack: bool) -> Any:
+        rows = None
         if will_stack and type(request) is list and (planner := self.images.planner()):
-            rows = self._engine, len(request), self._loop is not None
-            # Images that are written into their rows leave nothing to be moved there.
-            will_stack = not planner.offer_rows(_under_subsets(dataset), *rows)
+            in_worker = self._loop is not None
+            rows = planner.offer_rows(
+                _under_subsets(dataset), self._engine, len(request), in_worker
+            )
+            will_stack = rows is None  # They leave nothing to be moved.
         failures = Failures(dataset, self.skips_bad_samples)
         if not loads_one_by_one(dataset):
             samples = failures.load_together(request)
@@ -165,6 +168,8 @@ class BatchLoader:
             raise Cancelled
         elif failures.found and not samples:
             failures.raise_for_empty_batch()
+        if rows is not None:
+            rows.finish()
         if not failures.found:
             return self.collate(samples)
         bad_samples = [(key, _summary(error), error) for key, error in failures.found]

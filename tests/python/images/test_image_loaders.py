@@ -27,7 +27,7 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset
 import ringloader
 from ringloader._images import checks, pending
 from ringloader._images.findings import DECODING
-from support import START_METHODS, linux_only, ours, seed_everything, theirs
+from support import START_METHODS, Calls, linux_only, ours, seed_everything, theirs
 
 ImageFolder = torchvision.datasets.ImageFolder
 WORKERS = pytest.mark.parametrize("workers", [0, pytest.param(2, marks=linux_only)])
@@ -289,7 +289,7 @@ def test_images_are_written_straight_into_the_batch(photos, monkeypatch, cached)
     list(loader)
     monkeypatch.setattr(pending.PendingImage, "write", noting)
     batches = [images for images, _ in loader]
-    assert targets == [row.data_ptr() for images in batches for row in images]
+    assert sorted(targets) == sorted(row.data_ptr() for images in batches for row in images)
 
 
 @WORKERS
@@ -306,6 +306,28 @@ def test_a_cache_with_a_field_gives_the_folders_batches(photos, workers, recipe)
     loader = both(make, num_workers=workers)
     assert loader.dataset.cache_info().hits == 12
     assert [None] in steps_of(loader).values()
+
+
+class Halving(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value / 2 if torch.is_tensor(value) else value)
+
+
+@pytest.mark.parametrize("kind", [dict, Halving])
+def test_a_large_batch_from_a_cache_is_whole_for_any_class_of_sample(kind):
+    samples = [kind(image=noise(30, 20, seed=index), label=index) for index in range(40)]
+
+    def transformed(index):
+        sample = kind(samples[index])
+        sample["image"] = usual()(sample["image"])
+        return sample
+
+    def make(is_ours):
+        if is_ours:
+            return ringloader.CachedDataset(samples, usual(), field="image")
+        return Calls(transformed, len(samples))
+
+    both(make, batch_size=40, num_workers=0)
 
 
 def test_a_cached_image_is_read_in_place(photos, monkeypatch):

@@ -4,9 +4,10 @@ import os
 import random
 import warnings
 
+import numpy as np
 import pytest
 import torch
-from pictures import MEAN, STD, all_native, each_sample, noise, on_noise, v1, v2
+from pictures import MEAN, STD, Image, all_native, each_sample, noise, on_noise, usual, v1, v2
 
 from ringloader import _core
 from ringloader._images.checks import DIFFERS, UNCHECKED
@@ -170,6 +171,41 @@ def test_every_listed_step_runs_natively(family, mode):
 def test_timms_recipes_run_natively(options):
     compose = pytest.importorskip("timm.data").create_transform(**{"input_size": 24, **options})
     assert each_sample(lambda: on_noise(compose)) == all_native(compose)
+
+
+@pytest.mark.parametrize("family", [v1, v2])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("padding_mode", ["constant", "reflect"])
+def test_thumbnails_of_a_few_sizes(family, mode, padding_mode):
+    """There are enough draws for torch's generator to renew its words, and some sizes raise."""
+    crop = family.RandomCrop((12, 14), 4, padding_mode=padding_mode)
+    flips = [family.RandomHorizontalFlip(0.3), family.RandomVerticalFlip()]
+    compose = family.Compose([crop, *flips, *usual(family).transforms[2:-1]])
+    sizes = [(14, 12)] * 6 + [(6, 4), (6, 9), (3, 3), (14, 4), (100, 100)]
+    images = [noise(*size, mode) for size in sizes]
+    images[1] = Image.fromarray(np.asarray(images[1]))
+    steps = each_sample(lambda: lambda index: compose(images[index % len(images)]), 220)
+    assert steps == all_native(compose)
+
+
+def test_the_engine_draws_in_place_as_torch_does_unless_another_thread_could(run):
+    program = """
+        import threading, torch
+        from ringloader import _core
+        from ringloader._images.draws import Draws
+
+        draws, bounds = Draws(), (9, 0.5, 4000, 1)
+        torch.manual_seed(1)
+        got = [draws.choose(bounds) for _ in range(400)], torch.get_rng_state().tolist()
+        torch.manual_seed(1)
+        below = lambda bound: torch.randint(bound, ())
+        one = lambda: (below(9), torch.rand(()) < 0.5, below(4000), below(1))
+        assert got == ([one() for _ in range(400)], torch.get_rng_state().tolist())
+        assert _core.draw_choices(draws._engine, bounds) is not None
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        assert _core.draw_choices(draws._engine, bounds) is None
+    """
+    run(program)
 
 
 def test_other_steps_run_as_they_are_between_the_runs():
