@@ -1,5 +1,5 @@
-"""Trains a small network on a folder of JPEGs: with torch's loader, with ringloader, and with
-ringloader's cache. All three must end with the same weights."""
+"""Trains a small network on a folder of JPEGs, with the usual ImageNet recipe: with torch's loader,
+with ringloader, and with ringloader's cache. All three must end with the same weights."""
 
 import argparse
 import sys
@@ -17,14 +17,14 @@ from torchvision.datasets import ImageFolder
 
 import ringloader
 
-RESIZE = transforms.Resize(40)  # Slow, since it decodes the file, and always the same.
-AUGMENT = transforms.Compose(  # Quick, and random.
-    [transforms.RandomCrop(32), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+STEPS = transforms.Compose(
+    [
+        transforms.RandomResizedCrop(224),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+        transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    ]
 )
-
-
-def augment(sample: tuple[Image.Image, int]) -> tuple[torch.Tensor, int]:
-    return AUGMENT(sample[0]), sample[1]
 
 
 def write_photos(root: Path, count: int) -> None:
@@ -34,14 +34,16 @@ def write_photos(root: Path, count: int) -> None:
     for index in range(count):
         label = index % 4
         left, top = random.integers(400), random.integers(30) + 215 * (label % 2)
-        photo = photos[label // 2].resize((1000, 750), box=(left, top, left + 240, top + 180))
+        photo = photos[label // 2].resize((500, 375), box=(left, top, left + 240, top + 180))
         (root / str(label)).mkdir(exist_ok=True)
-        photo.save(root / str(label) / f"{index}.jpg", quality=90)
+        photo.save(root / str(label) / f"{index}.jpg", quality=95)
 
 
 def train(name: str, loader_class: type, dataset: object, epochs: int) -> tuple[nn.Module, float]:
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(3, 16, 4, 4), nn.ReLU(), nn.Flatten(), nn.Linear(1024, 4))
+    # It reads one pixel in 14 of each row and column, so that the loader's share of the time shows.
+    features = nn.Upsample(16), nn.Conv2d(3, 16, 4, 4), nn.ReLU()
+    model = nn.Sequential(*features, nn.Flatten(), nn.Linear(256, 4))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 
     start = time.perf_counter()
@@ -64,17 +66,17 @@ def train(name: str, loader_class: type, dataset: object, epochs: int) -> tuple[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--photos", type=int, default=128)
+    parser.add_argument("--photos", type=int, default=256)
     options = parser.parse_args()
     if options.epochs < 1 or options.photos < 4:
         parser.error("it takes at least one epoch and four photos")
     torch.set_num_threads(1)  # The model is too small to gain from more.
 
     with tempfile.TemporaryDirectory() as root:
-        print(f"Writing {options.photos} JPEGs of 1000x750 pixels.")
+        print(f"Writing {options.photos} JPEGs of 500x375 pixels.")
         write_photos(Path(root), options.photos)
-        photos = ImageFolder(root, transforms.Compose([RESIZE, AUGMENT]))
-        cached = ringloader.CachedDataset(ImageFolder(root, RESIZE), augment)
+        photos = ImageFolder(root, STEPS)
+        cached = ringloader.CachedDataset(ImageFolder(root), STEPS, field=0)
         runs = [
             train("torch", torch.utils.data.DataLoader, photos, options.epochs),
             train("ringloader", ringloader.DataLoader, photos, options.epochs),
