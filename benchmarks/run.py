@@ -20,6 +20,7 @@ import meter
 
 SUITES = [
     "peers",
+    "images",
     "caching",
     "disk",
     "epochs",

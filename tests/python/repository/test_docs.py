@@ -82,6 +82,15 @@ def test_the_cache_guides_example_has_only_hits_in_its_second_run(tmp_path, monk
         assert names["train"].cache_info().hits == hits
 
 
+def test_the_image_guides_example_prints_what_the_guide_shows(capsys):
+    pytest.importorskip("torchvision")
+    example, shown = (code for _, code in FENCED.findall(read(ROOT / "docs" / "images.md")))
+    exec(example, {})
+    printed = " ".join(capsys.readouterr().out.split())
+    if ringloader._core.jpeg_library() is not None:
+        assert " ".join(shown.split()) in printed
+
+
 @linux_only
 def test_the_guides_examples_run_in_order_as_one_script(run):
     """They have no `__main__` guard, and so need forked workers."""

@@ -1,0 +1,95 @@
+"""The usual image recipes, beside the fastest other ways to run them. Workers are persistent."""
+
+import importlib.util
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+
+import image_jobs
+import meter
+import ringloader
+from contenders import WORKERS, ring, spdl_threads, stock
+from jobs import Job
+
+OURS, SWITCHED_OFF, FLOOR = "ringloader", "ringloader, kernels off", "decoding alone"
+# A name, the package that it needs, its dataset, and its loader.
+CONTENDERS: dict[str, tuple[str, Callable[[str, Path], Any], Callable[..., Any]]] = {
+    "torch": ("torch", image_jobs.on_pillow, stock),
+    OURS: ("ringloader", image_jobs.on_pillow, ring),
+    SWITCHED_OFF: ("ringloader", image_jobs.on_pillow, ring),
+    "decode_jpeg and v2": ("torchvision", image_jobs.on_tensors, stock),
+    "albumentations": ("albumentations", image_jobs.on_opencv, stock),
+    "SPDL": ("spdl", image_jobs.on_ffmpeg, lambda job, **_: spdl_threads(job)),
+}
+# The peers would run `own_class` and `cached` as they run `imagenet`. FFmpeg has no ColorJitter.
+LEFT_OUT = {
+    "own_class": ["decode_jpeg and v2", "albumentations", "SPDL"],
+    "cached": ["decode_jpeg and v2", "albumentations", "SPDL", FLOOR],
+    "jitter": ["SPDL"],
+    "cifar": ["SPDL", FLOOR],
+}
+
+
+def cases() -> list[tuple[str, str]]:
+    names = [
+        name for name, (package, *_) in CONTENDERS.items() if importlib.util.find_spec(package)
+    ]
+    return [
+        (job, name)
+        for job in image_jobs.JOBS
+        for name in (*names, FLOOR)
+        if name not in LEFT_OUT.get(job, ())
+    ]
+
+
+def floor(job: str, root: Path) -> meter.Figures:
+    """libjpeg-turbo's own work for the region that the job needs, divided among the workers."""
+    files = [Path(path).read_bytes() for path in image_jobs.items_of(job, root)]
+    boxes = [image_jobs.random_box(500, 375) for _ in files]
+    if job in ("validation", "own_class"):
+        boxes = [(84, 22, 332, 331) if job == "validation" else (0, 0, 500, 375)] * len(files)
+    jpegs = [ringloader._core.Jpeg.open(data) for data in files]
+    start = time.process_time()
+    assert all(jpeg.decode_only(*box) for jpeg, box in zip(jpegs, boxes, strict=True))
+    seconds = (time.process_time() - start) / len(files)
+    return {"samples/s": [WORKERS / seconds], "CPU µs/sample": [seconds * 1e6]}
+
+
+def largest_difference(dataset: Any, make_loader: Callable[..., Any], root: Path) -> float:
+    """Between the first images of a deterministic job and torchvision's, in steps of 1/255."""
+    kind = ringloader.DataLoader if make_loader is ring else DataLoader
+    images, _ = next(iter(kind(dataset, 16)))
+    expected, _ = next(iter(DataLoader(image_jobs.on_pillow("validation", root), 16)))
+    return float(
+        ((images - expected) * torch.tensor(image_jobs.STD).view(3, 1, 1)).abs().max() * 255
+    )
+
+
+def run(job: str, name: str) -> meter.Figures:
+    os.environ["RINGLOADER_IMAGE_STEPS"] = str(int(name != SWITCHED_OFF))
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it would ask a server for news.
+    with tempfile.TemporaryDirectory() as folder:
+        image_jobs.write_photos(root := Path(folder))
+        if name == FLOOR:
+            return floor(job, root)
+        _, make_dataset, make_loader = CONTENDERS[name]
+        dataset = make_dataset(job, root)
+        if job == "cached" and make_loader is ring:
+            dataset = ringloader.CachedDataset(ImageFolder(root), dataset.transform, field=0)
+        work = Job(dataset, 256 if job == "cifar" else 32)
+        measured = meter.measure(lambda: make_loader(work, persistent_workers=True), len(dataset))
+        figures = {
+            "samples/s": measured["samples/s"],
+            "CPU µs/sample": [measured["CPU s/epoch"][0] / len(dataset) * 1e6],
+            "peak PSS, MiB": measured["peak PSS, MiB"],
+        }
+        if job == "validation":
+            figures["pixels differ by up to"] = [largest_difference(dataset, make_loader, root)]
+    return figures
