@@ -62,7 +62,8 @@ void request_fence() {
 engine::Pinner::Options pinning_options(py::handle pinning) {
   if (!is_capturing) {
     is_capturing = py::object(pinning.attr("is_capturing")).release();
-    const py::cpp_function stop([] { engine::DeviceGuard::instance().stop(); });
+    const py::cpp_function stop(
+        [] { without_gil([] { engine::DeviceGuard::instance().stop(); }); });
     py::module_::import("atexit").attr("register")(stop);
   }
   return {.cuda_device = pinning.attr("cuda_device").cast<std::optional<int>>(),
