@@ -72,7 +72,7 @@ def read_scan(path: Path) -> np.ndarray:
 
 def cut_patch(voxels: Any) -> Any:
     x, y, z = torch.randint(len(voxels) - 64, (3,)).tolist()
-    return voxels[None, x : x + 64, y : y + 64, z : z + 64].copy()
+    return np.asarray(voxels)[None, x : x + 64, y : y + 64, z : z + 64].copy()  # MONAI has tensors.
 
 
 def scans(folder: Path, scale: int) -> SlowJob:
