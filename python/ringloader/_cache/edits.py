@@ -92,7 +92,7 @@ def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
             if was is not value:
                 name = f"{pattern}.{key}" if names_keys else f"{pattern}[{key!r}]"
                 is_number = _is_number(was) or (was is _ABSENT and not names_keys)
-                found[name] = is_number and _is_number(value)
+                found[name] = is_number and _is_number(value) and bool(was != value)
         is_plain = all(type(key) in (int, str) for key in new)
         if not names_keys and (old.keys() != new.keys() or not is_plain):
             found[pattern + "$" * is_plain] = all(found.values())
@@ -101,7 +101,9 @@ def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
     added = [value for value in now if id(value) not in known]
     is_log = type(target) is list and len(added) == 1 and isinstance(added[0], (str, os.PathLike))
     is_counting = is_log or all(map(_is_number, added))
-    return {pattern: is_counting and (kind != _VARIABLE or all(map(_is_number, before)))}
+    if kind == _VARIABLE or type(target) is types.CellType:
+        is_counting = is_counting and all(map(_is_number, before)) and before != now
+    return {pattern: is_counting}
 
 
 def _identity_in_slot(slot: Any, owner: object) -> int | None:

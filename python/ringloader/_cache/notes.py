@@ -28,6 +28,7 @@ class Notes:
         return int(self._words[_SINCE])
 
     def is_scratch(self, pattern: str) -> bool:
+        """Whether every load changes this part, as it would a counter."""
         return _word(pattern.encode(errors="replace")) in self._words[_SCRATCH:].tolist()
 
     def add_scratch(self, patterns: Iterable[str]) -> None:

@@ -89,6 +89,7 @@ class Version:
         self._scratch: set[str] = set()  # Loads change it, unseen by `_edits`.
         self._unexplained: set[str] = set()  # What ended the last version, unseen by `_edits`.
         self._loads_to_study = 1
+        self._last_indices: Sequence[int] = ()
 
         self._length, self._is_fresh, self._follows_passes = 0, False, True
         self._asked, self._pass, self._asked_in_pass = bytearray(1), 1, 0
@@ -142,6 +143,11 @@ class Version:
     def notice_edits(self, index: int = 0, must_walk: bool = False) -> None:
         with self.lock:
             edited = self._edits.take([index])
+            edited = {
+                one: edited[one]
+                for one in edited
+                if one in self._shared or not self._notes.is_scratch(one)
+            }
             if self.loading and self.key:  # Another thread is loading, or this is part of a load.
                 self.is_in_doubt |= self._put_down_to_loads(edited)
             elif edited or must_walk or not self.key:
@@ -163,6 +169,12 @@ class Version:
             edited = self._edits.take(indices)
             has_kept = not all(edited[pattern] for pattern in edited.keys() - self._shared)
             is_new = self._put_down_to_loads(edited)
+            if (
+                indices[0] in self._last_indices
+            ):  # A memo stays as it is then, and a counter goes on.
+                counting = (one for one in edited.keys() - self._shared if edited[one])
+                self._notes.add_scratch(one for one in counting if not one.endswith("$"))
+            self._last_indices = indices
             if self.loading:
                 return has_kept, set()
             if self._loads_to_study:
@@ -202,6 +214,7 @@ class Version:
             pattern
             for pattern in sorted(changed - self._shared, key=len)
             if is_under(pattern, edited) or not is_under(pattern, excused)
+            if not (self.first_marks and self._notes.is_scratch(pattern))
             if not is_under(pattern, reset)
             or self._marks.get(pattern) != self.first_marks.get(pattern)
         ]

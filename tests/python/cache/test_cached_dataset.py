@@ -529,6 +529,7 @@ def test_a_refusal_by_the_os_gives_uncached_samples_and_one_warning(when):
 def test_a_rank_keeps_the_cache_after_the_first_has_exited(run, environment, tmp_path):
     environment["GLOO_SOCKET_IFNAME"] = "lo"
     run(f"""
+        import contextlib
         import torch.distributed as dist
         from ringloader import CachedDataset
         from support import *
@@ -538,6 +539,11 @@ def test_a_rank_keeps_the_cache_after_the_first_has_exited(run, environment, tmp
             cached = CachedDataset.per_machine(Calls(large, 8))
             with pytest.raises((ValueError, RuntimeError), match="same dataset on every rank"):
                 CachedDataset.per_machine(range(rank))
+            with pytest.warns(match="cache of its own") if rank else contextlib.nullcontext():
+                shard = CachedDataset.per_machine([rank])
+            for _ in range(2):
+                dist.barrier()
+                assert shard[0] == rank
             dist.destroy_process_group()
             return cached
 

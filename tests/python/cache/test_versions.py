@@ -166,6 +166,28 @@ def test_what_loading_changes_costs_no_record(tmp_path, on_disk):
     dataset.file.close()
 
 
+class Counted:
+    loads, scale = 0, 1.0
+
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, index):
+        self.loads += 1
+        self.scale *= 1.0
+        return index * self.scale
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_loads_past_the_cache_cost_no_record(workers):
+    dataset = Counted()
+    cached = CachedDataset(dataset)
+    loader = ours(cached, batch_size=20, num_workers=workers)
+    for dataset.scale in 1.0, 1.0, 1.0, 2.0:
+        assert next(iter(loader)).tolist() == [dataset[index] for index in range(20)]
+    assert cached.cache_info()[:2] == (40, 40)
+
+
 def test_what_only_a_rare_load_changes_is_learned(monkeypatch):
     monkeypatch.setattr(version, "_STUDY_SECONDS", 1e6)
     local = threading.local()

@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import shutil
 import sys
 
 import numpy as np
@@ -104,6 +105,22 @@ def test_the_default_limit_is_half_of_what_is_available():
     gc.collect()
     limit = CachedDataset([]).cache_info().max_bytes
     assert 0.25 < limit / _core.available_memory() < 1
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("memory.high", "{}"), ("memory/memory.stat", "cache 0\nhierarchical_memory_limit {}")],
+)
+def test_the_default_limit_respects_every_kind_of_cgroup_limit(run, tmp_path, file, text):
+    """The cgroup's files are made up, in a mount namespace of the test's own."""
+    if not shutil.which("unshare") or run(["unshare", "-rm", "true"], check=False).returncode:
+        pytest.skip("it needs mount namespaces")
+    (tmp_path / "memory").mkdir()
+    (tmp_path / file).write_text(text.format(2**28))
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"']
+    program = "from ringloader import _core; print(_core.available_memory())"
+    assert int(run([*mounted, tmp_path, sys.executable, "-c", program]).stdout) == 2**28
 
 
 @linux_only
