@@ -1,10 +1,14 @@
 """Builds each problem that the verdict knows, and times it before and after taking the advice.
 
-A case fails if the verdict does not give the advice that it takes.
+A case fails if the verdict does not give the advice that it takes. Those of the group "flags" run
+this file as an unchanged script under `ringloader run`, and add whatever flags the verdict names.
 """
 
+import json
 import os
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -37,7 +41,8 @@ class Shards(IterableDataset):
 
     def __iter__(self) -> Iterator[int]:
         worker = get_worker_info()
-        for shard in range(worker.id, self.count, worker.num_workers):
+        first, stride = (worker.id, worker.num_workers) if worker else (0, 1)
+        for shard in range(first, self.count, stride):
             yield from map(download, range(shard, 96, self.count))
 
 
@@ -52,6 +57,11 @@ def download(index: int) -> int:
 
 def one_huge_file(index: int) -> int:
     time.sleep(0.2 if index == 37 else 0.0002)
+    return index
+
+
+def now_and_then_slow(index: int) -> int:
+    time.sleep(0.06 if index % 128 == 64 else 0)
     return index
 
 
@@ -129,32 +139,77 @@ CASES = {
 }
 
 
+SLOW_START = {"dataset": range(128), "worker_init_fn": open_database, "num_workers": CORES}
+UNEVEN = {"dataset": Samples(now_and_then_slow, 1280), "num_workers": 1, "prefetch_factor": 1}
+# The arguments of a stock loader, the flags that the verdict must name, and the step's seconds.
+SCRIPTS: dict[str, tuple[dict[str, Any], str, float]] = {
+    "no workers, computing": ({"dataset": Samples(decode, 256)}, "--num-workers", 0.004),
+    "no workers, slow storage": (STORAGE, "--num-workers", 0.002),
+    "no workers, slow collate_fn": (
+        CASES["slow collate_fn: whole tensors"].problem,
+        "--num-workers",
+        0.004,
+    ),
+    "no workers, a stream": ({"dataset": Shards(32)}, "--num-workers", 0.004),
+    "one worker, slow storage": (STORAGE | {"num_workers": 1}, "--num-workers", 0.002),
+    "slow start": (SLOW_START, "--persistent-workers", 0.001),
+    "uneven batches": (UNEVEN | {"persistent_workers": True}, "--prefetch-factor", 0.008),
+}
+
+
 def cases() -> list[tuple[str, str]]:
-    return [("advice", name) for name in CASES]
+    return [("advice", name) for name in CASES] + [("flags", name) for name in SCRIPTS]
+
+
+def time_epochs(loader: Any, step_seconds: float) -> list[float]:
+    """The milliseconds of each epoch but the first."""
+    times = []
+    for _ in range(EPOCHS):
+        begun = time.perf_counter()
+        for _ in loader:
+            time.sleep(step_seconds)
+        times.append(1e3 * (time.perf_counter() - begun))
+    return times[1:]
 
 
 def train(arguments: dict[str, Any], step_seconds: float) -> tuple[list[float], str]:
-    """The milliseconds of each epoch but the first, and the verdict."""
     usual = {"batch_size": 8, "num_workers": CORES, "persistent_workers": True}
-    times = []
     with ringloader.DataLoader(**usual | arguments) as loader:
-        for _ in range(EPOCHS):
-            begun = time.perf_counter()
-            for _ in loader:
-                time.sleep(step_seconds)
-            times.append(1e3 * (time.perf_counter() - begun))
-        return times[1:], loader.stats().verdict
+        return time_epochs(loader, step_seconds), loader.stats().verdict
 
 
-def run(_: str, name: str) -> meter.Figures:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+def follow_advice(name: str) -> tuple[list[float], list[float]]:
     problem, advice, remedy, step_seconds = CASES[name]
     before, verdict = train(problem, step_seconds)
     if (given := re.search(advice, verdict)) is None:
         raise AssertionError(f"the verdict lacks {advice!r}: {verdict}")
-    after, _ = train(problem | remedy(problem["dataset"], given), step_seconds)
+    return before, train(problem | remedy(problem["dataset"], given), step_seconds)[0]
+
+
+def run_script(name: str, flags: list[str]) -> tuple[list[float], str]:
+    command = [sys.executable, "-m", "ringloader", "run", "--stats", *flags, __file__, name]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return json.loads(done.stdout), done.stderr
+
+
+def follow_flags(name: str) -> tuple[list[float], list[float]]:
+    before, report = run_script(name, [])
+    flags = " ".join(re.findall(r"--(?!profile)[a-z-]+(?: \d+)?", report)).split()
+    if SCRIPTS[name][1] not in flags:
+        raise AssertionError(f"the verdict lacks {SCRIPTS[name][1]}: {report}")
+    return before, run_script(name, flags)[0]
+
+
+def run(group: str, name: str) -> meter.Figures:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    before, after = follow_flags(name) if group == "flags" else follow_advice(name)
     return {
         "epoch before, ms": before,
         "epoch after, ms": after,
         "times as fast": [sum(before) / sum(after)],
     }
+
+
+if __name__ == "__main__":
+    arguments, _, step = SCRIPTS[sys.argv[1]]
+    print(time_epochs(torch.utils.data.DataLoader(batch_size=8, **arguments), step))

@@ -15,6 +15,8 @@ ringloader_add_library(loader
   src/cache/sources.cpp
   src/cache/store.cpp
   src/cache/values.cpp
+  src/diagnosis/diagnosis.cpp
+  src/diagnosis/figures.cpp
   src/memory/lease.cpp
   src/memory/range_set.cpp
   src/memory/slot_pool.cpp
@@ -27,7 +29,9 @@ ringloader_add_library(loader
   src/pinning/device_guard.cpp
   src/pinning/pinner.cpp
   src/pinning/sole_tensors.cpp
+  src/pipeline/device_queue.cpp
   src/pipeline/history.cpp
+  src/pipeline/local_clock.cpp
   src/pipeline/pipeline.cpp
   src/pipeline/scheduler.cpp
   src/supervisor/incident.cpp

@@ -8,6 +8,8 @@ pybind11_add_module(_core NO_EXTRAS
   src/batch_memory.cpp
   src/bind_batches.cpp
   src/bind_cache.cpp
+  src/bind_clocks.cpp
+  src/bind_diagnosis.cpp
   src/bind_disk.cpp
   src/bind_draws.cpp
   src/bind_edits.cpp

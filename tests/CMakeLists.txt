@@ -53,6 +53,7 @@ ringloader_add_test(loader_test
   loader/batch/batch_test.cpp
   loader/cache/cache_test.cpp
   loader/cache/disk_test.cpp
+  loader/diagnosis/diagnosis_test.cpp
   loader/memory/memory_test.cpp
   loader/native/fault_test.cpp
   loader/native/loader_test.cpp

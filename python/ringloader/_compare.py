@@ -15,6 +15,7 @@ import torch.utils.data
 from tqdm import tqdm
 
 from . import _patch, _torch
+from ._core import MOST_WORKERS_ADVISED as MOST_WORKERS
 from ._diagnosis.copies import rebuild
 from ._diagnosis.isolation import undisturbed, with_own_positions
 from ._diagnosis.measure import usable_cores
@@ -22,7 +23,6 @@ from ._frameworks.wrappers import unwrap
 from ._loader import DataLoader, options_of
 from ._signals import ordinary_errors
 from ._stats.tables import html_table, text_table
-from ._stats.verdict import MOST_WORKERS
 
 # Settings within this factor of the fastest are as good, and then the cheapest is advised.
 _AS_GOOD = 1.05

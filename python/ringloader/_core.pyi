@@ -279,6 +279,40 @@ class LoaderHistory:
     def record_epoch(self, nanoseconds: int, workers: int, /) -> None: ...
     def rest(self) -> None: ...
 
+class Cause:
+    NONE: ClassVar[Cause]
+    FEW_SHARDS: ClassVar[Cause]
+    SLOW_SAMPLE: ClassVar[Cause]
+    FIRST_START: ClassVar[Cause]
+    EPOCH_START: ClassVar[Cause]
+    IDLE_WORKERS: ClassVar[Cause]
+    SENDING: ClassVar[Cause]
+    COLLATING: ClassVar[Cause]
+    STORAGE: ClassVar[Cause]
+    SPARE_CORES: ClassVar[Cause]
+    SATURATED_CORES: ClassVar[Cause]
+    SAMPLER: ClassVar[Cause]
+    CHEAP_BATCHES: ClassVar[Cause]
+
+class Diagnosis:
+    cause: Cause
+    finding: str
+    workers: int
+
+MOST_WORKERS_ADVISED: int
+
+def diagnose(figures: dict[str, Any], /) -> Diagnosis: ...
+def table_of(figures: dict[str, Any], /) -> list[tuple[str, str]]: ...
+def format_size(count: float, /) -> str: ...
+def set_device_queue(kind: type, /) -> None: ...
+
+# The functions next_request(requests), end_fetching() and end_batch(keys) of a LocalClock.
+def time_locally(
+    collator: Collator, history: LoaderHistory, loads_on_threads: bool, /
+) -> list[Callable[..., Any]]: ...
+def append_to_file(path: str, data: bytes, /) -> None: ...
+def enforce_termination(last_words: Callable[[], None], /) -> None: ...
+
 class Pinner:
     @property
     def needs_fence(self) -> bool: ...

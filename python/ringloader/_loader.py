@@ -92,14 +92,16 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     # The functions of these names call the next three methods with stock loaders too.
 
     def stats(self) -> Stats:
-        """What the ring has delivered to this loader so far, and where the time went."""
-        state, left_alone = LoaderState.of(self), measure.why_left_alone(self)
-        if not (left_alone or isinstance(self, DataLoader) or state.seeds.epochs):
+        """What this loader has delivered so far, and where the time went."""
+        state, description = LoaderState.of(self), measure.describe(self)
+        has_threads = self.num_workers and description.left_alone
+        if not (has_threads or isinstance(self, DataLoader) or state.seeds.epochs):
             left_alone = (
                 "No batch of this loader has come through the ring. A stock loader has to be "
                 "iterated under ringloader.patch() or `ringloader run`, with torch's own iterator."
             )
-        return measure.stats_of(state, measure.traits_of(self), left_alone)
+            description = description._replace(left_alone=left_alone)
+        return measure.stats_of(state, description)
 
     def refresh(self) -> None:
         """Has persistent workers start the next epoch with the dataset as it is then."""

@@ -2,7 +2,8 @@
 
 Every loader makes one of torch's two iterators in the end: through `_get_iterator`, or directly, as
 fastai's does. So the hooks are the `__init__` of those classes. `torch.utils.data.DataLoader` keeps
-its identity, by which Accelerate decides what to shard.
+its identity, by which Accelerate decides what to shard. Only a patch that sets a loader's workers
+hooks its `__iter__` too.
 
 This module imports torch late, because `ringloader run` loads it before the script has had the
 chance to set OMP_NUM_THREADS and the like.
@@ -10,12 +11,15 @@ chance to set OMP_NUM_THREADS and the like.
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import wrapt
 
 from . import _settings
+
+Observer = Callable[[object, Any], None]  # It is given each new iterator, and its loader.
 
 _active: list["Patch"] = []
 _suspensions = 0
@@ -43,21 +47,62 @@ def _init_as_ours(self: Any, loader: Any, stock: type) -> None:
         _stock_inits()[stock](self, loader)
 
 
-def _init_and_report(self: Any, loader: Any, stock: type) -> None:
-    from ._diagnosis import report
-
+def _init_observed(self: Any, loader: Any, stock: type) -> None:
+    for observer in [one._observer for one in _active if one._observer is not None]:
+        observer(self, loader)
     _stock_inits()[stock](self, loader)
-    report.note(self, loader)
+
+
+def _torchs_arguments(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in _settings.KEYWORDS}
+
+
+def _tune(loader: Any) -> None:
+    from . import _tuning
+
+    _tuning.tune(loader, _torchs_arguments(_settings.of_patch))
+
+
+@functools.cache
+def _iter_methods() -> tuple[Any, Any]:
+    """Torch's `DataLoader.__iter__`, and the one that first sets the loader's workers."""
+    from torch.utils.data import DataLoader
+
+    stock = DataLoader.__iter__
+
+    @functools.wraps(stock)
+    def tuned(self: Any) -> Any:
+        from ._tuning import renew_stale_workers
+
+        _tune(self)
+        renew_stale_workers(self)
+        return stock(self)
+
+    return stock, tuned
+
+
+def _update_tuning() -> None:
+    tunes = bool(_torchs_arguments(_settings.of_patch))
+    if not tunes and _settings.tune is not _tune:
+        return
+    from torch.utils.data import DataLoader
+
+    _settings.tune = _tune if tunes else id
+    DataLoader.__iter__ = _iter_methods()[tunes]  # type: ignore[method-assign]
+    # This may run as a module of ringloader's is importing torch, when no other can be imported.
+    if not _suspensions and (tuning := sys.modules.get(f"{__package__}._tuning")):
+        tuning.restore_all(_torchs_arguments(_settings.of_patch))
 
 
 def _update() -> None:
     """Brings torch's classes and the settings into line with the patches that hold."""
     holding = [] if _suspensions else _active
     _settings.of_patch = {name: value for one in holding for name, value in one._settings.items()}
-    reports = any(one._reports for one in holding)
-    hooks = (holding and _init_as_ours, holding and _init_as_ours, reports and _init_and_report)
+    observed = any(one._observer for one in holding)
+    hooks = (holding and _init_as_ours, holding and _init_as_ours, observed and _init_observed)
     for (kind, stock_init), hook in zip(_stock_inits().items(), hooks, strict=True):
         kind.__init__ = functools.partialmethod(hook, stock=kind) if hook else stock_init
+    _update_tuning()
 
 
 @functools.cache
@@ -74,7 +119,7 @@ class Patch:
     """What `patch()` returns. The patch holds until every one of these has been undone."""
 
     _settings: dict[str, Any]
-    _reports = False
+    _observer: Observer | None
 
     def undo(self) -> None:
         """Iterators made from now on are torch's again. Those on the ring stay there."""
@@ -89,9 +134,9 @@ class Patch:
         self.undo()
 
 
-def _apply(settings: dict[str, Any], reports: bool = False) -> Patch:
+def apply(settings: dict[str, Any], observer: Observer | None = None) -> Patch:
     applied = Patch()
-    applied._settings, applied._reports = settings, reports
+    applied._settings, applied._observer = settings, observer
     _active.append(applied)
     _update()
     _hook_accelerate()
@@ -100,6 +145,9 @@ def _apply(settings: dict[str, Any], reports: bool = False) -> Patch:
 
 def patch(
     *,
+    num_workers: int | None = None,
+    persistent_workers: bool | None = None,
+    prefetch_factor: int | None = None,
     seed_per_batch: bool | None = None,
     max_worker_restarts: int | None = None,
     max_bad_samples: int | None = None,
@@ -108,9 +156,10 @@ def patch(
     """Runs every DataLoader that has worker processes on the ring, whoever builds it.
 
     The keywords are those of `ringloader.DataLoader`. Each is set for every loader that it fits and
-    that has not set it itself. Where patches differ on a keyword, the latest holds.
+    that has not set it itself. The first three replace the loader's own values, except where its
+    data would then be wrong. Where patches differ on a keyword, the latest holds.
     """
-    return _apply(_settings.given(locals()))
+    return apply(_settings.given(locals()))
 
 
 @contextlib.contextmanager
@@ -123,9 +172,3 @@ def suspended() -> Iterator[None]:
     finally:
         _suspensions -= 1
         _update()
-
-
-@functools.cache
-def patch_for_run() -> None:
-    """Has the patch applied once torch is imported, with the flags of `ringloader run`."""
-    wrapt.register_post_import_hook(lambda _: _apply(*_settings.read_flags()), "torch")

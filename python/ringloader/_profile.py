@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from . import _core, _patch
+from ._diagnosis.cache_trial import why_uncacheable
 from ._diagnosis.copies import rebuild
 from ._diagnosis.generators import Generators
 from ._diagnosis.isolation import undisturbed
@@ -24,7 +25,8 @@ from ._iteration.options import Options
 from ._iteration.sources import starts_processes
 from ._job.job import EpochArgument, TorchJob
 from ._loader import DataLoader, options_of
-from ._stats.tables import format_size, html_table, text_table
+from ._stats.caching import find_room
+from ._stats.tables import html_table, text_table
 
 _LEAST_SHARE_SHOWN = 0.005
 _LEAST_SAVING = 0.05
@@ -53,12 +55,13 @@ class Profile:
     samples: int
     cache_saving: float | None
     """The share of the time that comes before each sample's first random step. None for a stream,
-    and for a dataset that is cached already."""
+    for a dataset that is cached already, and for one that the cache would refuse."""
     cache_bytes: int | None
     """What the whole dataset would take in a cache, as it is at that point."""
     image_steps: ImageSteps
     """As in `stats()`. `steps` has the times that they take as their library runs them."""
     _calls: dict[Any, Any] = field(repr=False)  # cProfile's figures.
+    _cache_refusal: str | None = field(default=None, repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes every call's time in cProfile's format, which pstats, SnakeViz and tuna open."""
@@ -99,18 +102,23 @@ class Profile:
             f"The loader runs these natively, in less time than shown: {one}." for one in native
         ]
         notes += [f"Not native is {one}." for one in others]
+        return [*notes, *filter(None, [self._cache_finding()])]
+
+    def _cache_finding(self) -> str | None:
         if self.cache_saving is None:
-            return notes
+            return self._cache_refusal and f"The dataset cannot be cached: {self._cache_refusal}."
         if self.cache_saving < _LEAST_SAVING:
-            return [*notes, "Caching would save little: a random step or collating takes the time."]
+            return "Caching would save little: a random step or collating takes the time."
         large = (step for step in self.steps if step.share >= _LEAST_SAVING)
         names = ", ".join(step.name for step in large if step.is_cacheable)
-        size = "" if self.cache_bytes is None else f", and take {format_size(self.cache_bytes)}"
-        return [
-            *notes,
-            f"Caching {names or 'the first steps'} with ringloader.CachedDataset would save about "
-            f"{self.cache_saving:.0%} of the time{size}.",
-        ]
+        cache, remark = find_room(self.cache_bytes or 0)
+        if cache is None:
+            return remark
+        end = f". {remark}" if remark else f", and take {_core.format_size(self.cache_bytes or 0)}."
+        return (
+            f"Caching {names or 'the first steps'} with {cache} would save about "
+            f"{self.cache_saving:.0%} of the time{end}"
+        )
 
     def __str__(self) -> str:
         return f"{self._summary()}\n{text_table(_HEADER, self._rows(), self._notes())}"
@@ -126,13 +134,17 @@ class _Measured(NamedTuple):
     samples: int
     is_first: bool
     image_facts: Facts
+    cache_refusal: str | None
 
 
 class _ProfilingJob(TorchJob):
     """Traces the steps in its first epoch, and runs cProfile in its second. Together, each would
     count the other's time. Image steps run natively only in the second, as that fuses them."""
 
+    tries_cache = False
     _epochs = 0
+    _draws = False
+    _cache_refusal: str | None = None
 
     def begin_epoch(self, argument: EpochArgument) -> Any:
         self._epochs += 1
@@ -147,20 +159,31 @@ class _ProfilingJob(TorchJob):
             if self._loaded < 2:  # The first batch may create generators.
                 self._generators = Generators([self.dataset, self.collate_fn])
             figures = Tracer(self._generators, self.is_stream).run(load)
+            self._draws |= figures.has_random_samples
         else:
             # With built-in calls, Python 3.12 loses its place at each method of pybind11's.
             profiler = cProfile.Profile(builtins=False)
             profiler.runcall(load)
             profiler.create_stats()
             figures = profiler.stats
+            if self.tries_cache and self._loaded == 0 and self._index == 0:
+                keys = list(request) if self.batched else [request]
+                self._cache_refusal = why_uncacheable(self.dataset, keys, self._draws)
         self._loaded += 1
         samples = len(request) if self.batched and isinstance(request, Sized) else 1
-        return _Measured(figures, samples, self._loaded == 1, self._batches.images.findings.facts)
+        facts = self._batches.images.findings.facts
+        return _Measured(figures, samples, self._loaded == 1, facts, self._cache_refusal)
+
+
+def _may_cache(loader: Any) -> bool:
+    return not traits_of(loader) & {"stream", "CachedDataset"}
 
 
 class _ProfilingIterator(RingIterator):
     def _make_job(self, loader: Any) -> TorchJob:
-        return _ProfilingJob(**vars(super()._make_job(loader)))
+        job = _ProfilingJob(**vars(super()._make_job(loader)))
+        job.tries_cache = _may_cache(loader)
+        return job
 
 
 class _ProfilingLoader(DataLoader[Any]):
@@ -177,7 +200,8 @@ def _measure(loader: Any, batches: int, seconds: float) -> list[_Measured]:
             deadline = time.perf_counter() + seconds
         elif time.perf_counter() > deadline and not one.is_first:
             break
-    return ([one for one in measured if not one.is_first] or measured)[:batches]
+    chosen = ([one for one in measured if not one.is_first] or measured)[:batches]
+    return [one._replace(cache_refusal=measured[0].cache_refusal) for one in chosen]
 
 
 def _merge_calls(measured: list[_Measured]) -> dict[Any, Any]:
@@ -222,7 +246,7 @@ def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -
     if batches < 1:
         raise ValueError(f"profile() needs at least one batch, not {batches!r}")
     keywords: dict[str, Any] = {"max_bad_samples": options_of(inner).max_bad_samples}
-    keywords["pin_memory"] = False
+    keywords |= {"pin_memory": False, "in_order": True}
     if inner.num_workers and not starts_processes(inner):
         keywords["multiprocessing_context"] = None
     # Waiting for a core is no step's time.
@@ -237,7 +261,8 @@ def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -
     if not traced:
         raise ValueError("the loader yields no batch, so there is nothing to profile")
     traces, samples = [one.figures for one in traced], sum(one.samples for one in traced)
-    can_cache = not traits_of(inner) & {"stream", "CachedDataset"}
+    refusal = profiled[0].cache_refusal if profiled else None
+    can_cache = _may_cache(inner) and refusal is None
     steps, saving = _rank(traces, samples, can_cache)
     cache_bytes = None
     if can_cache and isinstance(inner.dataset, Sized):
@@ -250,4 +275,5 @@ def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -
         cache_bytes=cache_bytes,
         image_steps=steps_in({key: None for one in profiled for key in one.image_facts}),
         _calls=_merge_calls(profiled),
+        _cache_refusal=refusal,
     )

@@ -1,7 +1,6 @@
 """The keywords that a loader, `patch()` and `ringloader run` have in common. It needs no torch."""
 
-import json
-import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
@@ -25,16 +24,27 @@ KEYWORDS = {
     ),
 }
 DEFAULTS = {name: keyword.default for name, keyword in KEYWORDS.items()}
+# All that `patch()` takes: a default, which gives the type, and the help of the flag.
+OF_PATCH = {
+    "num_workers": (0, "give each loader N workers, unless its data would then be wrong"),
+    "persistent_workers": (False, "keep each loader's workers from epoch to epoch"),
+    "prefetch_factor": (0, "have each worker load up to N batches ahead"),
+    **{name: keyword[:2] for name, keyword in KEYWORDS.items()},
+}
 LARGEST_COUNT = 2**31 - 1
-# By this variable the flags of `ringloader run` reach the Pythons that the script starts.
-_FLAGS = "RINGLOADER_RUN_FLAGS"
 
 of_patch: dict[str, Any] = {}  # What the patches that hold have set.
+tune: Callable[[Any], object] = id  # It gives a loader those of them that are torch's arguments.
+is_under_run = False  # This process is part of a job of `ringloader run`.
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def check(settings: dict[str, Any]) -> None:
     for name, value in settings.items():
-        if isinstance(DEFAULTS[name], bool):
+        if isinstance(OF_PATCH[name][0], bool):
             if not isinstance(value, bool):
                 raise ValueError(f"{name} should be a bool, not {value!r}")
         elif isinstance(value, bool) or not isinstance(value, int) or value < 0:
@@ -45,15 +55,8 @@ def check(settings: dict[str, Any]) -> None:
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
     """The keywords among these values that are not None, checked."""
-    settings = {name: values[name] for name in KEYWORDS if values[name] is not None}
+    settings = {name: values[name] for name in OF_PATCH if values[name] is not None}
     check(settings)
+    if settings.get("prefetch_factor") == 0:
+        raise ValueError("prefetch_factor should be positive, not 0")
     return settings
-
-
-def write_flags(settings: dict[str, Any], stats: bool) -> None:
-    os.environ[_FLAGS] = json.dumps([settings, stats])
-
-
-def read_flags() -> tuple[dict[str, Any], bool]:
-    settings, stats = json.loads(os.environ.get(_FLAGS, "[{}, false]"))
-    return settings, stats

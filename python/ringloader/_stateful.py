@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset
 
-from . import _torch
+from . import _settings, _torch
 from ._inspect import launcher
 from ._iteration.iterators import LocalIterator, RingIterator
 from ._iteration.loader_state import LoaderState
@@ -84,6 +84,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         return RingIterator(self, Options.of, tracker)
 
     def _worker_count(self) -> int:
+        _settings.tune(self)  # A state may be loaded or taken before the first iter().
         return self.num_workers if self.num_workers > 0 and starts_processes(self) else 0
 
     def _resume_now(self) -> Any:

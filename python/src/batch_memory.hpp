@@ -24,6 +24,11 @@ class BatchMemory {
   explicit BatchMemory(engine::WorkerLoop* worker) : worker_(worker) {}
 
   engine::WorkerLoop* worker() const { return worker_; }
+  /// The worker's timer or else, if there is one, that of the loop's own process.
+  engine::StageTimer* timer() const {
+    return worker_ != nullptr ? &worker_->timer() : timer_.get();
+  }
+  void time_with(std::shared_ptr<engine::StageTimer> timer) { timer_ = std::move(timer); }
 
   /// For `count` rows of the shape of `row`.
   Block allocate(std::uint32_t dtype, std::size_t count, const engine::View& row) const;
@@ -40,6 +45,7 @@ class BatchMemory {
 
  private:
   engine::WorkerLoop* worker_;
+  std::shared_ptr<engine::StageTimer> timer_;
   std::vector<Block> filled_;
 };
 

@@ -1,6 +1,7 @@
 // What a loader keeps from epoch to epoch.
 #include <pybind11/stl.h>
 
+#include "figures.hpp"
 #include "python.hpp"
 #include "requests.hpp"
 #include "ringloader/pipeline/history.hpp"
@@ -17,39 +18,29 @@ double seconds(std::uint64_t nanoseconds) {
   return static_cast<double>(nanoseconds) / 1e9;
 }
 
-// The fields of a Stats, but that each slow sample is (seconds, request, place, is_first).
+// Fields of a Stats, but that each slow sample is (seconds, request, place).
 py::dict stats_of(const LoaderHistory& history) {
   const engine::Stats stats = history.stats();
+  engine::Figures figures = figures_of(stats, [](const auto&...) { return std::string(); });
+  py::dict fields;
+  for_each_measured(figures, [&](const char* name, const auto& value) {
+    const py::object field = py::cast(value);
+    fields[name] = py::isinstance<py::list>(field) ? py::object(py::tuple(field)) : field;
+  });
   py::list slowest;
   for (const auto& [time, request] : stats.slowest) {
     slowest.append(py::make_tuple(seconds(time), from_request(request)));
   }
   py::list samples;
-  for (const auto& [time, request, place, is_first] : stats.slowest_samples) {
-    samples.append(py::make_tuple(seconds(time), from_request(request), place, is_first));
+  for (const auto& sample : stats.slowest_samples) {
+    samples.append(
+        py::make_tuple(seconds(sample.time), from_request(sample.request), sample.place));
   }
-  py::list batches;
-  py::list first_fetches;
-  for (const auto& worker : stats.by_worker) {
-    batches.append(worker.batches);
-    first_fetches.append(seconds(worker.first_fetch));
-  }
-  const std::array<const char*, 3> routes{nullptr, "staged", "direct"};
-  using py::literals::operator""_a;
-  py::dict fields(
-      "batches"_a = stats.batches, "bytes"_a = stats.bytes, "epochs"_a = stats.epochs,
-      "wait_seconds"_a = seconds(stats.waited), "compute_seconds"_a = seconds(stats.computed),
-      "start_seconds"_a = seconds(stats.starts),
-      "first_start_seconds"_a = seconds(stats.first_start), "slowest"_a = slowest,
-      "slowest_samples"_a = samples, "worker_batches"_a = py::tuple(batches),
-      "first_fetch_seconds"_a = py::tuple(first_fetches), "restarts"_a = stats.restarts,
-      "prefetch_hits"_a = stats.prefetch_hits, "prefetch_misses"_a = stats.prefetch_misses,
-      "pin_route"_a = routes.at(static_cast<std::size_t>(stats.pin_route)),
-      "ring_bytes"_a = stats.memory.in_use + stats.memory.idle,
-      "ring_bytes_in_use"_a = stats.memory.in_use);
-  for (const auto& [name, time] : engine::kStages) {
-    fields[py::str(std::string(name) + "_seconds")] = seconds(stats.workers.*time);
-  }
+  fields["slowest"] = slowest;
+  fields["slowest_samples"] = samples;
+  fields["pin_route"] =
+      figures.pin_route.empty() ? py::object(py::none()) : py::str(figures.pin_route);
+  fields["has_workers"] = figures.has_workers;
   return fields;
 }
 

@@ -2,6 +2,7 @@
 // module holds no reference to it, and the garbage collector sees any cycle through it.
 #include <pybind11/stl.h>
 
+#include "device_queue.hpp"
 #include "pinning.hpp"
 #include "python.hpp"
 #include "requests.hpp"
@@ -186,7 +187,7 @@ class PythonSupervisor {
   py::type delivery_type_;
   std::shared_ptr<Supervisor> supervisor_;
   std::optional<Result> undecoded_;
-  engine::LoopClock clock_;
+  engine::LoopClock clock_{make_device_queue()};
 };
 
 template <auto method>

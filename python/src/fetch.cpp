@@ -163,11 +163,12 @@ py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& ke
   py::list samples;
   std::vector<MovedField> fields;
   engine::WorkerLoop* worker = memory.worker();
+  engine::StageTimer* timer = memory.timer();
   std::uint32_t place = 0;
   for (const py::handle key : keys) {
     if (worker != nullptr && worker->cancelled()) return py::none();
     const bool loaded = append_sample(samples, dataset, key, on_error);
-    if (worker != nullptr) worker->timer().end_sample(place++);
+    if (timer != nullptr) timer->end_sample(place++);
     if (!loaded) continue;
     if (will_stack && samples.size() == 1) {
       fields = large_fields(PyList_GET_ITEM(samples.ptr(), 0), py::len_hint(keys));

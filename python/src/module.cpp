@@ -36,6 +36,8 @@ PYBIND11_MODULE(_core, module) {
   bind_worker_loop(module);
   bind_workers(module);
   bind_history(module);
+  bind_clocks(module);
+  bind_diagnosis(module);
   bind_images(module);
   bind_draws(module);
   bind_pinning(module);

@@ -75,6 +75,8 @@ inline constinit Callbacks callbacks{};
 
 void bind_batches(py::module_& module);
 void bind_cache(py::module_& module);
+void bind_clocks(py::module_& module);
+void bind_diagnosis(py::module_& module);
 void bind_disk(py::module_& module);
 void bind_draws(py::module_& module);
 void bind_edits(py::module_& module);

@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
-from ringloader import CachedDataset
+from ringloader import CachedDataset, patch
 from ringloader._check import pinning as pinning_checks
 from ringloader._check.outcome import Failed
 from ringloader._placement.move import mover_to
@@ -326,3 +326,46 @@ def test_an_exit_waits_for_the_guard_to_leave_the_driver_but_not_for_good(kernel
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "0\n" if kernel_ends else "1\n", "")
+
+
+def stats_of_steps(device_ms, workers, load_seconds=0.05):
+    """Each step only queues its work, so the loop spends its time in next()."""
+    stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+    loader = ours(Calls(lambda _: time.sleep(load_seconds) or 0, 6), num_workers=workers)
+    waits = cuda.stand_in_waits()
+    cuda.stand_in_compute(stream, device_ms)
+    for _ in loader:
+        cuda.stand_in_compute(stream, device_ms)
+    assert cuda.stand_in_waits() == waits
+    eventually(torch.cuda.current_stream().query)
+    return loader.stats()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_waiting_costs_nothing_while_the_device_is_busy(workers):
+    idle, busy = stats_of_steps(0, workers), stats_of_steps(1000, workers, 0.3)
+    assert idle.device_busy_seconds == 0 and "holds the loop back" in idle.verdict
+    assert busy.device_busy_seconds >= busy.wait_seconds - busy.start_seconds > 1
+    assert "the device is still busy" in busy.verdict and "device was busy" in str(busy)
+    assert workers or "keeps up" in busy.verdict
+
+
+def test_only_the_part_of_a_wait_after_the_device_ran_dry_counts():
+    stats = stats_of_steps(100, 0, 0.3)
+    assert 0.2 < stats.device_busy_seconds < 0.7 and "holds the loop back" in stats.verdict
+
+
+def test_the_device_is_not_asked_during_a_capture():
+    stream = torch.cuda.Stream()
+    loader = ours(Calls(lambda _: time.sleep(0.01) or 0, 3), num_workers=0)
+    cuda.stand_in_compute(ctypes.c_void_p(stream.cuda_stream), 500)
+    with capturing_on(stream):
+        list(loader)
+    assert loader.stats().device_busy_seconds == 0
+
+
+def test_a_dataset_of_cuda_tensors_gets_no_workers():
+    loader = torch.utils.data.DataLoader(Calls(int, 2))
+    loader.dataset.table = torch.ones(3).cuda()
+    with patch(num_workers=2), pytest.warns(UserWarning, match="dataset.table is a CUDA tensor"):
+        assert len(list(loader)) == 2 and loader.num_workers == 0

@@ -19,6 +19,10 @@ std::chrono::nanoseconds cpu_time() {
   return read_clock(CLOCK_PROCESS_CPUTIME_ID);
 }
 
+std::chrono::nanoseconds thread_cpu_time() {
+  return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
+
 std::chrono::nanoseconds run_queue_time() {
   std::int64_t running = 0;
   std::int64_t queued = 0;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +12,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "ringloader/ipc/this_process.hpp"
 
 namespace ringloader::ipc {
 namespace {
@@ -60,7 +64,54 @@ void on_job_signal(int number, siginfo_t* info, void* /*context*/) {
   errno = saved_errno;
 }
 
+// Set before its handler is installed.
+struct Termination {
+  pid_t process = 0;
+  sem_t requested{};
+  void (*handler)(int) = nullptr;
+};
+constinit Termination termination;
+
+void terminate_now() {
+  std::signal(SIGTERM, SIG_DFL);
+  ::kill(::getpid(), SIGTERM);
+}
+
+void on_termination(int number) {
+  const int saved_errno = errno;
+  if (::getpid() == termination.process) {
+    ::sem_post(&termination.requested);
+    termination.handler(number);
+  } else {  // A child has inherited the handler, and none of the threads.
+    terminate_now();
+  }
+  errno = saved_errno;
+}
+
+void await_termination(void (*last_words)()) {
+  while (::sem_wait(&termination.requested) != 0) continue;
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  start_thread("ringloader-term", [last_words] {
+    last_words();
+    terminate_now();
+  }).detach();
+  std::this_thread::sleep_for(std::chrono::seconds(4));
+  terminate_now();
+}
+
 }  // namespace
+
+void enforce_termination(void (*last_words)()) {
+  if (std::exchange(termination.process, ::getpid()) != ::getpid()) {
+    ::sem_init(&termination.requested, 0, 0);
+    start_thread("ringloader-term", [last_words] { await_termination(last_words); }).detach();
+  }
+  struct sigaction action{};
+  ::sigaction(SIGTERM, nullptr, &action);
+  if (action.sa_handler == on_termination) return;
+  termination.handler = std::exchange(action.sa_handler, on_termination);
+  ::sigaction(SIGTERM, &action, nullptr);
+}
 
 void with_signals_held(const std::function<void()>& start) {
   const sigset_t held = job_signals();

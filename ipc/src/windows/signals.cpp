@@ -20,4 +20,6 @@ void take_worker_signals(ProcessId /*parent*/, const std::atomic<std::uint32_t>&
   ::SetConsoleCtrlHandler(swallow_ctrl_c, TRUE);
 }
 
+void enforce_termination(void (* /*last_words*/)()) {}
+
 }  // namespace ringloader::ipc

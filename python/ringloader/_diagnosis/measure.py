@@ -1,11 +1,11 @@
 """Gathers what a `Stats` holds."""
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch.utils.data import Subset
+from torch.utils.data import DataLoader, Subset
 
-from .. import _torch
+from .. import _settings, _torch
 from .._cached_dataset import CachedDataset
 from .._images.findings import steps_in
 from .._inspect import launcher
@@ -13,9 +13,12 @@ from .._iteration.loader_state import LoaderState
 from .._iteration.sources import starts_processes
 from .._job.batch_loader import loads_one_by_one
 from .._random.seeds import keys_of
+from .._signals import IgnoringErrors
 from .._stats import Stats
+from .._stats.advice import Circumstances
 from .._threaded_dataset import ThreadedDataset
 from .._workers.restarts import Restarts
+from .obstacles import why_no_workers
 
 
 def usable_cores() -> int:
@@ -41,38 +44,87 @@ def traits_of(loader: Any) -> frozenset[str]:
     return frozenset(name for name, holds in traits.items() if holds)
 
 
-def why_left_alone(loader: Any) -> str | None:
+def title_of(loader: Any) -> str:
+    batch_size = getattr(_torch.index_sampler(loader), "batch_size", None)
+    arguments = [type(loader.dataset).__name__, f"num_workers={loader.num_workers}"]
+    if batch_size is not None:
+        arguments.insert(1, f"batch_size={batch_size}")
+    return f"{type(loader).__name__}({', '.join(arguments)})"
+
+
+def one_line_on(error: Exception) -> str:
+    """A worker's error holds its whole traceback, which ends with what was raised there."""
+    name, lines = type(error).__name__, str(error).splitlines() or [""]
+    raised = [line for line in lines if line.partition(":")[0].endswith(name)]
+    return (raised[-1] if raised else f"{name}: {lines[0]}").rstrip(".")
+
+
+def why_not_tunable(loader: Any) -> str | None:
+    """Why the patch cannot set this loader's workers, whatever its dataset."""
+    maker = getattr(getattr(type(loader), "_get_iterator", None), "__module__", "")
+    if not isinstance(loader, DataLoader) or not maker.startswith(("torch.", "ringloader.")):
+        return "the loader makes its iterators in a way of its own"
+    return None
+
+
+class Description(NamedTuple):
+    """What a `Stats` says of the loader itself. It does not keep the loader alive."""
+
+    traits: frozenset[str]
+    left_alone: str | None
+    circumstances: Circumstances
+
+
+def _why_left_alone(loader: Any) -> str | None:
     """Why no batch of this loader can come through the ring, as far as its attributes tell."""
     if loader.num_workers == 0:
-        return (
-            "This loader has no workers (num_workers=0), so the loop waits for all of its work. "
-            "ringloader.compare(loader) shows whether workers would help."
-        )
+        return "This loader has no workers (num_workers=0), so its batches need no ring."
     if not starts_processes(loader):
         return "This loader's workers are threads, which have no use for the ring."
     return None
 
 
-def stats_of(state: LoaderState, traits: frozenset[str], left_alone: str | None) -> Stats:
-    fields = state.history.stats()
+def describe(loader: Any) -> Description:
+    state, traits, samples = LoaderState.of(loader), traits_of(loader), None
+    if not traits & {"stream", "CachedDataset"}:
+        with IgnoringErrors():
+            samples = len(loader.dataset)
+    obstacle = why_not_tunable(loader) if _settings.is_under_run else None
+    if loader.num_workers == 0 and obstacle is None:
+        if state.why_no_workers is ...:  # That walks the whole dataset.
+            state.why_no_workers = why_no_workers(loader)
+        obstacle = state.why_no_workers
+    circumstances = Circumstances(
+        gives_flags=_settings.is_under_run,
+        prefetch_factor=loader.prefetch_factor or 2,
+        samples=samples,
+        is_batched=_torch.is_batched(loader),
+        why_no_workers=obstacle,
+        refusal=state.refusal,
+    )
+    return Description(traits, _why_left_alone(loader), circumstances)
+
+
+def stats_of(state: LoaderState, description: Description) -> Stats:
+    fields, traits = state.history.stats(), description.traits
+    if not fields.pop("has_workers"):
+        traits |= {"no workers"}
     if fields["prefetch_hits"] or fields["prefetch_misses"] or state.prefetch.skips:
         traits |= {"prefetch_next_epoch"}
-    first_fetches = fields["first_fetch_seconds"]
     fields["slowest"] = [(seconds, keys_of(request)) for seconds, request in fields["slowest"]]
-    # A sample is not to blame for opening the dataset, which each worker's first one may do.
     fields["slowest_samples"] = tuple(
-        (seconds, keys_of(request)[place])
-        for seconds, request, place, is_first in fields["slowest_samples"]
-        if hasattr(keys_of(request), "__getitem__")
-        and not (is_first and min(first_fetches) > seconds / 2)
+        (seconds, keys[place])
+        for seconds, request, place in fields["slowest_samples"]
+        if hasattr(keys := keys_of(request), "__getitem__") and type(keys) is not str
     )
     return Stats(
         **fields,
         cores=usable_cores(),
         traits=traits,
-        left_alone=left_alone,
+        left_alone=description.left_alone,
         prefetch_skips=tuple(state.prefetch.skips.most_common()),
         restart_reasons=tuple(Restarts.of(state.history).reasons.most_common()),
         bad_samples=tuple(state.bad_samples),
         image_steps=steps_in(state.image_facts),
+        _circumstances=description.circumstances,
     )

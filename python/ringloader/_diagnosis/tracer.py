@@ -106,6 +106,7 @@ class StepTotals:
 class Trace:
     steps: dict[str, StepTotals] = field(default_factory=dict)
     cacheable_bytes: int = 0
+    has_random_samples: bool = False  # Not only `collate_fn` has drawn.
 
 
 class Tracer:
@@ -224,6 +225,7 @@ class Tracer:
 
     def _note_draw(self) -> None:
         self._running[-1][0].draws = True
+        self.trace.has_random_samples |= "collate_fn" not in self._checks
         self._is_repeatable = False
 
     def _note_value(self, value: Any) -> None:

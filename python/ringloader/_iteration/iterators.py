@@ -282,15 +282,17 @@ class LocalIterator(_Iterator, _torch.LocalIterator):
         super().__init__(loader, read_options, tracker)
         if self._timeout != 0 and self._num_workers == 0:
             raise AssertionError("timeout needs num_workers > 0")
+        begun = time.perf_counter_ns()
         self._profile_name = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
         if self._options.seed_per_batch:  # The shuffle must be the one that workers would get.
             self._sampler_iter = iter(self._index_sampler)
         self._source = LocalSource() if tracker is None else TrackedLocalSource(tracker)
-        self._source.prepare(self._make_job(loader))
+        self._source.prepare(self._make_job(loader), self._state.history)
         plan = self._plan_epoch(loader, is_first=True, workers=1, window=0)
         self._source.begin_epoch(plan, self._dataset if tracker is None else tracker.stream())
         if tracker is not None:
             loader._tracker = tracker
+        self._state.history.record_epoch(time.perf_counter_ns() - begun, 0)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         tracker = self.tracker and self.tracker.following(loader)

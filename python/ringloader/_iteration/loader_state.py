@@ -26,6 +26,9 @@ class LoaderState:
         self.prefetch = PrefetchRecord()
         self.bad_samples: list[tuple[Any, str]] = []
         self.image_facts: Facts = {}
+        self.tuning: Any = None  # How the patch has changed the loader's workers.
+        self.refusal: str | None = None  # Why it has not.
+        self.why_no_workers: Any = ...  # Once it is known, a reason or None.
         self.keyed_seeds = KeyedSeeds()
         self.prepared: Callable[[], Any] = type(None)  # A weak reference to Accelerate's wrapper.
         self._reuse_key: ReuseKey | None = None

@@ -94,7 +94,10 @@ class Options(NamedTuple):
         added = {
             name: value
             for name, value in _settings.of_patch.items()
-            if value and name not in own and not _why_unfit(name, loader)
+            if value
+            and name in _settings.KEYWORDS
+            and name not in own
+            and not _why_unfit(name, loader)
         }
         # A stock loader does not record where its RandomSampler came from.
         shuffles = "prefetch_next_epoch" in added or (

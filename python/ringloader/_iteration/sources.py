@@ -16,6 +16,7 @@ from .._job.job import DATAPIPES, TorchJob
 from .._job.stream import StreamReader
 from .._job.watcher import Watcher
 from .._placement import pinning
+from .._placement.device_queue import CudaQueue
 from .._prefetch.next_epoch import Prefetcher
 from .._random import states
 from .._random.seeds import batch_seed, keys_of, seed_batch
@@ -28,6 +29,8 @@ from .._workers.reaper import reaper
 from .._workers.runner import CLOSED_MESSAGE, Delivery, EpochPlan, EpochRunner, PipelineOptions
 from .loader_state import LoaderState
 from .staleness import StalenessCheck
+
+_core.set_device_queue(CudaQueue)
 
 
 def _context_of(loader: Any) -> Any:
@@ -156,9 +159,10 @@ class LocalSource:
         self.ready: list[Delivery] = []
         self._closed = False
 
-    def prepare(self, job: TorchJob) -> None:
+    def prepare(self, job: TorchJob, history: _core.LoaderHistory) -> None:
         self._job = job
         self._batches = BatchLoader(None, job.collate_fn)
+        self._next_request, self._end_batch = self._batches.time_locally(history, job.dataset)
         if isinstance(job.dataset, DATAPIPES):
             apply_sharding(job.dataset, job.world_size, job.rank)
 
@@ -173,13 +177,13 @@ class LocalSource:
     def fill(self) -> None:
         if self.ready:
             return
-        request = next(self._plan.requests)
+        request = self._next_request(self._plan.requests)
         if self._closed:
             raise RuntimeError(CLOSED_MESSAGE)
-        number = self._number
+        number, seeds = self._number, self._plan.seeds
         self._number += 1
         try:
-            batch = self._load(number, request)
+            batch = self._fetch(request) if seeds is None else self._seeded(seeds, number, request)
         except ordinary_errors() as error:
             if self._reader is not None and isinstance(error, StopIteration):
                 raise
@@ -187,12 +191,11 @@ class LocalSource:
         else:
             batch, bad_samples = batch if type(batch) is PartialBatch else (batch, None)
             self.ready.append(Delivery(number, batch, bad_samples=bad_samples))
+            self._end_batch(request if seeds is None else keys_of(request))
 
-    def _load(self, number: int, request: Any) -> Any:
-        if self._plan.seeds is None:
-            return self._fetch(request)
+    def _seeded(self, seeds: _core.BatchSeeds, number: int, request: Any) -> Any:
         with states.preserved():
-            seed_batch(batch_seed(self._plan.seeds, number, request))
+            seed_batch(batch_seed(seeds, number, request))
             return self._fetch(keys_of(request))
 
     def _fetch(self, request: Any) -> Any:

@@ -15,6 +15,7 @@ from .._cache.wrapping import Wrapper, fails_singly
 from .._cached_dataset import CachedDataset
 from .._images.guard import Guard
 from .._images.seam import TRANSFORMS, Seam
+from .._threaded_dataset import ThreadedDataset
 from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, blame, load_alone
 from .stream import StreamReader
@@ -39,6 +40,13 @@ def _under_subsets(dataset: Any) -> Any:
     while _is_stock(dataset, Subset):
         dataset = dataset.dataset
     return dataset
+
+
+def has_threads(dataset: Any) -> bool:
+    """Whether it is a ThreadedDataset, or ringloader's or torch's wrapper of one."""
+    while issubclass(type(dataset), (Subset, CachedDataset)):
+        dataset = dataset.dataset
+    return issubclass(type(dataset), ThreadedDataset)
 
 
 def loads_one_by_one(dataset: Any) -> bool:
@@ -95,6 +103,7 @@ class BatchLoader:
         self._loop = loop
         self._engine = _core.Collator(loop)
         self._collate_fn = collate_fn
+        self._end_fetching: Callable[[], object] = bool if loop is None else loop.fetched
         self.images = Seam()
         self._is_default = collate_fn is default_collate and all(
             _is_torchs(function, _torch.COLLATE_MODULE)
@@ -113,6 +122,13 @@ class BatchLoader:
 
         _torch.divert_shared_storage(only_on_this_thread(loop.claim_storage))
         _torch.attach_descriptor = only_on_this_thread(loop.attach)
+
+    def time_locally(self, history: _core.LoaderHistory, dataset: Any) -> tuple[Any, Any]:
+        """Returns what to call in place of `next(requests)`, and with the keys after each batch."""
+        next_request, self._end_fetching, end_batch = _core.time_locally(
+            self._engine, history, has_threads(dataset)
+        )
+        return next_request, end_batch
 
     def close(self) -> None:
         if self._loop is not None:
@@ -196,8 +212,7 @@ class BatchLoader:
         return self._engine.fetch(dataset, keys, will_stack, on_error)
 
     def collate(self, samples: Any) -> Any:
-        if self._loop is not None:
-            self._loop.fetched()
+        self._end_fetching()
         try:
             if type(samples) is list and self._engine_may_collate():
                 return self._engine.collate(samples, self._collate_fn)

@@ -7,7 +7,7 @@ import os
 import sys
 
 if importlib.util.find_spec("ringloader"):  # The script may run another environment's Python.
-    from ringloader._patch import patch_for_run
+    from ringloader._run import patch_for_run
 
     patch_for_run()
 

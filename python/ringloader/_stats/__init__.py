@@ -1,14 +1,14 @@
 """Statistics of a loader."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from .. import _core
 from .._images.findings import ImageSteps, describe_steps
 from .._transport.errors import describe_samples
-from .tables import format_size, html_table, text_table
-from .verdict import verdict_on
+from .advice import Circumstances, verdict_on
+from .tables import html_table, text_table
 
-_MOST_BAD_SAMPLES_SHOWN = 10
 _MOST_REASONS_SHOWN = 3
 
 
@@ -16,23 +16,32 @@ def _counted(reasons: tuple[tuple[str, int], ...]) -> list[str]:
     return [f"{count} x {reason}" for reason, count in reasons[:_MOST_REASONS_SHOWN]]
 
 
+def _encodable(text: str) -> str:
+    """An error may quote a file's name that is no UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stats:
     """Totals since the loader was made. `print()` shows a table and a verdict."""
 
     batches: int
-    """Batches that the ring has delivered."""
+    """Batches that the loader has delivered."""
     bytes: int
-    """Their size."""
+    """Their size in the ring, which is 0 without workers."""
     wait_seconds: float
     """Time that the loop spent in `iter()` and `next()`."""
+    device_busy_seconds: float = 0.0
+    """The part of it in which the GPU still had work, and which so has cost nothing."""
     compute_seconds: float
     """Time that the loop spent on batches, between two calls of `next()`."""
     fetch_seconds: float
-    """Workers' time in the dataset, summed over the workers, as are the next three."""
+    """Time in the dataset, summed over the workers if there are any, as are the next three."""
     collate_seconds: float
     send_seconds: float
     idle_seconds: float
+    sampler_seconds: float = 0.0
+    """Without workers, the part of `wait_seconds` that the sampler took."""
     slowest: list[tuple[float, Any]]
     """The slowest batches: seconds of fetching and collating, and the sampler's indices."""
     restarts: int
@@ -56,9 +65,9 @@ class Stats:
     first_start_seconds: float
     """The part of that which belongs to the first epoch."""
     cpu_seconds: float
-    """Processor time of the workers."""
+    """Processor time of the loading."""
     starved_seconds: float
-    """Time in which they had work and no core. Only Linux tells this."""
+    """Time in which it had work and no core. Only Linux tells this."""
     cores: int
     """The cores that this process, or this rank, can use."""
     worker_batches: tuple[int, ...]
@@ -77,56 +86,37 @@ class Stats:
     """What has forced a restart of a spawned worker between epochs, and how often."""
     left_alone: str | None
     """Why this loader does not run on the ring, if it does not."""
+    _circumstances: Circumstances = field(default=Circumstances(), repr=False)
 
     @property
     def verdict(self) -> str:
         """Whether the loader holds the loop back, why, and what would help."""
-        return verdict_on(self)
+        return verdict_on(self, _core.diagnose(self._figures()))
+
+    def _figures(self) -> dict[str, Any]:
+        """The fields as the engine takes them, with keys as text."""
+
+        def name(keys: Any) -> str:
+            return _encodable(describe_samples(keys, most=8))
+
+        return vars(self) | {
+            "pin_route": self.pin_route or "",
+            "slowest": [(seconds, name(keys)) for seconds, keys in self.slowest],
+            "slowest_samples": [(seconds, name(key)) for seconds, key in self.slowest_samples],
+            "bad_samples": [(name(key), _encodable(error)) for key, error in self.bad_samples],
+        }
 
     def _rows(self) -> list[tuple[str, str]]:
-        def listed(name: str, values: list[str]) -> list[tuple[str, str]]:
-            return [("" if place else name, value.strip()) for place, value in enumerate(values)]
-
-        loop = [
-            f"{self.wait_seconds:.3f} s waiting, {self.compute_seconds:.3f} s computing",
-            f"{self.start_seconds:.3f} s of the waiting at the starts of epochs",
-        ]
-        workers = [
-            f"{self.fetch_seconds:.3f} s fetching, {self.collate_seconds:.3f} s collating, "
-            f"{self.send_seconds:.3f} s sending, {self.idle_seconds:.3f} s idle",
-            f"{self.cpu_seconds:.3f} s on a core, {self.starved_seconds:.3f} s waiting for one",
-            f"{', '.join(map(str, self.worker_batches)) or 0} batches each",
-        ]
-        rows = [
-            ("delivered", f"{self.batches} batches, {format_size(self.bytes)}"),
-            *listed("loop", loop),
-            *listed("workers", workers),
-            (
-                "ring",
-                f"{format_size(self.ring_bytes)}, {format_size(self.ring_bytes_in_use)} in use",
-            ),
-        ]
-        if self.pin_route:
-            rows.append(("pinning", self.pin_route))
-        if self.restarts:
-            rows.append(("restarts", str(self.restarts)))
-        rows += listed("not kept", _counted(self.restart_reasons))
-        if self.prefetch_hits or self.prefetch_misses:
-            rows.append(("prefetch", f"{self.prefetch_hits} hits, {self.prefetch_misses} misses"))
-        rows += listed("not ahead", _counted(self.prefetch_skips))
-        slowest = [(time, describe_samples(keys, most=8)) for time, keys in self.slowest]
-        slowest += [
-            (time, f"sample {describe_samples(key)}") for time, key in self.slowest_samples[:1]
-        ]
-        rows += listed("slowest", [f"{time * 1e3:.2f} ms  {what}" for time, what in slowest])
-        shown = self.bad_samples[:_MOST_BAD_SAMPLES_SHOWN]
-        bad = [f"sample {describe_samples(key)}: {error}" for key, error in shown]
-        if more := len(self.bad_samples) - len(shown):
-            bad.append(f"and {more} more")
         native, others = describe_steps(self.image_steps)
-        return (
-            rows + listed("native", native) + listed("not native", others) + listed("left out", bad)
-        )
+        own = {
+            "not kept": _counted(self.restart_reasons),
+            "not ahead": _counted(self.prefetch_skips),
+            "native": native,
+            "not native": others,
+        }
+        return _core.table_of(self._figures()) + [
+            ("" if place else name, line) for name in own for place, line in enumerate(own[name])
+        ]
 
     def __str__(self) -> str:
         return text_table((), self._rows(), [self.verdict])

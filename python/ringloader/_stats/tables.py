@@ -1,16 +1,8 @@
-"""Sizes and tables, as text and for notebooks."""
+"""Tables, as text and for notebooks."""
 
 import html
 import re
 from collections.abc import Iterable, Sequence
-
-
-def format_size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1024:
-            return f"{count:.4g} {unit}"
-        count /= 1024
-    return f"{count:.4g} TiB"
 
 
 def _table(style: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

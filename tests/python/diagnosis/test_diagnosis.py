@@ -149,7 +149,7 @@ def test_the_verdict_on_a_slow_collate_fn():
 
 
 def test_the_verdict_says_why_nothing_was_measured():
-    assert "num_workers=0" in verdict_after(ours(range(2), num_workers=0))
+    assert "patch()" in ringloader.stats(theirs(range(2), num_workers=0)).verdict
     assert "patch()" in ringloader.stats(theirs(range(2))).verdict
     assert "No batch has come" in ours(range(2)).stats().verdict
 

@@ -46,7 +46,7 @@ def test_patched_batches_are_torchs(workers):
     with ringloader.patch():
         got = seeded_epochs(patched)
     assert_same(got, seeded_epochs(stock))
-    assert ringloader.stats(patched).batches == (18 if workers else 0)
+    assert ringloader.stats(patched).batches == 18
     assert ringloader.stats(stock).batches == 0
 
 
@@ -221,7 +221,7 @@ def test_run_takes_flags_and_a_module_and_reports(run, script, monkeypatch, tmp_
     report = done.stderr[done.stderr.index("ringloader: ") :].splitlines()
     assert "(Photos, batch_size=4, num_workers=1): 4 batches, built 2 times, 2 bad" in report[0]
     assert report[1].startswith("  The loader ")
-    assert report[2].endswith("left alone") and "num_workers=0" in report[3]
+    assert report[2].endswith("num_workers=0): 3 batches") and "no workers" in report[3]
     assert report[4].endswith("left alone") and "__main__.Own" in report[5]
 
 

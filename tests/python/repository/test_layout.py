@@ -14,24 +14,18 @@ ROOT = Path(__file__).parents[3]
 
 # A module may import those after it.
 ORDER = [
-    *[
-        "__init__",
-        "__main__",
-        "_check",
-        "_startup",
-        "_compare",
-        "_profile",
-        "_patch",
-        "_frameworks",
-    ],
-    *["_stateful", "_loader", "_diagnosis", "_stats", "_iteration", "_prefetch"],
-    *["_placement", "_resume", "_job", "_images", "_workers", "_cached_dataset"],
-    *["_threaded_dataset", "_cache", "_shared_list", "_transport", "_random", "_inspect"],
-    *["_torch", "_signals", "_settings", "_core"],
+    *["__init__", "__main__", "_check", "_startup", "_run"],
+    *["_compare", "_profile", "_patch", "_tuning", "_frameworks"],
+    *["_stateful", "_loader", "_diagnosis", "_stats", "_iteration"],
+    *["_prefetch", "_placement", "_resume", "_job", "_images"],
+    *["_workers", "_cached_dataset", "_threaded_dataset", "_cache", "_shared_list"],
+    *["_transport", "_random", "_inspect", "_torch", "_signals"],
+    *["_settings", "_core"],
 ]
 WITHOUT_TORCH = {"_workers", "_shared_list", "_transport"}
 CPP_ORDER = [
     "native",
+    "diagnosis",
     "supervisor",
     "pipeline",
     "workers",

@@ -3,7 +3,9 @@
 // each copy as late as those rules allow, which is when somebody waits for it. It runs no kernels.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -26,12 +28,15 @@ enum Error : int {
   kCaptureUnsupported = 900,
 };
 
+using Clock = std::chrono::steady_clock;
+
 struct Stream;
 
 /// The moment at which a stream has finished its first `count` operations.
 struct Point {
   Stream* stream;
   std::uint64_t count;
+  Clock::time_point time;  ///< No query finds it passed before then.
 
   bool passed() const;
   /// Runs those operations, and all that they wait for.
@@ -52,8 +57,9 @@ struct Stream {
   std::deque<Operation> queue;
   bool destroyed = false;
   bool capturing = false;
+  Clock::time_point busy_until;
 
-  Point end() { return {this, finished + queue.size()}; }
+  Point end() { return {this, finished + queue.size(), std::max(Clock::now(), busy_until)}; }
 };
 
 struct Device {

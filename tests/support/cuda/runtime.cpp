@@ -62,7 +62,7 @@ cudaError_t query(Points points) {
   const cudaError_t error = on_device([&](Device& device) {
     for (const Point& point : points(device)) {
       if (!machine().busy) point.reach();
-      passed = passed && point.passed();
+      passed = passed && point.passed() && Clock::now() >= point.time;
     }
   });
   return passed ? error : cudaErrorNotReady;
@@ -98,6 +98,14 @@ int stand_in_waits() {
 void stand_in_capture(cudaStream_t handle, int capturing) {
   on_device([&](Device& device) {
     stream_of(device, handle).capturing = machine().capturing = capturing != 0;
+  });
+}
+
+/// Keeps the stream busy for that much longer, as a training step's kernels would.
+void stand_in_compute(cudaStream_t handle, int milliseconds) {
+  on_device([&](Device& device) {
+    Stream& stream = stream_of(device, handle);
+    stream.busy_until = stream.end().time + std::chrono::milliseconds(milliseconds);
   });
 }
 
@@ -264,6 +272,13 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t handle, uns
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   return query([&](Device&) { return points_of(event); });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return on_device([&](Device&) {
+    const auto time = points_of(end).at(0).time - points_of(start).at(0).time;
+    *milliseconds = std::chrono::duration<float, std::milli>(time).count();
+  });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {

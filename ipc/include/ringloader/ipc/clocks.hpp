@@ -7,6 +7,8 @@ namespace ringloader::ipc {
 
 /// The processor time that all the threads of this process have used.
 std::chrono::nanoseconds cpu_time();
+/// That of this thread alone.
+std::chrono::nanoseconds thread_cpu_time();
 /// How long this thread has been ready to run and had no core. Zero where the OS does not tell.
 /// A call takes some microseconds.
 std::chrono::nanoseconds run_queue_time();

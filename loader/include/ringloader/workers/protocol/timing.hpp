@@ -22,18 +22,8 @@ struct Timing {
   std::uint64_t work() const { return fetch + collate + send; }
 };
 
-/// A time that is summed over batches, and the name under which front ends report it.
-struct Stage {
-  const char* name;
-  std::uint64_t Timing::* time;
-};
-
-inline constexpr std::array<Stage, 6> kStages{{{"idle", &Timing::idle},
-                                               {"fetch", &Timing::fetch},
-                                               {"collate", &Timing::collate},
-                                               {"send", &Timing::send},
-                                               {"cpu", &Timing::cpu},
-                                               {"starved", &Timing::starved}}};
+inline constexpr std::array kSummedTimes{&Timing::idle, &Timing::fetch, &Timing::collate,
+                                         &Timing::send, &Timing::cpu,   &Timing::starved};
 
 inline std::uint64_t nanoseconds_in(std::chrono::nanoseconds time) {
   return time.count() > 0 ? static_cast<std::uint64_t>(time.count()) : 0;
