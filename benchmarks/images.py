@@ -17,6 +17,7 @@ import meter
 import ringloader
 from contenders import WORKERS, ring, spdl_threads, stock
 from jobs import Job
+from ringloader import _core
 
 OURS, SWITCHED_OFF, FLOOR = "ringloader", "ringloader, kernels off", "decoding alone"
 # A name, the package that it needs, its dataset, and its loader.
@@ -55,7 +56,7 @@ def floor(job: str, root: Path) -> meter.Figures:
     boxes = [image_jobs.random_box(500, 375) for _ in files]
     if job in ("validation", "own_class"):
         boxes = [(84, 22, 332, 331) if job == "validation" else (0, 0, 500, 375)] * len(files)
-    jpegs = [ringloader._core.Jpeg.open(data) for data in files]
+    jpegs = [_core.Jpeg.open(data) for data in files]
     start = time.process_time()
     assert all(jpeg.decode_only(*box) for jpeg, box in zip(jpegs, boxes, strict=True))
     seconds = (time.process_time() - start) / len(files)
