@@ -130,4 +130,5 @@ class Conversion:
             return rows.fill(image, values)
         tensor = torch.empty_strided(shape, strides, dtype=dtype)
         image.write(values, channels_last, tensor)
-        return tensor if kind is torch.Tensor else tensor.as_subclass(kind)
+        tensor = tensor if kind is torch.Tensor else tensor.as_subclass(kind)
+        return tensor if rows is None else rows.adopt(tensor)

@@ -32,14 +32,7 @@ class Rows:
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, kind: Any
     ) -> bool:
         """Whether there is a packed row that can stand for such a tensor."""
-        model = shape, strides, dtype, kind
-        if self._model is None:
-            self._model = model
-            like = torch.empty(shape, dtype=dtype)
-            # Only in a worker does torch pack a batch whatever its samples' layout is.
-            if (self._in_worker or strides == like.stride()) and _stacks_to_a_plain_tensor(kind):
-                self._free = self._collator.reserve_rows(like, self._count)[::-1]
-        return bool(self._free) and model == self._model
+        return bool(self._free) and (shape, strides, dtype, kind) == self._model
 
     def fill(self, image: PendingImage, table: _core.ImageTable) -> torch.Tensor:
         """Uses up the next row. The kernels push Python out of the processor's caches, so a cache's
@@ -54,8 +47,17 @@ class Rows:
         return row
 
     def adopt(self, result: torch.Tensor) -> torch.Tensor:
-        """Returns a row with a copy of a result that was made plainly, or else the result."""
-        if not self.has_room(tuple(result.shape), result.stride(), result.dtype, type(result)):
+        """Returns a row with a copy of the result, or else the result. The rows are reserved only
+        once there is a first one, by when the loop has dropped the batch whose memory they get."""
+        model = tuple(result.shape), result.stride(), result.dtype, type(result)
+        if self._model is None:
+            self._model = model
+            like = torch.empty(result.shape, dtype=result.dtype)
+            # Only in a worker does torch pack a batch whatever its samples' layout is.
+            is_packed = self._in_worker or result.stride() == like.stride()
+            if is_packed and _stacks_to_a_plain_tensor(type(result)):
+                self._free = self._collator.reserve_rows(like, self._count)[::-1]
+        if not self.has_room(*model):
             return result
         return self._free.pop().copy_(result.as_subclass(torch.Tensor))
 

@@ -289,7 +289,8 @@ def test_images_are_written_straight_into_the_batch(photos, monkeypatch, cached)
     list(loader)
     monkeypatch.setattr(pending.PendingImage, "write", noting)
     batches = [images for images, _ in loader]
-    assert sorted(targets) == sorted(row.data_ptr() for images in batches for row in images)
+    # A batch's first image is copied, since it decides the shape.
+    assert {row.data_ptr() for images in batches for row in images[1:]} <= set(targets)
 
 
 @WORKERS
