@@ -147,6 +147,7 @@ class _ProfilingJob(TorchJob):
     _cache_refusal: str | None = None
 
     def begin_epoch(self, argument: EpochArgument) -> Any:
+        self.watcher = None  # Its walk over the dataset would pass for a part of the loading.
         self._epochs += 1
         self._loaded = 0
         self._batches.images.is_on = self._epochs > 1 and is_switched_on()

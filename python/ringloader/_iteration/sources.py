@@ -189,8 +189,10 @@ class LocalSource:
                 raise
             self.ready.append(Delivery(number, error=error))
         else:
-            batch, bad_samples = batch if type(batch) is PartialBatch else (batch, None)
-            self.ready.append(Delivery(number, batch, bad_samples=bad_samples))
+            if type(batch) is PartialBatch:
+                self.ready.append(Delivery(number, batch[0], bad_samples=batch[1]))
+            else:
+                self.ready.append(Delivery(number, batch))
             self._end_batch(request if seeds is None else keys_of(request))
 
     def _seeded(self, seeds: _core.BatchSeeds, number: int, request: Any) -> Any:

@@ -434,4 +434,4 @@ def test_fastais_loader_has_stats_and_needs_no_workers(workers):
     loader = load.DataLoader(list(range(4)), bs=2, num_workers=workers)
     with ringloader.patch(seed_per_batch=True, max_bad_samples=1):
         assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3]]
-    assert ringloader.stats(loader).batches == 2 * workers
+    assert ringloader.stats(loader).batches == 2
