@@ -44,7 +44,8 @@ def check_images() -> str:
         if not torch.equal(_pictures_from(ours), _pictures_from(theirs)):
             raise Failed("the pictures differ from torch's")
     native, others = describe_steps(ours.stats().image_steps)
-    decoder = _core.jpeg_library() or "no libjpeg-turbo"
+    library = _core.jpeg_library()
+    decoder = f"the libjpeg of {Path(library).name}" if library else "no libjpeg-turbo"
     lines = [f"the pictures are torch's, with {_core.image_kernels()} kernels and {decoder}"]
     lines += [f"native: {names}" for names in native] + [f"not native: {why}" for why in others]
     return "\n".join(lines)
