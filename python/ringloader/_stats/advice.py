@@ -3,6 +3,7 @@
 Under `ringloader run` the script is taken for one that cannot be edited, and the advice is a flag.
 """
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _SHORT_EPOCH_SECONDS = 2  # Starting workers for each epoch would take a good part of it.
 _MOST_STEPS_NAMED = 3
+_LARGEST_PREFETCH_FACTOR = 32
 
 
 class Circumstances(NamedTuple):
@@ -47,7 +49,7 @@ def _workers(stats: "Stats", count: int) -> str:
     options = {"num_workers": count}
     seconds = stats.wait_seconds + stats.compute_seconds
     is_short = stats.epochs > 1 and seconds < _SHORT_EPOCH_SECONDS * stats.epochs
-    if "no workers" in stats.traits and is_short:
+    if is_short and "persistent_workers" not in stats.traits:
         options["persistent_workers"] = True
     return _spelled(stats, **options)
 
@@ -69,9 +71,20 @@ def _profile(stats: "Stats") -> str:
 
 
 def _slow_sample(stats: "Stats", workers: int) -> list[str]:
-    if "no workers" in stats.traits or stats._circumstances.gives_flags:
+    if "no workers" in stats.traits:
         return [_try_workers(stats, workers)]
-    return ["If the order may vary, in_order=False lets other batches pass."]
+    if not stats._circumstances.gives_flags:
+        return ["If the order may vary, in_order=False lets other batches pass."]
+    # Workers that have time to spare can load enough batches ahead to last through the slow one.
+    step = (stats.compute_seconds + stats.device_busy_seconds) / stats.batches
+    ahead = stats.slowest[0][0] / max(step * len(stats.worker_batches), 1e-9)
+    factor = min(math.ceil(ahead) + 1, _LARGEST_PREFETCH_FACTOR)
+    if (
+        stats.idle_seconds < stats.wait_seconds / 2
+        or factor <= stats._circumstances.prefetch_factor
+    ):
+        return []
+    return [f"Until then, try {_spelled(stats, prefetch_factor=factor)}."]
 
 
 def _slow_start(stats: "Stats", workers: int) -> list[str]:
@@ -169,5 +182,7 @@ def verdict_on(stats: "Stats", diagnosis: Diagnosis) -> str:
     if diagnosis.cause != Cause.NONE:
         _, others = describe_steps(stats.image_steps)
         sentences += [f"The native kernels do not run {one}." for one in others[:_MOST_STEPS_NAMED]]
+    if diagnosis.workers and stats.starved_seconds > stats.cpu_seconds > stats.wait_seconds / 20:
+        sentences.append("Workers gain less while other programs keep the cores as busy as now.")
     text = " ".join(filter(None, [*sentences, stats._circumstances.refusal]))
     return text.replace("to spare. Try", "to spare: try")

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import ringloader
-from ringloader import _core
+from ringloader import _core, _settings
 from support import Calls, linux_only, ours
 
 GIB = 2**30
@@ -176,3 +176,27 @@ def test_the_verdict_names_a_step_that_is_not_native():
     recipe = transforms.Compose([transforms.Resize(8), Solarise(), transforms.ToTensor()])
     stats = local_stats(Calls(lambda _: recipe(Image.new("RGB", (16, 16))), 8))
     assert "native kernels do not run Solarise" in stats.verdict
+
+
+@pytest.mark.parametrize(
+    ("figures", "flags"),
+    [
+        ({"cores": 8}, "--num-workers 4"),
+        ({"cores": 8, "epochs": 3}, "--num-workers 4 --persistent-workers"),
+        ({"cpu_seconds": 0.1}, "--num-workers 4"),
+        ({}, "--profile"),
+        ({"idle_seconds": 4}, "--prefetch-factor 8"),
+        ({"start_seconds": 2}, "--persistent-workers --prefetch-next-epoch"),
+        (
+            {"slowest": [(1.5, [7])], "slowest_samples": ((1.5, 7),), "idle_seconds": 1},
+            "--prefetch-factor 15",
+        ),
+    ],
+)
+def test_under_run_the_advice_is_a_flag(monkeypatch, figures, flags):
+    monkeypatch.setattr(_settings, "is_under_run", True)
+    seconds = {"wait_seconds": 2, "compute_seconds": 1, "fetch_seconds": 3, "cpu_seconds": 3}
+    usual = {"batches": 9, "epochs": 1, "worker_batches": (9,), "cores": 1, **seconds}
+    verdict = dataclasses.replace(ours([]).stats(), **usual | figures).verdict
+    assert " ".join(re.findall(r"--[a-z-]+(?: \d+)?", verdict)) == flags
+    assert "=" not in verdict and "ringloader." not in verdict
