@@ -42,11 +42,16 @@ _RESIZES = [
 # With these factors many sums lie next to a whole number, where any other rounding shows.
 _TELLING_FACTORS = [(0.6, -0.3), (1.1, 0.1), (1.2, 0.5)]
 _FREE_CHECKS, _BATCHES_FOR_A_CHECK = 32, 8
+_LOW_LIMIT = 2**26  # Pillow's own is higher.
 
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """A program with a low limit on pixels is not to be warned of images that it never had."""
+    """A program with a low limit on pixels is not to be warned of images that it never had.
+    Any other keeps its filters, since a change makes old warnings show again, in every thread."""
+    if Image.MAX_IMAGE_PIXELS is None or Image.MAX_IMAGE_PIXELS >= _LOW_LIMIT:
+        yield
+        return
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         yield
@@ -89,7 +94,9 @@ def _appearance(result: Any, given: Any) -> object:
         plain = result.as_subclass(torch.Tensor)
         values = plain.flatten().view(torch.uint8).numpy().tobytes()
         return type(result), plain.dtype, plain.shape, plain.stride(), values
-    return type(result), result is given, result.mode, result.size, result.info, result.tobytes()
+    if result is given:  # It may be a file that has yet to be read.
+        return None
+    return type(result), result.mode, result.size, result.info, result.tobytes()
 
 
 def _both_ways(run: Run, image: Any) -> tuple[Any, bool]:

@@ -45,8 +45,10 @@ class JpegFile:
 
 def is_folder(dataset: Any) -> bool:
     """Subclasses count, such as torchvision's ImageNet, unless they load in a way of their own."""
-    base = getattr(sys.modules.get(_MODULE), "DatasetFolder", None)
-    return base is not None and getattr(type(dataset), "__getitem__", None) is base.__getitem__
+    base, kind = getattr(sys.modules.get(_MODULE), "DatasetFolder", None), type(dataset)
+    if base is None or getattr(kind, "__getitem__", None) is not base.__getitem__:
+        return False
+    return not (hasattr(kind, "transform") or hasattr(kind, "loader"))  # A property might draw.
 
 
 class Folders:

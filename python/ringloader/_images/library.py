@@ -84,11 +84,13 @@ def _places_named_by(function: types.FunctionType) -> Iterator[Place]:
 def methods_of(kind: type) -> list[Place]:
     """What a call of one of its instances can run."""
     places: list[Place] = [(Image.Image, name) for name in _CALLED_BY_PILLOW]
-    for base in kind.__mro__[:-1]:
-        names = {"__call__", "forward", *vars(base)} - _NOT_CALLED
-        places += [
-            (base, name) for name in (_torch.CALL_METHODS if base is torch.nn.Module else names)
-        ]
+    names = {"__call__", "forward"}  # A class may come to override what it inherits.
+    for base in reversed(kind.__mro__[:-1]):
+        if base is torch.nn.Module:
+            places += [(base, name) for name in _torch.CALL_METHODS]
+            continue
+        places += [(base, name) for name in names.union(vars(base)) - _NOT_CALLED]
+        names |= {name for name, value in vars(base).items() if callable(value)}
     return places
 
 
@@ -109,6 +111,8 @@ class LibraryCode:
         hooks = _torch.hooks_of_all_modules()
         self.guard.watch_contents(hooks, 1)
         self._has_global_hooks = any(hooks)
+        if tensors := sys.modules.get("torchvision.tv_tensors._torch_function_helpers"):
+            self.guard.watch_name(vars(tensors), "_TORCHFUNCTION_SUBCLASS")  # `set_return_type`
 
     def objection_to(self, transform: Any) -> str | None:
         """Why a call of it may do more than its class was written to do, if it may."""

@@ -109,7 +109,7 @@ class Plan:
         self.first_edited = guard.first_edited
         lengths = (len(part.run.transforms) if type(part) is CheckedRun else 1 for part in parts)
         self._parts = list(zip(parts, itertools.accumulate(lengths), strict=True))
-        first, last = (parts[0], parts[-1]) if parts else (None, None)
+        first, last = parts[0], parts[-1]
         self.first = first if type(first) is CheckedRun else None
         self._last = last if type(last) is CheckedRun and last.run.conversion else None
         self.fills_rows = self._last is not None

@@ -71,19 +71,21 @@ class Planner:
             self._plans.clear()
 
     def plan_for(self, compose: Any) -> Plan | None:
-        transforms = compose.transforms
+        transforms = compose.__dict__.get("transforms")  # A property might draw.
         if torch.get_default_dtype() is not torch.float32 or _torch.has_modes():
             self.findings.note("Compose", "torch has a mode, or another default dtype or device")
             return None
         plan = self._plans.get(id(transforms))
         if plan is not None and plan.first_edited() < 0:
             return plan
-        if type(transforms) not in (list, tuple):
-            self.findings.note("Compose", f"its steps are in a {type(transforms).__name__}")
+        if type(transforms) not in (list, tuple) or not transforms:
+            self.findings.note("Compose", "it has no plain list of steps")
             return None
         if not self._renew_library():
             self.findings.note("Compose", UNCHECKED)
             return None
+        if is_diverted(compose):  # The plan may stand in for it, and so has to watch its methods.
+            self.library.objection_to(compose)
         if len(self._plans) >= _MOST_PLANS:
             del self._plans[next(iter(self._plans))]
         plan = self._plans[id(transforms)] = self._make_plan(transforms)
@@ -93,7 +95,7 @@ class Planner:
         if not self.library.guard.holds():
             if not self.checks.can_afford_one():
                 return False
-            self.library = LibraryCode()
+            self.library, self._tables = LibraryCode(), {}
         return True
 
     def _make_plan(self, transforms: Sequence[Any]) -> Plan:

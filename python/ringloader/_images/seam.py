@@ -5,6 +5,7 @@ and other threads' calls go on to torchvision's own method.
 """
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from threading import get_ident
@@ -35,7 +36,7 @@ def _divert_v2(stock: Method) -> Method:
     def forward(self: Any, *inputs: Any) -> Any:
         planner = _loading.get(get_ident())
         plan = planner and planner.plan_for(self)
-        if plan and len(inputs) == 1 and self.transforms:
+        if plan and len(inputs) == 1:
             return (plan.only_run or plan.apply)(*inputs)
         if plan:
             plan.note_all("it is called with several inputs, such as boxes or masks")
@@ -69,6 +70,16 @@ def _remove() -> None:
     for kind, (name, stock, ours) in list(_methods.items()):
         if vars(kind).get(name) is ours:
             setattr(kind, name, stock)
+
+
+def _after_fork() -> None:
+    """A new thread of the child can get the identifier of one that was loading in the parent."""
+    _loading.clear()
+    _remove()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_diverted(transform: Any) -> bool:

@@ -26,9 +26,13 @@ class Step:
     """Its repr holds all that its results depend on."""
 
     original: Any = field(repr=False)
+    module: str = field(init=False)  # A check of one library's step says nothing of another's.
     draws_from: ClassVar[tuple[str, ...]] = ()  # The names of global generators.
     # It calls only `up_to` and `happens`, and its outcome changes neither the size nor later draws.
     has_few_outcomes: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self.module = type(self.original).__module__
 
     def apply(self, image: PendingImage, draws: Draws) -> None:
         raise NotImplementedError

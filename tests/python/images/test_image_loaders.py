@@ -1,6 +1,7 @@
 """Folders, caches and streams of images, with workers and without."""
 
 import os
+import random
 import struct
 import warnings
 
@@ -180,6 +181,11 @@ class Renamed(ImageFolder):
         return dict(zip(("image", "label"), super().__getitem__(index), strict=True))
 
 
+class Undecided(ImageFolder):
+    choices = usual(), usual(v2)
+    transform = property(lambda self: random.choice(self.choices), lambda self, value: None)
+
+
 def upside_down(path):
     return Image.open(path).rotate(180)
 
@@ -188,6 +194,7 @@ WRAPPED = {
     "subset": lambda root: Subset(ImageFolder(root, usual()), [7, 1, 2, 2, 9]),
     "concatenated": lambda root: ConcatDataset([ImageFolder(root, usual())] * 2),
     "subclass": lambda root: Renamed(root, usual()),
+    "property": Undecided,
     "loader": lambda root: ImageFolder(root, usual(), loader=upside_down),
     "step first": lambda root: ImageFolder(root, v1.Compose([v1.RandAugment(), usual()])),
     "step last": lambda root: ImageFolder(
@@ -307,6 +314,24 @@ def test_a_cache_with_a_field_gives_the_folders_batches(photos, workers, recipe)
     loader = both(make, num_workers=workers)
     assert loader.dataset.cache_info().hits == 12
     assert [None] in steps_of(loader).values()
+
+
+def test_a_cache_calls_a_compose_whose_call_is_replaced_later(photos, monkeypatch):
+    def make(is_ours):
+        monkeypatch.undo()
+        if is_ours:
+            return ringloader.CachedDataset(ImageFolder(photos), steps, field=0)
+        return ImageFolder(photos, steps)
+
+    def drive(loader):
+        first = look(list(loader))
+        batches = iter(loader)
+        second = look(next(batches))
+        monkeypatch.setattr(v2.Compose, "__call__", lambda self, image: -self.forward(image))
+        return first, second, look(list(batches))
+
+    steps = usual(v2)
+    both(make, drive, num_workers=0)
 
 
 class Halving(dict):

@@ -2,8 +2,11 @@
 
 import functools
 import io
+import os
 import pickle
+import random
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -25,7 +28,7 @@ from pictures import (
 )
 
 from ringloader._images.checks import DIFFERS, UNCHECKED
-from support import Calls, ours
+from support import Calls, linux_only, ours
 
 FAMILIES = pytest.mark.parametrize("family", [v1, v2])
 functional = v1.functional
@@ -168,6 +171,23 @@ def test_a_function_of_the_library_in_anothers_place_is_called(monkeypatch):
     assert "has replaced" in each_sample(lambda: on_noise(usual()))["RandomHorizontalFlip"][0]
 
 
+def test_a_method_that_a_class_gains_later_is_called(monkeypatch):
+    def make():
+        monkeypatch.undo()
+        return editing(v2, lambda *_: monkeypatch.setattr(v2.Normalize, "make_params", divmod))()
+
+    each_sample(make)
+
+
+@FAMILIES
+def test_steps_that_a_property_chooses_are_chosen_once(family):
+    class SomeOf(family.Compose):
+        transforms = property(lambda self: random.sample(choices, 2), lambda self, value: None)
+
+    choices = (family.Pad(1), family.RandomCrop(9), family.Resize(12))
+    each_sample(lambda: on_noise(SomeOf(choices)))
+
+
 def test_a_hook_for_all_modules_is_called():
     with torch.nn.modules.module.register_module_forward_hook(mirror):
         assert each_sample(lambda: on_noise(usual()))["ToTensor"] == [None]
@@ -248,6 +268,36 @@ def test_torchs_modes_and_default_dtype_hold():
     assert each_sample(lambda: sample, 8)["ToTensor"] == [None]
 
 
+def test_torchvisions_return_type_holds():
+    def sample(index):
+        with torchvision.tv_tensors.set_return_type("TVTensor" if index in (2, 3) else "Tensor"):
+            return on_noise(compose)(index)
+
+    compose = v1.Compose([v2.ToImage(), v1.ConvertImageDtype(torch.float32)])
+    assert each_sample(lambda: sample) == all_native(compose)
+
+
+def test_the_checks_do_not_make_a_warning_show_again():
+    def sample(index):
+        warnings.warn("this shows once", stacklevel=1)
+        return on_noise(compose)(index)
+
+    compose = usual()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        list(ours(Calls(sample, 4), batch_size=2, num_workers=0))
+    assert [str(warning.message) for warning in caught] == ["this shows once"]
+
+
+def test_the_checks_do_not_read_a_file_that_the_steps_pass_on():
+    compose, truncated = v1.Compose([v1.RandomVerticalFlip(0)]), encoded(noise(50, 40))[:-300]
+
+    def sample(index):
+        return compose(Image.open(io.BytesIO(truncated))).tile
+
+    assert each_sample(lambda: sample) == all_native(compose)
+
+
 def test_a_new_compose_for_each_sample_runs_natively():
     assert each_sample(lambda: lambda index: on_noise(usual())(index), 80) == all_native(usual())
 
@@ -280,6 +330,15 @@ def test_a_library_that_draws_more_has_that_step_switched_off(monkeypatch):
     flip = v1.RandomHorizontalFlip
     monkeypatch.setattr(flip, "forward", in_library(flip.forward, source))
     assert each_sample(lambda: on_noise(usual()))["RandomHorizontalFlip"] == [DIFFERS]
+
+
+def test_a_check_of_v1_does_not_vouch_for_v2(monkeypatch):
+    source = "def transform(self, inpt, params): return F.vertical_flip(inpt)"
+    flip = v2.RandomHorizontalFlip
+    monkeypatch.setattr(flip, "transform", in_library(flip.transform, source))
+    views = [on_noise(family.Compose([family.RandomHorizontalFlip()])) for family in (v1, v2)]
+    steps = each_sample(lambda: lambda index: [view(index) for view in views])
+    assert steps == {"RandomHorizontalFlip": [None, DIFFERS]}
 
 
 def test_a_pillow_with_an_unknown_order_of_passes_resizes_by_itself(monkeypatch):
@@ -315,6 +374,18 @@ def test_the_programs_objects_and_other_threads_are_left_alone():
         assert v1.Compose.__call__ is stock
     assert pickle.dumps(compose) == before
     assert steps_of(loader) == all_native(compose)
+
+
+@linux_only
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_that_is_forked_during_a_load_has_torchvisions_method():
+    def sample(index):
+        if not (child := os.fork()):
+            os._exit(v1.Compose.__call__ is not stock)
+        return os.waitpid(child, 0)[1], v1.Compose.__call__ is stock
+
+    stock = v1.Compose.__call__
+    assert list(ours(Calls(sample, 1), batch_size=None, num_workers=0)) == [[0, False]]
 
 
 def test_the_variable_switches_it_off(monkeypatch):
