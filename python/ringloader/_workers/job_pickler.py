@@ -32,7 +32,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .._inspect.objects import walk
+from .._inspect.objects import Snapshot, walk
 from .._signals import ordinary_errors
 from .._transport import module_globals, pickling
 from .._transport.handles import SharedAtStart
@@ -153,6 +153,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.tensors = SharedTensors() if "torch" in sys.modules else None
         # The modules that unpickling will import, and whether each defines a dataset.
         self.modules: dict[str, bool] = {}
+        self._code: list[object] = []
         self.latest: object = None
         self._has_sent_code = False
         self._also_inherited = also_inherited
@@ -161,11 +162,17 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if name in sys.modules and name not in module_globals.MAIN_NAMES:
             self.modules[name] = defines_dataset or self.modules.get(name, False)
 
+    def packages(self) -> set[str]:
+        """The installed ones that the job's classes and functions are from, or that they name."""
+        named = Snapshot([*self._code], most_bytes=32 * len(self._code) + 4096).libraries
+        return named | {name.partition(".")[0] for name in self.modules}
+
     def reducer_override(self, obj: Any) -> Any:
         self.latest = obj
         if self.tensors and (reduction := self.tensors.reduce(obj)) is not NotImplemented:
             return reduction
         if isinstance(obj, (type, types.FunctionType)):
+            self._code.append(obj)
             if obj.__module__ == "__main__" and _worker_finds_in_main(obj):
                 return NotImplemented
             reduction = super().reducer_override(obj)
@@ -180,6 +187,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return module_globals.bind(reduction, module)
             return reduction
         if type(obj) is MEMOIZED:
+            self._code.append(obj)
             self._note_module(obj.__module__)
         elif isinstance(obj, types.ModuleType):
             self._note_module(obj.__name__)

@@ -65,7 +65,7 @@ class PackedJob:
         pickler = dump_job(job)
         self._pickle, self._leaves = pickler.file.getvalue(), pickler.leaves.items
         self.inherited, self.tensors = pickler.inherited, pickler.tensors
-        self.modules = pickler.modules
+        self.modules, self.packages = pickler.modules, pickler.packages()
 
     @no_collections()
     def write(self, owner: object) -> None:

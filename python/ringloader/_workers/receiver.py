@@ -26,6 +26,7 @@ class JobSource(NamedTuple):
     tensor_layout: Layout
     inherited_places: list[int]  # Among the worker's arguments.
     modules: dict[str, bool] | None  # For `ImportedState.prepare`, if the worker may be kept.
+    packages: set[str]  # For that too.
     log: int | None  # With its first job.
     has_waited: bool  # Whether it was started before this iterator.
 
@@ -54,7 +55,7 @@ class JobReceiver:
         self._mapped = _core.MappedJob(self._loop.take_segment(source.packed))
         read_files.watch(None)
         if source.modules is not None:
-            self._imported.prepare(source.modules)
+            self._imported.prepare(source.modules, source.packages)
             self._leftovers = self._leftovers or Leftovers()
             gc.freeze()  # No later collection need visit the modules, nor what earlier jobs left.
         inherited = [self._inherited[place] for place in source.inherited_places]

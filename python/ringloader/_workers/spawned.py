@@ -93,6 +93,7 @@ class SpawnedGroup(WorkerGroup):
             tensors.layout if tensors else [],
             process.places_of(self._packed.inherited),
             self._packed.modules if keeping_is_on() else None,
+            self._packed.packages,
             process.share_log(),
             process.has_waited,
         )

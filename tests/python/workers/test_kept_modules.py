@@ -218,3 +218,13 @@ class HoldsAMethod(Calls):
 
 def test_a_method_of_a_global_generator_is_copied_as_by_torch():
     side_by_side(lambda kind: kind(HoldsAMethod(random.randint, 2), **ONE_WORKER))
+
+
+def test_an_installed_package_that_the_job_reaches_through_another_starts_anew(module, tmp_path):
+    installed = tmp_path / "site-packages"
+    module("import random\ngenerator = random.Random(0)", installed, "another")
+    source = "import another\ndef draw(): return another.generator.random()"
+    draw = module(source, installed).draw
+    with ours(Calls(lambda _: draw(), 1), **ONE_WORKER) as loader:
+        assert list(loader) == list(loader)
+        assert "another.generator has changed" in reasons(loader)
