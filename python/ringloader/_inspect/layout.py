@@ -25,7 +25,7 @@ class Layout:
             if not program.is_own_class(base)
         }
         namespaces = [of_class(base, "__dict__") for base in bases]
-        self._slots = [
+        self.slots = [
             (f".{name}", slot)
             for namespace in namespaces
             if "__slots__" in namespace
@@ -59,7 +59,7 @@ class Layout:
     def _has_native_state(self) -> bool:
         """Whether an instance is larger than its attributes explain."""
         pointers = sum(of_class(self.cls, f"__{of}offset__") > 0 for of in ("dict", "weakref"))
-        explained = object.__basicsize__ + _POINTER * (pointers + len(self._slots))
+        explained = object.__basicsize__ + _POINTER * (pointers + len(self.slots))
         return bool(of_class(self.cls, "__basicsize__") > explained) or bool(
             of_class(self.cls, "__itemsize__")
         )
@@ -67,7 +67,7 @@ class Layout:
     def attributes(self, value: object) -> list[Step]:
         found = self._walked(value) if self._walked else attributes(value) if self._has_dict else {}
         steps: list[Step] = [(f".{name}", one) for name, one in dict.copy(found).items()]
-        for name, slot in self._slots if not self._walked else ():
+        for name, slot in self.slots if not self._walked else ():
             with contextlib.suppress(AttributeError):  # It has not been set.
                 steps.append((name, slot.__get__(value)))
         return steps

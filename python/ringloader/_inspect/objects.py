@@ -47,12 +47,23 @@ class Part:
     Its `pattern` is its `path`, with `[*]` for any item of a large container.
     """
 
-    __slots__ = ("_kind", "_mapped", "_serial", "_step", "depth", "parent", "pattern", "value")
+    __slots__ = (
+        "_kind",
+        "_mapped",
+        "_serial",
+        "_step",
+        "depth",
+        "has_attributes",
+        "parent",
+        "pattern",
+        "value",
+    )
 
     def __init__(self, parent: "Part | None", step: Any, name: str, value: Any) -> None:
         self.parent, self._step, self.value = parent, step, value
         self._kind, self._serial = Kind.DATA, 0
         self._mapped: tuple[Memory, MemoryReader] | None = None
+        self.has_attributes = False  # Whether the walk enters them.
         self.depth: int = 0
         self.pattern: str = name
         if parent is not None and name[0] in ".[":
@@ -131,7 +142,7 @@ class _Walk:
             contents = layout.read(part.value)
         except ordinary_errors() as error:
             contents = unreadable(f"reading a {layout.name} raises {type(error).__name__}")
-        part._kind = contents.kind
+        part._kind, part.has_attributes = contents.kind, contents.has_attributes
         if contents.memory is not None and contents.memory.may_be_mapped:
             part._mapped = contents.memory, self.memory
         return contents

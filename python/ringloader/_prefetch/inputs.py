@@ -17,7 +17,7 @@ _LARGE = 1024  # Items of a container.
 _LONGEST_PATH = 4096
 
 
-def _name_of(part: Part) -> str:
+def name_of(part: Part) -> str:
     return part.path.removeprefix("job.")
 
 
@@ -33,8 +33,18 @@ def _may_be_a_path(value: Any) -> bool:
     return len(value) < _LONGEST_PATH and ("." in value or os.sep in value)
 
 
-def _is_large(value: Any) -> bool:
+def is_large(value: Any) -> bool:
     return type(value) in (list, tuple, dict, set) and len(value) > _LARGE
+
+
+def is_outside_state(part: Part) -> bool:
+    """Whether it is no part of what a worker's copy of the dataset keeps for itself."""
+    value = part.value
+    if part.kind is Kind.SHARED_MEMORY or type(value) is Packed:
+        return True
+    if issubclass(type(value), np.ndarray) and not value.flags.writeable:
+        return _shows_a_file(value)
+    return part.pattern.endswith(".truncation_and_padding")  # Each call of a tokenizer sets them.
 
 
 class Inputs:
@@ -66,24 +76,24 @@ class Inputs:
     def _add(self, part: Part) -> None:
         value, kind = part.value, part.kind
         if kind is Kind.PROXY:
-            self.obstacle = self.obstacle or f"{_name_of(part)} has its state in another process"
+            self.obstacle = self.obstacle or f"{name_of(part)} has its state in another process"
         elif kind is Kind.UNREADABLE:
-            self.obstacle = self.obstacle or f"{_name_of(part)} does not show its state"
+            self.obstacle = self.obstacle or f"{name_of(part)} does not show its state"
         elif kind is Kind.SHARED_MEMORY:
-            self.shared[_name_of(part)] = value
+            self.shared[name_of(part)] = value
         elif kind is Kind.GENERATOR:
             if str(getattr(value, "device", "cpu")) == "cpu":
-                self.generators[_name_of(part)] = value
+                self.generators[name_of(part)] = value
             else:
-                self.obstacle = self.obstacle or f"{_name_of(part)} is on a device"
+                self.obstacle = self.obstacle or f"{name_of(part)} is on a device"
         elif kind is Kind.FILE:
             self._add_paths([getattr(value, "name", None)] if value.readable() else [])
         elif _shows_a_file(value):
-            self.mapped_files[_name_of(part)] = value
+            self.mapped_files[name_of(part)] = value
         elif issubclass(type(value), CachedDataset):
-            self.caches[_name_of(part)] = value
+            self.caches[name_of(part)] = value
         else:
-            if _is_large(value):
+            if is_large(value):
                 self._plain[id(value)] = value, len(value)
             elif type(value) in (list, tuple, dict):
                 self._add_paths(value.values() if type(value) is dict else value)

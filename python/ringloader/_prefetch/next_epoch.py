@@ -58,7 +58,7 @@ class Prefetcher:
         obstacle = self._edits.obstacle or self.reports.obstacle
         if obstacle and plan.guesses is not None:
             self._record.skip(obstacle)
-        guesses = None if obstacle or plan.guesses is None else self._if_unedited(plan.guesses)
+        guesses = None if obstacle or plan.guesses is None else self._if_safe(plan.guesses)
         self._awaits_guess = guesses is not None
         guessed_right = runner.begin_epoch(plan._replace(guesses=guesses))
         if guessed_right is not None:
@@ -79,12 +79,21 @@ class Prefetcher:
             self._record.skip(reason)
         return not reason
 
-    def _if_unedited(self, guesses: Iterator[Any]) -> Iterator[Any]:
+    def _if_safe(self, guesses: Iterator[Any]) -> Iterator[Any]:
         """Memory that has changed during the epoch would change again. And if it is the workers
         that write to it, the program would see the writes of batches that it has not asked for."""
         self._awaits_guess = False
         if name := self._edits.changed_since_prefetch():
             self._record.skip(f"{name} has changed during an epoch")
+            return
+        if left := self.reports.verdict("left"):
+            self._record.give_up(f"a batch that was dropped could not be undone: {left}")
+            return
+        if unseen := self.reports.verdict("unseen"):
+            self._record.skip(unseen)
+            return
+        if lasting := self.reports.verdict("lasting"):
+            self._record.skip(f"a wrong guess could not be undone: as batches load, {lasting}")
             return
         self._has_guessed = True
         yield from guesses

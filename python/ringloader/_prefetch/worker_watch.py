@@ -1,20 +1,25 @@
 """What a worker reads as it loads ahead. It logs that, and the parent judges it at `iter()`."""
 
+import collections
 import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _core
-from .._random import states
 from .._workers import read_files
 from .._workers.log import WorkerLog
 from .._workers.read_files import Stamp, has_changed, stamp_of
+from . import passed_paths
 from .inputs import Inputs
 from .shared_memory import SharedEdits, flags_among, marks_of
+from .undo import Undo
 
 LOG_BYTES = 1 << 20
+_QUICK_SECONDS = 0.03
 _MOST_ENTRIES = 1024  # Of a larger folder, only the arrival and removal of files is noticed.
 
 
@@ -33,45 +38,110 @@ class WorkerWatch:
     def __init__(self, log_id: int) -> None:
         self._log_id = log_id
         self._inputs: Inputs | None = None
-        self._generators: states.States = {}
+        self._undo: Undo | None = None
+        self._verdicts: dict[str, str] = {}  # They stay in the log.
+        self._is_ahead = self._has_been_ahead = False
+        self._batches, self._next_rehearsal = 0, 1
         self._flags: dict[str, Any] = {}
+        self._noted: set[tuple[str, str]] = set()
 
     def start(self, loop: _core.WorkerLoop) -> None:
         self._log = WorkerLog(loop.take_segment(self._log_id))
+        self._inherited = _core.open_files()
+
+    def _judge(self, kind: str, find_fault: Callable[[], str | None]) -> None:
+        """The kinds are "unseen" for an input whose changes cannot be noticed, "lasting" for an
+        effect of loading that could not be undone, and "left" for one that a dropped batch had."""
+        try:
+            fault = find_fault()
+        except Exception as error:
+            fault = f"a worker's look at its dataset has raised {error!r}"
+        if fault and kind not in self._verdicts:
+            self._verdicts[kind] = fault
+            self._log.append((kind, fault, None))
+
+    def _look(self, job: object) -> str | None:
+        self._inputs = Inputs(job, self._inputs)
+        if self._undo is None and not self._inputs.obstacle:
+            self._undo = Undo(job, self._inherited)
+        return self._inputs.obstacle
+
+    def before_batch(self, job: object) -> None:
+        if self._is_ahead:
+            self._note_flags()
+            passed_paths.watch(self._note_path)
+        elif self._inputs is None and not self._verdicts:
+            self._judge("unseen", lambda: self._look(job))
+
+    def after_batch(self, job: object) -> None:
+        """The first ones show what loading opens and changes, before anything is loaded ahead."""
+        self._batches += 1
+        if self._is_ahead:
+            passed_paths.watch(None)
+            self._note_flags()
+        elif self._batches == self._next_rehearsal and not self._has_been_ahead:
+            start = time.process_time()
+            self._rehearse(job)
+            self._next_rehearsal *= 2 if time.process_time() - start < _QUICK_SECONDS else 32
+
+    def _rehearse(self, job: object) -> None:
+        if not self._verdicts:
+            self._judge("unseen", lambda: self._look(job))
+        if not self._verdicts and self._undo is not None:
+            self._judge("lasting", self._undo.rehearse)
 
     def begin(self, job: object) -> None:
-        try:
-            self._log_inputs(job)
-        except Exception as error:
-            self._log.append(("inputs", f"a worker cannot look at its dataset: {error!r}", []))
-        read_files.watch(self._note_file)
+        if self._batches and not self._has_been_ahead:
+            self._rehearse(job)
+        self._is_ahead = self._has_been_ahead = True
+        self._judge("unseen", lambda: self._look(job))
+        self._judge("unseen", self._log_inputs)
+        if self._undo is not None:
+            self._judge("lasting", self._undo.begin)
+        read_files.watch(*(functools.partial(self._note, kind) for kind in ("file", "log")))
 
-    def _log_inputs(self, job: object) -> None:
-        inputs = self._inputs = Inputs(job, self._inputs)
-        self._generators = states.capture(inputs.generators)
-        self._flags = flags_among(inputs.shared)
-        self._log.append(("inputs", inputs.obstacle, list(inputs.shared)))
-        for path in set(inputs.paths):
-            if os.path.isdir(path):
-                self._log.append(("folder", path, _stamps_in(path)))
-            else:
-                self._note_file(path)
+    def _log_inputs(self) -> None:
+        assert self._inputs is not None
+        self._flags = flags_among(self._inputs.shared)
+        self._log.append(("shared", None, list(self._inputs.shared)))
+        for path in set(self._inputs.paths):
+            self._note_path(path, is_test=False)
+        passed_paths.prepare()
 
-    def _note_file(self, path: str) -> None:
-        self._log.append(("file", path, stamp_of(path)))
+    def _note(self, kind: str, path: str) -> None:
+        if (kind, path) not in self._noted:
+            self._noted.add((kind, path))
+            self._log.append((kind, path, stamp_of(path)))
 
-    def note_flags(self) -> None:
+    def _note_path(self, path: str, is_test: bool) -> None:
+        if not os.path.isdir(path):
+            self._note("file" if is_test else "named", path)
+        elif is_test:  # Checkpoints may come and go in it.
+            self._note("tested folder", path)
+        else:
+            self._note_folder(path)
+
+    def _note_folder(self, path: str) -> None:
+        if ("folder", path) not in self._noted:
+            self._noted |= {("folder", path), ("file", path)}  # This listing is not the dataset's.
+            self._log.append(("folder", path, _stamps_in(path)))
+            self._noted.remove(("file", path))
+
+    def _note_flags(self) -> None:
         """A flag may be set for a validation pass, and be back by the next epoch."""
         if self._flags:
             self._log.append(("flags", None, marks_of(self._flags)))
 
     def end(self, rewinds: bool) -> None:
+        if not self._is_ahead:
+            return
         read_files.watch(None)
         self._log.clear()
-        self._flags = {}
-        if rewinds:
-            states.restore(self._generators)
-        self._generators = {}
+        self._is_ahead, self._flags, self._noted = False, {}, set()
+        for kind, fault in self._verdicts.items():
+            self._log.append((kind, fault, None))
+        if self._undo is not None:
+            self._judge("left", functools.partial(self._undo.end, rewinds))
 
 
 class WorkerReports:
@@ -86,25 +156,30 @@ class WorkerReports:
         self._logs[index] = WorkerLog(segment)
         return WorkerWatch(worker.share(segment))
 
+    def verdict(self, kind: str) -> str | None:
+        """A worker's, of one of the kinds in `WorkerWatch._judge`."""
+        records = (record for log in self._logs.values() for record in log.read() or ())
+        return next((fault for found, fault, _ in records if found == kind), None)
+
     def faults(self, edits: SharedEdits) -> Iterator[str]:
         """The reasons to drop the batches. What a worker has not logged yet, it reads later."""
-        files: set[tuple[str, Stamp]] = set()
-        folders: list[tuple[str, dict[str, Stamp]]] = []
+        found: dict[str, list[tuple[str, Any]]] = collections.defaultdict(list)
         for records in (log.read() for log in self._logs.values()):
             if records is None:
                 yield "the workers have opened more files than the loader can keep track of"
             for kind, subject, details in records or ():
-                if kind == "file":
-                    files.add((subject, details))
-                elif kind == "folder":
-                    folders.append((subject, details))
-                elif kind == "flags":
-                    changed = (name for name in details if details[name] != edits.marks.get(name))
-                    yield from (f"{name} has changed" for name in changed)
-                elif obstacle := subject or _unknown_memory(details, edits):
-                    self.obstacle = obstacle
-                    yield obstacle
-        yield from (f"{path} has been written" for path in _written(files, folders))
+                found[kind].append((subject, details))
+        obstacles = [obstacle for obstacle, _ in found["unseen"]]
+        obstacles += [_unknown_memory(names, edits) or "" for _, names in found["shared"]]
+        for self.obstacle in filter(None, obstacles):
+            yield self.obstacle
+        for _, marks in found["flags"]:
+            yield from (f"{one} has changed" for one in marks if marks[one] != edits.marks.get(one))
+        gone = (path for path, _ in found["tested folder"] if not os.path.isdir(path))
+        yield from (f"{path} has been removed" for path in gone)
+        logs = {path for path, _ in found["log"]}  # The workers only append to these.
+        files = {*found["file"], *(one for one in found["named"] if one[0] not in logs)}
+        yield from (f"{path} has been written" for path in _written(files, found["folder"]))
 
 
 def _unknown_memory(names: list[str], edits: SharedEdits) -> str | None:
@@ -115,8 +190,8 @@ def _unknown_memory(names: list[str], edits: SharedEdits) -> str | None:
 def _written(
     files: set[tuple[str, Stamp]], folders: list[tuple[str, dict[str, Stamp]]]
 ) -> Iterator[str]:
-    """A folder that the dataset names counts as a whole if Python has opened nothing in it, since
-    native code may have."""
+    """A folder that the dataset names counts as a whole if no file in it is known to have been
+    read, since native code may have."""
     unseen = {
         item
         for folder, stamps in folders

@@ -24,7 +24,7 @@ def _global_states() -> states.States:
     return known | states.capture(generators)
 
 
-def _has_company() -> bool:
+def has_company() -> bool:
     this = threading.current_thread()
     return threading.active_count() > 1 and any(
         thread is not this and thread.name not in _HARMLESS_THREADS
@@ -37,7 +37,7 @@ class Watch:
 
     def __init__(self, private: Mapping[str, Any] | None = None) -> None:
         self.drawn: set[str] = set()
-        self.had_company = _has_company()  # If so, a draw may have been another thread's.
+        self.had_company = has_company()  # If so, a draw may have been another thread's.
         self.seconds = 0.0
         self._private = private
         self._before = _global_states() | states.capture(states.readable(private or {}))
@@ -50,7 +50,7 @@ class Watch:
             if name not in self._before and generator.get_offset():  # CUDA has just started.
                 self.drawn.add(name)
         if self.drawn:
-            self.had_company |= _has_company()
+            self.had_company |= has_company()
         return self
 
     def drawn_by_others(self) -> set[str]:

@@ -80,8 +80,9 @@ class AheadWatch(Protocol):
 
     def begin(self, job: object) -> None: ...
 
-    def note_flags(self) -> None:
-        """It is called before and after each batch."""
+    def before_batch(self, job: object) -> None: ...
+
+    def after_batch(self, job: object) -> None: ...
 
     def end(self, rewinds: bool) -> None: ...
 
@@ -153,7 +154,7 @@ class _Server:
 
     def _attempt(self, number: int, task: _core.Task) -> tuple[_core.Status, Any]:
         if self._watch:
-            self._watch.note_flags()
+            self._watch.before_batch(self._job)
         try:
             return Status.DONE, self._job.load(number, task.request(), self._seeds)
         except Exhausted:
@@ -162,7 +163,7 @@ class _Server:
             return Status.FAILED, Failure.of(error, self._where)
         finally:
             if self._watch:
-                self._watch.note_flags()
+                self._watch.after_batch(self._job)
 
     def _obey(self, task: _core.Task) -> _core.Status:
         answer, stays = None, True

@@ -19,9 +19,11 @@ Stamp = tuple[int, ...] | None
 _SECOND = 10**9
 _TICK = _SECOND // 50  # Files get their times from a coarse clock.
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
-_NOT_THE_PROGRAMS = ("/proc/", "/sys/", "/dev/", os.path.dirname(os.__file__) + os.sep)
+_DEVICES = [f"/dev/{name}" for name in ("null", "zero", "random", "urandom", "std", "fd/", "tty")]
+_NOT_THE_PROGRAMS = ("/proc/", "/sys/", *_DEVICES, os.path.dirname(os.__file__) + os.sep)
 
 _report: Callable[[str], object] | None = None
+_report_log: Callable[[str], object] | None = None
 at_import: dict[str, Stamp] = {}  # What a spawned worker has read while it imported modules.
 
 
@@ -40,10 +42,17 @@ def has_changed(path: str, stamp: Stamp) -> bool:
     return stamp == () or stamp_of(path) != stamp
 
 
+def is_the_programs(path: str) -> bool:
+    is_installed = "site-packages" in path or "dist-packages" in path
+    return not (is_installed or path.startswith(_NOT_THE_PROGRAMS))
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if (report := _report) is None or event not in _EVENTS or isinstance(arguments[0], int):
         return
     if event == "open" and arguments[2] & os.O_WRONLY:
+        report = _report_log if arguments[2] & os.O_APPEND else None
+    if report is None:
         return
     if event != "open" and "importlib" in sys._getframe(1).f_code.co_filename:
         return  # Python looks for modules in the script's folder, where checkpoints come and go.
@@ -51,8 +60,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         path = os.path.abspath(os.fsdecode(arguments[0] or "."))
         if "__pycache__" in path:  # An import opens this in place of the source.
             path = importlib.util.source_from_cache(path)
-        is_installed = "site-packages" in path or "dist-packages" in path
-        if not (is_installed or path.startswith(_NOT_THE_PROGRAMS)):
+        if is_the_programs(path):
             report(path)
 
 
@@ -61,10 +69,13 @@ def _install() -> None:
     sys.addaudithook(_audit)
 
 
-def watch(report: Callable[[str], object] | None) -> None:
-    """Has `report` called before Python opens a file or lists a folder. None ends that."""
-    global _report
-    _report = report
+def watch(
+    report: Callable[[str], object] | None, report_log: Callable[[str], object] | None = None
+) -> None:
+    """Has `report` called before Python reads a file or lists a folder, and `report_log` before it
+    appends to a file. None ends that."""
+    global _report, _report_log
+    _report, _report_log = report, report_log
     if report is not None:
         _install()
 

@@ -1,11 +1,16 @@
 """Batches that were loaded ahead are dropped if anything that they were made of has changed."""
 
+import collections
 import functools
+import itertools
 import mmap
 import multiprocessing
 import os
+import pathlib
 import random
 import sqlite3
+import sys
+import tempfile
 import time
 
 import numpy as np
@@ -219,3 +224,153 @@ def test_a_copy_of_the_sampler_leaves_a_generator_in_a_global_as_it_was():
         return build(range(6), batch_size=None, num_workers=1, sampler=ShufflesByAGlobal())
 
     side_by_side(make)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="it needs sys.monitoring")
+@pytest.mark.parametrize("way", ["native", "exists", "Path.is_file", "getsize"])
+def test_a_file_that_python_does_not_open_and_the_dataset_does_not_name(tmp_path, way):
+    folder = os.fsencode(tmp_path)
+
+    def name(number):
+        return f"{os.fsdecode(folder)}/{number}"
+
+    def write(value):
+        pathlib.Path(name(value)).touch()
+        pathlib.Path(name("label")).write_bytes(bytes([value] * (value + 1)))
+        age(name("label")), age(name(value))
+
+    readers = {
+        "native": lambda: torch.from_file(name("label"), size=1, dtype=torch.uint8),
+        "exists": lambda: os.path.exists(name(1)) + os.path.exists(name(2)),
+        "Path.is_file": lambda: sum(pathlib.Path(name(one)).is_file() for one in (1, 2)),
+        "getsize": lambda: os.path.getsize(name("label")) - 1,
+    }
+    check(readers[way], write, "has been written")
+
+
+def test_a_file_in_dev_shm():
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        name = os.fsencode(file.name)
+
+        def write(value):
+            np.uint8(value).tofile(file.name)
+            age(name)
+
+        check(lambda: np.fromfile(name, np.uint8)[0], write, "has been written")
+
+
+def test_a_log_that_the_workers_append_to_keeps_the_guess(tmp_path):
+    def load(index):
+        with open(path, "a") as file:
+            return file.write("x")
+
+    path = tmp_path / "log"
+    with ahead(Calls(load, 6)) as loader:
+        for _ in range(3):
+            list(loader), wait_for_workers(loader)
+        assert (loader.stats().prefetch_hits, skips(loader)) == (2, "")
+
+
+COUNT = 0
+
+
+class Slotted:
+    __slots__ = ("count",)
+
+
+class Remembers:
+    """Each sample tells how often something has been loaded."""
+
+    shared_by_all = 0
+
+    def __init__(self, way, path):
+        self.way, self.path, self.count, self.slotted = way, path, 0, Slotted()
+        self.memo, self.recent = {}, collections.deque()
+        self.array, self.tensor, self.large = np.zeros(6), torch.zeros(6), np.zeros(100_000)
+        self.records, self.counter = [{"seen": 0} for _ in range(2000)], itertools.count()
+        self.later, self.few_records = iter(range(99)), [{"seen": 0} for _ in range(100)]
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        global COUNT
+        match self.way:
+            case "attribute":
+                self.count += 1
+            case "global":
+                self.count = COUNT = COUNT + 1
+            case "class":
+                self.count = Remembers.shared_by_all = Remembers.shared_by_all + 1
+            case "slot":
+                self.count = self.slotted.count = getattr(self.slotted, "count", 0) + 1
+            case "memo":
+                return self.memo.setdefault(len(self.memo), random.random()), len(self.memo)
+            case "recent":
+                return self.recent.append(index), list(self.recent)
+            case "array" | "tensor" | "large":
+                getattr(self, self.way)[index] += 1
+                return float(getattr(self, self.way).sum())
+            case "records" | "few_records":
+                getattr(self, self.way)[index]["seen"] += 1
+                return getattr(self, self.way)[index]["seen"]
+            case "later":
+                self.count += 1
+                return self.count > 1 and next(self.later)
+            case "counter":
+                return next(self.counter)
+            case "file":
+                self.file = vars(self).get("file") or open(self.path, "rb")  # noqa: SIM115
+                return self.file.read(1)
+            case "stream":
+                self.stream = vars(self).get("stream") or (one for one in range(99))
+                return next(self.stream)
+        return self.count
+
+
+UNDONE = ["attribute", "global", "class", "slot", "memo", "recent", "array", "tensor", "file"]
+
+
+@pytest.mark.parametrize(
+    "way", [*UNDONE, "large", "records", "few_records", "counter", "stream", "later"]
+)
+def test_a_wrong_guess_leaves_no_trace_in_the_dataset_or_is_never_made(tmp_path, way):
+    def make(kind):
+        dataset = Remembers(way, path)
+        build = ahead if kind is ours else functools.partial(kind, persistent_workers=True)
+        sampler = DistributedSampler(dataset, 1, 0)
+        return build(dataset, batch_size=None, num_workers=1, sampler=sampler)
+
+    def drive(loader):
+        for epoch in (0, 5, 6):
+            loader.sampler.set_epoch(epoch)
+            yield list(loader)
+            if isinstance(loader, ringloader.DataLoader):
+                wait_for_workers(loader)
+                outcome[:] = loader.stats().prefetch_hits, skips(loader)
+
+    path, outcome = tmp_path / "bytes", []
+    path.write_bytes(bytes(range(99)))
+    age(path)
+    side_by_side(make, lambda loader: list(drive(loader)))
+    assert outcome == [1, ""] if way in UNDONE else f"dataset.{way}" in outcome[1]
+
+
+def test_a_position_that_other_processes_share_is_not_moved_back(tmp_path):
+    (path := tmp_path / "bytes").write_bytes(bytes(range(99)))
+    with (
+        age(path).open("rb", buffering=0) as file,
+        ahead(Calls(lambda _: file.read(1)[0], 6)) as loader,
+    ):
+        assert [*loader, *loader] == list(range(12))
+        assert "file.tell() has changed" in skips(loader)
+
+
+def test_a_trace_that_no_batch_of_the_first_epoch_has_foretold_is_reported():
+    count, later = [], iter(range(99))
+    dataset = Calls(lambda _: count.append(0) or (len(count) > 6 and next(later)), 6)
+    with ahead(dataset, sampler=DistributedSampler(dataset, 1, 0)) as loader:
+        list(loader), wait_for_workers(loader)
+        loader.sampler.set_epoch(5)
+        with pytest.warns(UserWarning, match="could not be undone: .*later"):
+            list(loader)

@@ -1,0 +1,284 @@
+"""Takes back what loading has done to a worker's copy of the dataset, such as a count or a memo.
+
+It keeps shallow copies of all that is small. What is large has to stay as it is.
+"""
+
+import collections
+import contextlib
+import functools
+import io
+import itertools
+import mmap
+import operator
+import os
+import types
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .. import _torch
+from .._inspect import program
+from .._inspect.layout import layout_of
+from .._inspect.objects import Comparison, Kind, Part, Snapshot, walk
+from .._random import states
+from .._random.draws import has_company
+from .inputs import is_large, is_outside_state, name_of
+
+_MOST_COPIED_BYTES = 1 << 16
+_SEQUENCES = (list, collections.deque)
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_tell = operator.methodcaller("tell")
+_EMPTY = object()  # In a slot or a cell.
+_CLOSED = "a file has been closed"
+
+
+class _Place(NamedTuple):
+    """Where something can change, and how to read it, compare two readings and put one back."""
+
+    owner: Any
+    read: Callable[[Any], Any]
+    write: Callable[[Any, Any], object]
+    is_same: Callable[[Any, Any], bool] = operator.eq
+
+
+_FileIds = set[tuple[int, int]]
+_Changes = list[tuple[_Place, Any]]  # Each with the reading to put back.
+
+
+def _are_identical(one: list[Any], other: list[Any]) -> bool:
+    return len(one) == len(other) and all(map(operator.is_, one, other))
+
+
+def _pairs(mapping: Mapping[Any, Any], base: Any = dict) -> list[Any]:
+    return [*base.keys(mapping), *base.values(mapping)]
+
+
+def _as_items(pairs: list[Any]) -> Iterator[tuple[Any, Any]]:
+    return zip(pairs, pairs[len(pairs) // 2 :], strict=False)
+
+
+def _mapping(mapping: Any, base: Any = dict) -> _Place:
+    def write(mapping: Any, pairs: list[Any]) -> None:
+        keys, held = pairs[: len(pairs) // 2], _pairs(mapping, base)
+        # A module's globals must not be missing for a moment, so only new keys are removed.
+        in_order = len(pairs) <= len(held) and _are_identical(keys, held[: len(keys)])
+        for key in held[len(keys) * in_order : len(held) // 2]:
+            base.__delitem__(mapping, key)
+        for key, value in _as_items(pairs):
+            base.__setitem__(mapping, key, value)
+
+    return _Place(mapping, functools.partial(_pairs, base=base), write, _are_identical)
+
+
+def _sequence(items: Any, base: Any) -> _Place:
+    def write(items: Any, saved: list[Any]) -> None:
+        base.clear(items)
+        base.extend(items, saved)
+
+    return _Place(items, lambda items: [*base.__iter__(items)], write, _are_identical)
+
+
+def _write_class(cls: type, pairs: list[Any]) -> None:
+    saved, now = dict(_as_items(pairs)), dict(vars(cls))
+    for name in now.keys() - saved.keys():
+        type.__delattr__(cls, name)
+    for name in (name for name in saved if now.get(name, _EMPTY) is not saved[name]):
+        type.__setattr__(cls, name, saved[name])
+
+
+def _slot(owner: object, slot: Any) -> _Place:
+    def read(owner: object) -> object:
+        with contextlib.suppress(AttributeError, ValueError):
+            return slot.__get__(owner)
+        return _EMPTY
+
+    def write(owner: object, value: object) -> None:
+        slot.__delete__(owner) if value is _EMPTY else slot.__set__(owner, value)
+
+    return _Place(owner, read, write, operator.is_)
+
+
+def _numbers_of(value: Any) -> np.ndarray[Any, Any] | None:
+    """The memory of an array or a tensor, if it can be written."""
+    if issubclass(type(value), np.ndarray):
+        return np.asarray(value) if value.flags.writeable and not value.dtype.hasobject else None
+    if type(value) in _TENSORS and value.is_cpu and _torch.is_plain_memory(value):
+        return torch.empty(0, dtype=torch.uint8).set_(value.untyped_storage()).numpy()
+    return np.frombuffer(value, np.uint8) if type(value) is bytearray else None
+
+
+def _write_numbers(value: Any, saved: bytes) -> None:
+    if type(value) is bytearray:
+        value[:] = saved
+    elif (array := _numbers_of(value)) is not None and array.nbytes == len(saved):
+        array[...] = np.frombuffer(saved, array.dtype).reshape(array.shape)
+
+
+def _is_bulk(part: Part) -> bool:
+    """Whether it is memory that is not copied."""
+    numbers = _numbers_of(part.value)
+    return numbers is not None and (numbers.nbytes > _MOST_COPIED_BYTES or "[*]" in part.pattern)
+
+
+def _is_on_disk(part: Part) -> bool:
+    """A write to such a file is a change of the inputs, which the parent judges."""
+    kind = type(part.value)
+    return kind is mmap.mmap or (part.kind is Kind.FILE and kind not in (io.BytesIO, io.StringIO))
+
+
+def _has_own_position(file: Any, inherited: _FileIds) -> bool:
+    if type(file) in (mmap.mmap, io.BytesIO, io.StringIO):
+        return True
+    with contextlib.suppress(OSError):
+        status = os.fstat(file.fileno())
+        return (
+            bool(file.readable() and file.seekable())
+            and (status.st_dev, status.st_ino) not in inherited
+        )
+    return False
+
+
+def _places_in(part: Part, inherited: _FileIds) -> Iterator[_Place]:
+    value, kind = part.value, type(part.value)
+    if part.kind is Kind.GENERATOR and states.can_read(value):
+        yield _Place(value, states.state_of, states.set_state)
+    elif part.kind is Kind.FILE or kind is mmap.mmap:
+        if _has_own_position(value, inherited):
+            yield _Place(value, _tell, kind.seek)
+    elif _numbers_of(value) is not None:
+        if not _is_bulk(part):
+            yield _Place(value, lambda one: np.asarray(_numbers_of(one)).tobytes(), _write_numbers)
+    elif issubclass(kind, type):
+        if program.is_own_class(value):
+            yield _Place(value, lambda cls: _pairs(dict(vars(cls))), _write_class, _are_identical)
+    elif kind is types.FunctionType:
+        if program.is_own_namespace(value.__globals__):
+            yield from map(_mapping, (value.__globals__, vars(value)))
+            contents = vars(types.CellType)["cell_contents"]
+            yield from (_slot(cell, contents) for cell in value.__closure__ or ())
+    else:
+        for base in (collections.OrderedDict, dict):
+            if issubclass(kind, base):
+                yield _mapping(value, base)
+                break
+        # A set is not among them, since its order could not be put back.
+        yield from (_sequence(value, one) for one in _SEQUENCES if issubclass(kind, one))
+        if program.is_own_module(value):
+            yield _mapping(program.attributes(value))
+        elif part.has_attributes:
+            yield from _attributes_of(value)
+
+
+def _attributes_of(value: object) -> Iterator[_Place]:
+    layout = layout_of(type(value))
+    if not layout.name.startswith("ringloader."):  # Those look after themselves.
+        yield _mapping(program.attributes(value))
+        yield from (_slot(value, slot) for _, slot in layout.slots)
+
+
+class _Checkpoint:
+    """The present state of a job, but for the parts that are to be ignored."""
+
+    def __init__(self, job: object, ignore: Callable[[Part], bool], inherited: _FileIds) -> None:
+        self._snapshot = functools.partial(Snapshot, job, "job", ignore)
+        self._before = self._snapshot()
+        parts = list(walk(job, "job", ignore))
+        self._files = {part.pattern for part in parts if _is_on_disk(part)}
+        places = (place for part in parts for place in _places_in(part, inherited))
+        # Many functions have the same globals.
+        unique = {id(one.owner if type(one.owner) is dict else one): one for one in places}
+        self._saved = [(place, place.read(place.owner)) for place in unique.values()]
+
+    def draws(self) -> _Changes:
+        return [(place, old) for place, old in self._saved if place.read is states.state_of]
+
+    def changes(self) -> _Changes | None:
+        """None if a file has been closed, which nothing can take back."""
+        if any(place.read is _tell and place.owner.closed for place, _ in self._saved):
+            return None
+        return [(one, old) for one, old in self._saved if not one.is_same(one.read(one.owner), old)]
+
+    def difference(self) -> str | None:
+        return _difference(self._before, self._snapshot(), self._files)
+
+
+def _put_back(changes: _Changes) -> None:
+    for place, saved in changes:
+        place.write(place.owner, saved)
+
+
+def _difference(before: Snapshot, after: Snapshot, but_for: Container[str] = ()) -> str | None:
+    changed, unread = before.compare(after)
+    comparison = Comparison([pattern for pattern in changed if pattern not in but_for], unread)
+    return None if comparison.unchanged else str(comparison).removeprefix("job.")
+
+
+class Undo:
+    """Make one before a job's first batch. Its methods return what they cannot take back."""
+
+    def __init__(self, job: object, inherited: _FileIds) -> None:
+        """Other processes share the positions of the `inherited` files."""
+        self._job, self._inherited = job, inherited
+        self._fixed: set[int] = set()
+        self._hashes: list[tuple[object, Snapshot]] = []
+        self._checkpoint: _Checkpoint | None = None
+        self._fix(lambda part: is_large(part.value) or _is_bulk(part))
+        self.begin()
+
+    def _is_ignored(self, part: Part) -> bool:
+        return id(part.value) in self._fixed or is_outside_state(part)
+
+    def _fix(self, is_too_large: Callable[[Part], bool]) -> None:
+        found = types.SimpleNamespace()
+
+        def ignore(part: Part) -> bool:
+            if not self._is_ignored(part) and is_too_large(part):
+                self._fixed.add(id(part.value))
+                setattr(found, name_of(part), part.value)
+            return self._is_ignored(part)
+
+        collections.deque(walk(self._job, "job", ignore), 0)
+        self._hashes.append((found, Snapshot(found, "job", is_outside_state)))
+
+    def _change_of_fixed(self) -> str | None:
+        now = ((was, Snapshot(found, "job", is_outside_state)) for found, was in self._hashes)
+        return next(filter(None, itertools.starmap(_difference, now)), None)
+
+    def begin(self) -> None:
+        self._checkpoint = None  # In case that the next line raises.
+        self._checkpoint = _Checkpoint(self._job, self._is_ignored, self._inherited)
+
+    def rehearse(self) -> str | None:
+        """Goes back to where it began, sees whether all is as it was, and goes forward again."""
+        assert self._checkpoint is not None
+        if (changes := self._checkpoint.changes()) is None:
+            return _CLOSED
+        if changes and has_company():
+            return "the dataset has changed, and another thread may be using it"
+        present = [(place, place.read(place.owner)) for place, _ in changes]
+        try:
+            _put_back(changes)
+            difference = self._checkpoint.difference() or self._change_of_fixed()
+        finally:
+            _put_back(present)
+        if len(self._hashes) == 1:  # What the first batch has loaded may be meant to stay.
+            self._fix(_is_bulk)
+        return difference
+
+    def end(self, rewinds: bool) -> str | None:
+        """Generators aside, it puts back all or nothing: one part may say what another holds."""
+        checkpoint, self._checkpoint = self._checkpoint, None
+        if checkpoint is None or not rewinds:
+            return None
+        _put_back(checkpoint.draws())
+        if (others := checkpoint.changes()) is None:
+            return _CLOSED
+        if others and (difference := self._change_of_fixed()):
+            return difference
+        present = [(place, place.read(place.owner)) for place, _ in others]
+        _put_back(others)
+        if difference := checkpoint.difference():
+            _put_back(present)
+        return difference
