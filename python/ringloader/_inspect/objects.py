@@ -188,12 +188,19 @@ def _is_constant(value: object) -> bool:
     return is_small_tuple and _SCALARS.issuperset(map(id, map(type, value)))  # type: ignore[call-overload]
 
 
-def walk(root: object, name: str = "dataset", ignore: Ignore | None = None) -> Iterator[Part]:
+def walk(
+    root: object,
+    name: str = "dataset",
+    ignore: Ignore | None = None,
+    libraries: set[str] | None = None,
+) -> Iterator[Part]:
     """Each object that `root` leads to, but for the plain data in containers.
 
-    A part for which `ignore` is true is left out, with all that only it leads to.
+    A part for which `ignore` is true is left out, with all that only it leads to. The packages
+    that the walk meets are added to `libraries`.
     """
     visits = _Walk(root, name, ignore)
+    visits.libraries = set() if libraries is None else libraries
     for part, _, contents in visits:
         if not isinstance(contents, Part):
             if contents.items is not None:

@@ -58,6 +58,7 @@ class Inputs:
         self.mapped_files: dict[str, Any] = {}  # Read-only ones.
         self.caches: dict[str, Any] = {}
         self.generators: dict[str, Any] = {}
+        self.libraries: set[str] = set(earlier.libraries if earlier else ())
         self.paths: list[str] = []
         known = earlier._plain if earlier else {}
         self._plain: dict[int, tuple[object, int]] = dict(known)
@@ -67,7 +68,7 @@ class Inputs:
                 return True
             return id(part.value) in known and known[id(part.value)][1] == len(part.value)
 
-        parts = walk(job, "job", is_known)
+        parts = walk(job, "job", is_known, self.libraries)
         for part in itertools.islice(parts, _MOST_PARTS):
             self._add(part)
         if next(parts, None) is not None:

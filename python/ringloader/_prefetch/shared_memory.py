@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from .. import _torch
+from .._inspect.installed import InstalledState
 from .._inspect.objects import Snapshot
 from .inputs import Inputs
 
@@ -54,7 +55,9 @@ class SharedEdits:
     """Workers keep the objects that they were started with, so one walk finds them for good."""
 
     def __init__(self, inputs: Inputs) -> None:
+        installed = InstalledState(inputs.libraries).snapshot.shared_memory
         self.pieces = inputs.shared | inputs.mapped_files
+        self.pieces |= {part.path.removeprefix("installed."): part.value for part in installed}
         self.obstacle = inputs.obstacle
         self._caches = inputs.caches
         size = sum(map(_size_of, inputs.shared.values()))

@@ -20,6 +20,7 @@ import torch
 
 from .. import _torch
 from .._inspect import program
+from .._inspect.installed import InstalledState
 from .._inspect.layout import layout_of
 from .._inspect.objects import Comparison, Kind, Part, Snapshot, walk
 from .._random import states
@@ -218,9 +219,13 @@ def _difference(before: Snapshot, after: Snapshot, but_for: Container[str] = ())
 class Undo:
     """Make one before a job's first batch. Its methods return what they cannot take back."""
 
-    def __init__(self, job: object, inherited: _FileIds) -> None:
+    def __init__(self, job: Any, libraries: set[str], inherited: _FileIds) -> None:
         """Other processes share the positions of the `inherited` files."""
-        self._job, self._inherited = job, inherited
+        self._installed = InstalledState(libraries)
+        generators = self._installed.snapshot.generators
+        found = {part.path: part.value for part in generators if states.can_read(part.value)}
+        self._job = types.SimpleNamespace(**job._walked(), **found)
+        self._inherited = inherited
         self._fixed: set[int] = set()
         self._hashes: list[tuple[object, Snapshot]] = []
         self._checkpoint: _Checkpoint | None = None
@@ -261,6 +266,7 @@ class Undo:
         try:
             _put_back(changes)
             difference = self._checkpoint.difference() or self._change_of_fixed()
+            difference = difference or self._installed.change()
         finally:
             _put_back(present)
         if len(self._hashes) == 1:  # What the first batch has loaded may be meant to stay.

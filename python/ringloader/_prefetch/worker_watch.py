@@ -63,7 +63,7 @@ class WorkerWatch:
     def _look(self, job: object) -> str | None:
         self._inputs = Inputs(job, self._inputs)
         if self._undo is None and not self._inputs.obstacle:
-            self._undo = Undo(job, self._inherited)
+            self._undo = Undo(job, self._inputs.libraries, self._inherited)
         return self._inputs.obstacle
 
     def before_batch(self, job: object) -> None:

@@ -32,11 +32,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from .._inspect.installed import MEMOIZED
 from .._inspect.objects import Snapshot, walk
 from .._signals import ordinary_errors
 from .._transport import module_globals, pickling
 from .._transport.handles import SharedAtStart
-from .imported import MEMOIZED
 from .shared_tensors import SharedTensors
 
 _MANY_SHARED_TENSORS = 1000

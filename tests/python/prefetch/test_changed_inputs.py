@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import importlib
 import itertools
 import mmap
 import multiprocessing
@@ -374,3 +375,43 @@ def test_a_trace_that_no_batch_of_the_first_epoch_has_foretold_is_reported():
         loader.sampler.set_epoch(5)
         with pytest.warns(UserWarning, match="could not be undone: .*later"):
             list(loader)
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "a_package.py").write_text(
+        "import multiprocessing, random\n"
+        "epoch, generator, seen = multiprocessing.RawValue('i'), random.Random(0), []\n"
+    )
+    monkeypatch.syspath_prepend(folder)
+    yield importlib.import_module("a_package")
+    del sys.modules["a_package"]
+
+
+def test_a_value_in_an_installed_package(installed):
+    write = functools.partial(setattr, installed.epoch, "value")
+    check(lambda: installed.epoch.value, write, "a_package.epoch has changed")
+
+
+@pytest.mark.parametrize("way", ["generator", "seen"])
+def test_a_wrong_guess_leaves_no_trace_in_an_installed_package(installed, way):
+    def load(index):
+        if way == "seen":
+            return installed.seen.append(index), len(installed.seen)
+        return installed.generator.random()
+
+    def make(kind):
+        dataset = Calls(load, 6)
+        build = ahead if kind is ours else functools.partial(kind, persistent_workers=True)
+        sampler = DistributedSampler(dataset, 1, 0)
+        return build(dataset, batch_size=None, num_workers=1, sampler=sampler)
+
+    def drive(loader):
+        for epoch in (0, 5):
+            loader.sampler.set_epoch(epoch)
+            yield list(loader)
+            if isinstance(loader, ringloader.DataLoader):
+                wait_for_workers(loader)
+
+    side_by_side(make, lambda loader: list(drive(loader)))

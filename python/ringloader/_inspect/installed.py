@@ -1,0 +1,69 @@
+"""The state of installed packages, which the walk does not enter by itself."""
+
+import contextlib
+import functools
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from .objects import Snapshot
+from .program import attributes, is_own_module, of_class
+
+MEMOIZED = type(functools.cache(len))
+# These are large, and fill caches of their own all the time. Any other package may be the user's.
+_LARGE = """ringloader torch torchvision torchaudio torchdata torch_geometric numpy scipy sklearn
+    pandas pyarrow PIL cv2 matplotlib numba sympy pydantic datasets transformers tokenizers
+    huggingface_hub fsspec accelerate lightning pytorch_lightning timm monai tqdm cloudpickle
+    typing_extensions pytest _pytest"""
+UNWATCHED = sys.stdlib_module_names | frozenset(_LARGE.split())
+
+
+def _closed_over(function: types.FunctionType) -> Iterator[object]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            yield cell.cell_contents
+
+
+def _variables(namespace: Mapping[str, Any], module: str | None = None) -> types.SimpleNamespace:
+    """Those of an installed module and of its classes, which the walk would not enter."""
+    found: dict[str, object] = {}
+    for name, value in namespace.items():
+        if type(value) is MEMOIZED:
+            found[name] = value.cache_info().currsize
+        elif issubclass(type(value), type) and of_class(value, "__module__") == module:
+            found[name] = _variables(vars(value))
+        elif type(value) is types.FunctionType and value.__module__ == module:
+            state = value.__defaults__, value.__kwdefaults__, vars(value)
+            found[name] = value, *filter(None, state), *_closed_over(value)
+        elif not name.startswith("__"):
+            found[name] = value
+    return types.SimpleNamespace(**found)
+
+
+class InstalledState:
+    """The variables of these packages and of those that they use, and of some more `modules`."""
+
+    def __init__(self, packages: set[str], modules: Iterable[str] = ()) -> None:
+        self.packages: set[str] = set()
+        names = set(modules)
+        while True:
+            self.packages |= packages - UNWATCHED
+            names.update(filter(self.covers, sys.modules.copy()))
+            self._names = sorted(one for one in names if not is_own_module(sys.modules.get(one)))
+            self.snapshot = self._take_snapshot()
+            if not (packages := self.snapshot.libraries - UNWATCHED - self.packages):
+                return
+
+    def covers(self, module: str) -> bool:
+        return module.partition(".")[0] in self.packages
+
+    def _take_snapshot(self) -> Snapshot:
+        modules = ((name, attributes(sys.modules.get(name)).copy()) for name in self._names)
+        found = {name: _variables(namespace, name) for name, namespace in modules}
+        return Snapshot(types.SimpleNamespace(**found), "installed")
+
+    def change(self) -> str | None:
+        """Most packages hold something that cannot be read, so that does not count."""
+        comparison = self.snapshot.compare(self._take_snapshot())
+        return str(comparison).removeprefix("installed.") if comparison.changed else None
