@@ -87,15 +87,18 @@ class ThreadedDataset(Wrapper[T_co]):
             state = self._state = SharedState(self.dataset)
         if state.hazard is not None:
             return None
-        if state.begin_batch() and (loads := self._load_watched(state, keys)):
-            return loads
+        if state.begin_batch():
+            if state.awaits_cursor:
+                return None
+            if loads := self._load_watched(state, keys):
+                return loads
         _warn(f"{state.hazard}. Threads would mix its samples up, so they are loaded in turn.")
         return None
 
     def _load_watched(self, state: SharedState, keys: list[Any]) -> list[Any] | None:
         drawn, watch = states.capture(), draws.Watch() if self._watching else None
         may_go_on = state.check_first_use if state.awaits_first_use else None
-        loads = self._pool.map(self.dataset.__getitem__, keys, self.threads, may_go_on)
+        loads = self._pool.map(state.load, keys, self.threads, may_go_on)
         good = {at: keys[at] for at, load in enumerate(loads) if type(load) is not Failed}
         if state.hazard is None:
             state.end_batch(list(good.values()))

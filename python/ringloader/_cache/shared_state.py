@@ -8,7 +8,7 @@ and walks only what is new there. The whole walk is repeated as often as time al
 """
 
 import collections
-import dis
+import contextlib
 import itertools
 import operator
 import threading
@@ -22,21 +22,20 @@ from .._inspect.objects import Kind, Part, Snapshot, walk
 from .._random import states
 from .._signals import IgnoringErrors, ordinary_errors
 from .holders import MOST_ITEMS, Holder, has
+from .loading_code import LoadingCode
+from .tables import NOT_SHARED, SCALARS, Records
 
 _MOST_HOLDERS = 256
 _MOST_FIRST_HOLDERS = 8192  # For the first batch.
-_MOST_RECORDS, _SAMPLED_RECORDS = 4096, 256
+_MOST_RECORDS, _MOST_RECORDS_SEARCHED_TWICE = 4096, 65536
 _MOST_BUFFER_BYTES = 1 << 24
 _MOST_PROBED_KEYS = 8
 _MOST_PROBES = 3  # Of one variable.
 _LOADING_PER_WALK = 100  # Repeated walks take this much less time than loading.
-_SCALARS = {type(None), bool, int, float, str, bytes}
-_NOT_SHARED = ("_thread._local", "socketserver.BaseServer")
 _CURSORS = ("fetchone", "grab")  # Those of databases, and OpenCV's videos.
-_CONNECTIONS = ("recv", "getresponse", "retrbinary")
+_CONNECTIONS = ("recv", "getresponse", "retrbinary", "rollback")
 _BUFFERS = ("builtins.bytearray", "numpy.ndarray", "torch.Tensor")
 _DATA = ("__getitem__", "PIL.Image.Image")
-_READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF")
 
 Variable = tuple[Holder, str]
 
@@ -69,17 +68,9 @@ def _is_per_thread(part: Part) -> bool:
     return any(f"[{thread.ident}]" in path for thread in threading.enumerate())
 
 
-def _sample_of(table: Any) -> tuple[Any, ...]:
-    """Some items of each class, since a million records would take a minute. Datasets and files
-    all count."""
-    items = list(table.values() if type(table) is dict else table)
-    sample = []
-    for kind in set(map(type, items)) - _SCALARS:
-        alike = [item for item in items if type(item) is kind]
-        are_datasets = program.is_own_class(kind) and hasattr(kind, "__getitem__")
-        is_whole = (are_datasets and not issubclass(kind, tuple)) or hasattr(kind, "close")
-        sample += alike[:: 1 if is_whole else len(alike) // _SAMPLED_RECORDS + 1]
-    return tuple(sample)
+def _getitems(kind: type) -> list[types.CodeType]:
+    methods = (vars(base).get("__getitem__") for base in program.of_class(kind, "__mro__"))
+    return [method.__code__ for method in methods if type(method) is types.FunctionType]
 
 
 def _digests(variables: list[Variable]) -> list[bytes]:
@@ -95,11 +86,12 @@ class SharedState:
         self.hazard: str | None = None  # What the dataset does that threads cannot share.
         self._probes = collections.Counter[str]()
         self._walk_all(_MOST_FIRST_HOLDERS)
-        if self._is_partial or len(self._holders) > _MOST_HOLDERS:
-            # What appears on first use must be seen, wherever it is.
+        is_quick = self._records.count <= _MOST_RECORDS_SEARCHED_TWICE
+        if is_quick and (self._is_partial or len(self._holders) > _MOST_HOLDERS):
+            # What appears on first use is then seen also where no code says that it may.
             self._next_walk = 0.0
         # Native handles that are opened on first use can crash if several threads reach them.
-        self.awaits_first_use = any("hasattr" in code.co_names for code in self._codes) or any(
+        self.awaits_first_use = "hasattr" in self._code.names or any(
             value is None and not name.startswith("__")
             for holder in self._holders.values()
             if holder.is_own and not callable(holder.value)
@@ -117,28 +109,30 @@ class SharedState:
         self._files: dict[str, Any] = {}
         self._cursors: dict[str, Any] = {}
         self._buffers: list[Variable] = []
-        self._codes: set[types.CodeType] = set()
+        self._functions: dict[types.CodeType, str | None] = {}
+        self._code = LoadingCode({})
+        self._records = Records()
         self._is_partial = False
         self._walk(self.dataset)
         self._next_walk = (time.perf_counter() - start) * _LOADING_PER_WALK
 
     def _walk(self, root: object) -> None:
-        samples = []
+        samples, functions = [], len(self._functions)
 
         def is_left_out(part: Part) -> bool:
             value = part.value
-            if id(value) in self._holders or has(value, _NOT_SHARED):
+            if id(value) in self._holders or has(value, NOT_SHARED):
                 return True
             is_table = type(value) in (list, tuple, dict) and len(value) > _MOST_RECORDS
             if is_table and part.parent is not None:
                 self._is_partial = True
                 self._watch(part)
-                samples.append(_sample_of(value))
+                samples.append(self._records.search(value, self._holders))
                 return True
             return False
 
         for part in walk(root, ignore=is_left_out):
-            if type(value := part.value) in _SCALARS:
+            if type(value := part.value) in SCALARS:
                 continue
             if part.kind is Kind.GENERATOR and states.can_read(value):
                 self._generators[str(id(value))] = value
@@ -148,15 +142,24 @@ class SharedState:
             elif _is_cursor(part):
                 self._cursors[str(id(value))] = value
             elif type(value) is types.FunctionType and program.is_own_namespace(value.__globals__):
-                self._codes.add(value.__code__)
+                name = part.pattern.rpartition(".")[2] if part.is_global else None
+                self._functions[value.__code__] = name
+            elif has(value, ["torch.utils.data.dataset.Dataset"]):  # It may be a library's.
+                self._functions |= dict.fromkeys(_getitems(type(value)))
             self._watch(part)
         for sample in samples:
             self._walk(sample)
+        if len(self._functions) > functions:
+            self._code = LoadingCode(self._functions)
 
     def _watch(self, part: Part) -> None:
-        if len(self._holders) >= self._most_holders:
+        is_code = part.kind is Kind.CODE and "[*]" not in part.pattern
+        if len(self._holders) >= self._most_holders and not is_code:
             self._is_partial = True
+            self._records.add([part.value])
         elif (holder := Holder.of(part)) is not None:
+            if len(holder.held) == MOST_ITEMS:
+                self._records.add([part.value])
             self._holders[id(holder.value)] = holder
             self._is_partial |= "[*]" in part.pattern or len(holder.held) == MOST_ITEMS
             if holder.is_own and "[*]" not in part.pattern:
@@ -180,7 +183,7 @@ class SharedState:
                     self._buffers += [(holder, key)] * self._is_buffer(value)
                 if holder.is_own and has(value, _CONNECTIONS):
                     self._cursors[str(id(value))] = value
-                if type(value) not in _SCALARS:
+                if type(value) not in SCALARS:
                     new.append(value)
         if new:
             self._walk(tuple(new))
@@ -194,8 +197,43 @@ class SharedState:
         self._contents = dict(zip(self._buffers, _digests(self._buffers), strict=True))
         self._buffers = []  # One that every load fills shows itself in one batch.
         self._find_readers()
+        self.hazard = self.hazard or self._code.hazard
+        self._records.watch(self._code)
+        self._values = {
+            (holder, name): {id(holder.held.get(name)): holder.held.get(name)}
+            for name in self._code.overwritten
+            if self._probes[name] < _MOST_PROBES
+            for holder in self._holders_of(name)
+        }
         self._start = time.perf_counter()
         return self.hazard is None
+
+    def _holders_of(self, name: str) -> list[Holder]:
+        """If there are none yet, the objects that may get such an attribute."""
+        holders = self._holders.values()
+        found = [holder for holder in holders if name in holder.held]
+        if name in self._code.stored_in_self and all(callable(one.value) for one in found):
+            found += [one for one in holders if one.is_own and not callable(one.value)]
+        return found
+
+    @property
+    def awaits_cursor(self) -> bool:
+        """Whether a load may yet open a native cursor, which several threads could crash."""
+        return self._code.uses_cursors and any(
+            {id(holder.held.get(name)) for holder in self._holders_of(name)} == {id(None)}
+            for name in self._code.lazy
+        )
+
+    def load(self, key: Any) -> Any:
+        """On a thread, it sees what the loads that are under way have stored."""
+        self._note_values()
+        return self.dataset[key]
+
+    def _note_values(self) -> None:
+        for (holder, name), seen in self._values.items():
+            with contextlib.suppress(RuntimeError):  # Another thread is changing it.
+                value = holder.read().get(name)
+                seen[id(value)] = value
 
     def check_first_use(self) -> bool:
         """Comes after the first load. False if the others must not follow."""
@@ -210,9 +248,10 @@ class SharedState:
         known = {*self._positions, *self._drawn}
         self._next_walk -= time.perf_counter() - self._start
         suspects = [one for one, old in self._contents.items() if _digests([one]) != [old]]
-        holders = self._holders.copy()
+        holders, records = self._holders.copy(), self._records
         suspects += self._walk_what_is_new()
-        if self._next_walk < 0 and keys:
+        suspects += self._overwritten()
+        if (self._next_walk < 0 and keys) or self._records.have_changed():
             self._walk_all(_MOST_HOLDERS)
             self._buffers = []
         new = [one for key, one in self._generators.items() if key not in self._drawn]
@@ -223,6 +262,15 @@ class SharedState:
         self._find_scratch(suspects, keys)
         if self.hazard is not None:
             self._go_back(new + handles, holders)
+            records.remove(new + handles, self._code.lazy)
+
+    def _overwritten(self) -> list[Variable]:
+        """The suspects. One that has held several values, and is put back, leaves no doubt."""
+        self._note_values()
+        for (holder, name), seen in self._values.items():
+            if len(seen) > 2 and holder.held.get(name) is next(iter(seen.values())):
+                self._blame_scratch(holder, name)
+        return [variable for variable, seen in self._values.items() if len(seen) > 1]
 
     def _go_back(self, new: list[Any], holders: dict[int, Holder]) -> None:
         """What the batch has opened or made is removed, so that the dataset makes it again."""
@@ -239,7 +287,7 @@ class SharedState:
     def _find_readers(self) -> None:
         """A file that has not moved counts too if the program's code seeks, as it may seek back."""
         self._blame(list(self._cursors.values()), "reads all its samples through {}")
-        seeks = bool(self._files) and any("seek" in code.co_names for code in self._codes)
+        seeks = "seek" in self._code.names
         moved = [
             file
             for key, file in self._files.items()
@@ -250,13 +298,11 @@ class SharedState:
 
     def _find_scratch(self, suspects: list[Variable], keys: list[Any]) -> None:
         """Scratch data follows the latest key: it comes back to what it was when that key does."""
-        suspects = [one for one in suspects if self._probes[one[1]] < _MOST_PROBES]
+        suspects = [one for one in dict.fromkeys(suspects) if self._probes[one[1]] < _MOST_PROBES]
         if self.hazard is not None or not suspects or len(keys) < 2:
             return
         self._probes.update(name for _, name in suspects)
-        steps = (step for code in self._codes for step in dis.get_instructions(code))
-        read = {step.argval for step in steps if step.opname in _READS}
-        if not (suspects := [one for one in suspects if one[1] in read]):
+        if not (suspects := [one for one in suspects if one[1] in self._code.read]):
             return
 
         def after(key: Any) -> list[bytes]:
@@ -271,8 +317,14 @@ class SharedState:
                     suspects, first, other, after(keys[0]), strict=True
                 ):
                     if seen[0] == seen[2] != seen[1]:
-                        owner = "" if callable(holder.value) else "{}."
-                        self._blame([holder.value], f"keeps a part of each sample in {owner}{name}")
+                        self._blame_scratch(holder, name)
+
+    def _blame_scratch(self, holder: Holder, name: str) -> None:
+        place = f"{{}}[{name!r}]" if isinstance(holder.value, dict) else f"{{}}.{name}"
+        is_function = type(holder.value) is types.FunctionType
+        self._blame(
+            [holder.value], f"keeps a part of each sample in {name if is_function else place}"
+        )
 
     def _parts_of(self, values: list[Any]) -> Iterator[Part]:
         wanted = set(map(id, values))

@@ -5,11 +5,13 @@ import gzip
 import io
 import mmap
 import os
+import pathlib
 import random
 import sqlite3
 import tarfile
 import threading
 import time
+import types
 import warnings
 
 import numpy as np
@@ -95,6 +97,7 @@ HAZARDS = {
     "mmap": (mapping, seek_and_read),
     "tar": (archive, read_member),
     "cursor": (lambda: sqlite3.connect(":memory:", check_same_thread=False).cursor(), query),
+    "connection": (lambda: sqlite3.connect(":memory:"), lambda one, at: query(one.cursor(), at)),
     "python": (lambda: random.Random(0), draw),
     "numpy": (lambda: np.random.default_rng(0), draw),
     "torch": (lambda: torch.Generator().manual_seed(0), draw),
@@ -106,11 +109,11 @@ HAZARDS = {
 def check_in_turn(make, named):
     seed_everything()
     plain = make()
-    expected = [[plain[index] for index in batch] for batch in BATCHES]
+    expected = [[plain[index] for index in batch] for batch in BATCHES * 2]
     seed_everything()
     threaded = ThreadedDataset(make())
     with pytest.warns(RuntimeWarning, match=f"{named}.*in turn") as caught:
-        assert [threaded.__getitems__(batch) for batch in BATCHES] == expected
+        assert [threaded.__getitems__(batch) for batch in BATCHES * 2] == expected
     assert [one.category for one in caught].count(RuntimeWarning) == 1
 
 
@@ -118,7 +121,6 @@ def check_in_turn(make, named):
 @pytest.mark.parametrize("first", [None, 0, 8], ids=["at once", "on first use", "later"])
 @pytest.mark.parametrize(("make", "read"), HAZARDS.values(), ids=HAZARDS)
 def test_shared_state_is_named_and_the_samples_are_the_plain_ones(make, read, first):
-    first = first and (0 if read is query else first)  # Several threads can crash a cursor.
     check_in_turn(lambda: Lazy(make, read, first), r"dataset\.handle")
 
 
@@ -143,6 +145,106 @@ def test_a_variable_that_holds_the_current_sample():
             return self.name
 
     check_in_turn(Current, r"dataset\.name")
+
+
+class Number:
+    label = 1  # Each batch leaves it at the label of its last key.
+
+    def __getitem__(self, index):
+        self.label = index % 2
+        wait(index)
+        return self.label
+
+
+class Path:
+    def __getitem__(self, index):
+        self.path = pathlib.Path(str(index))
+        wait(index)
+        return self.path
+
+
+class Key:
+    def __init__(self):
+        self.state = {"row": 0}
+
+    def __getitem__(self, index):
+        self.state["row"] = index
+        wait(index)
+        return self.state["row"]
+
+
+class PutBack:
+    def __init__(self):
+        self.row = None
+
+    def __getitem__(self, index):
+        self.row = index
+        time.sleep(0.02)
+        sample, self.row = self.row, None
+        return sample
+
+
+@pytest.mark.parametrize(
+    ("make", "named"), [(Number, "label"), (Path, "path"), (Key, "state.'row'"), (PutBack, "row")]
+)
+def test_a_variable_of_any_type_that_each_load_overwrites(make, named):
+    check_in_turn(make, rf"dataset\.{named}")
+
+
+@linux_only
+def test_a_raw_descriptor():
+    class Raw:
+        def __getitem__(self, index):
+            os.lseek(self.descriptor, index, os.SEEK_SET)
+            wait(index)
+            return os.read(self.descriptor, 1)
+
+    Raw.descriptor = os.open(__file__, os.O_RDONLY)
+    check_in_turn(Raw, r"self\.descriptor")
+    os.close(Raw.descriptor)
+
+
+def test_a_global_generator_that_is_seeded_for_each_sample_and_put_back():
+    from torchvision.datasets import FakeData
+
+    def seeded(index):
+        np.random.seed(index)
+        return np.random.rand()
+
+    check_in_turn(lambda: Calls(seeded, 12), r"random\.seed")
+    check_in_turn(lambda: FakeData(12, (1, 2, 2)), r"torch\.\w+\(\) in __getitem__")
+
+
+class Record:
+    def __init__(self):
+        self.handle = None
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("hazard", ["mmap", "python"])
+@pytest.mark.parametrize("kind", [Record, dict, types.SimpleNamespace])
+def test_one_record_of_thousands_holds_the_state(kind, hazard, is_late):
+    make, read = HAZARDS[hazard]
+
+    def dataset():
+        records = [kind() if kind is Record else kind(handle=None) for _ in range(4200)]
+
+        def load(index):
+            if index < 8:
+                return index
+            if kind is dict:
+                if records[1234]["handle"] is None:
+                    records[1234]["handle"] = make()
+                return read(records[1234]["handle"], index)
+            if records[1234].handle is None:
+                records[1234].handle = make()
+            return read(records[1234].handle, index)
+
+        if not is_late:
+            load(8)
+        return Calls(load, 12)
+
+    check_in_turn(dataset, r"records\[1234\]")
 
 
 def test_samples_that_are_drawn_from_a_global_generator():
