@@ -158,7 +158,7 @@ class CachedDataset(Wrapper[T_co]):
             sample = self._own_lookup().load([place], self.check)[place]
             if type(sample) is Failed:
                 raise sample.error
-        return self._transformed(transform, sample)  # type: ignore[no-any-return]
+        return apply_to_field(transform, sample, self.field)  # type: ignore[no-any-return]
 
     def _outcomes(self, keys: list[Any]) -> Iterator[Any]:
         """Only a wrapper's misses are loaded together. Any other `__getitems__` may give a sample
@@ -170,6 +170,7 @@ class CachedDataset(Wrapper[T_co]):
         found = [attempt(lambda key: self._find(key, pixels_at), key) for key in keys]
         misses = {one[0]: None for one in found if type(one) is not Failed and one[1] is MISSING}
         loaded = self._own_lookup().load(list(misses), self.check) if misses else {}
+        finish = partial(apply_to_field, transform, field=self.field)
         for one in found:
             if type(one) is Failed:
                 yield one
@@ -177,10 +178,7 @@ class CachedDataset(Wrapper[T_co]):
                 yield attempt(self._get, one[0])
             else:
                 sample = loaded.pop(one[0]) if one[1] is MISSING else one[1]
-                is_failed = type(sample) is Failed
-                yield (
-                    sample if is_failed else attempt(partial(self._transformed, transform), sample)
-                )
+                yield sample if type(sample) is Failed else attempt(finish, sample)
 
     _get = __getitem__  # A subclass's own is called by `outcomes`.
 
@@ -196,7 +194,3 @@ class CachedDataset(Wrapper[T_co]):
         return place, (self._lookup or self._own_lookup()).find(
             place, length, self.check, pixels_at
         )
-
-    def _transformed(self, transform: Callable[[Any], Any] | None, sample: Any) -> Any:
-        is_failure = sample is None and self.field is not None  # It has no field to transform.
-        return None if is_failure else apply_to_field(transform, sample, self.field)

@@ -63,6 +63,8 @@ def apply_to_field(transform: Callable[[Any], Any] | None, sample: Any, field: A
         return sample
     if field is None:
         return transform(sample)
+    if sample is None:  # That is how a dataset says that a load has failed.
+        return None
     result = transform(_part_of(sample, field))
     if not isinstance(sample, tuple):
         sample = copy.copy(sample)
@@ -141,6 +143,15 @@ def outcomes(dataset: Any, keys: list[Any]) -> Iterator[Any]:
     return (attempt(dataset.__getitem__, key) for key in keys)  # A subclass's steps must run.
 
 
+def _asks_a_proxy(frame: FrameType) -> bool:
+    """A proxy that is written in C, as wrapt's is, has no frame. So torch's own has to tell."""
+    if not frame.f_globals.get("__name__", "").startswith("torch.utils.data."):
+        return False
+    variables = frame.f_locals
+    asked = variables.get("dataset", getattr(variables.get("self"), "dataset", None))
+    return isinstance(asked, Wrapper) and not issubclass(type(asked), Wrapper)
+
+
 class _NotForwarded:
     """A method that a `__getattr__` does not find. A wrapper that passed `__getitems__` on would
     have its own `__getitem__` skipped, by any loader."""
@@ -152,6 +163,8 @@ class _NotForwarded:
         if instance is None:
             return self._method
         frame: FrameType | None = sys._getframe(1)
+        if frame is not None and _asks_a_proxy(frame):
+            raise AttributeError(self._method.__name__)
         for _ in range(_FORWARDING_DEPTH):
             if frame is not None and frame.f_code.co_name in ("__getattr__", "__getattribute__"):
                 raise AttributeError(self._method.__name__)

@@ -87,6 +87,12 @@ def test_a_wrappers_own_transform_can_be_replaced(wrap):
     assert wrapper[1] == [2, 0]
 
 
+@wrappers
+def test_a_failed_load_has_no_field_to_transform(wrap):
+    wrapper = wrap([None, (1, 1)], double, field=0)
+    assert wrapper.__getitems__([0, 1]) == [wrapper[0], wrapper[1]] == [None, (2, 1)]
+
+
 class Forwarding:
     def __init__(self, inner):
         self.inner = inner
@@ -107,9 +113,8 @@ class Proxy(wrapt.ObjectProxy):
 
 
 @wrappers
-@pytest.mark.parametrize(
-    ("kind", "outer"), [(ours, Forwarding), (theirs, Forwarding), (ours, Proxy)]
-)
+@pytest.mark.parametrize("kind", [ours, theirs])
+@pytest.mark.parametrize("outer", [Forwarding, Proxy])
 def test_a_forwarding_wrapper_keeps_its_getitem(wrap, kind, outer):
     dataset = outer(wrap(range(3)))
     for one in (dataset, Subset(dataset, range(3))):
