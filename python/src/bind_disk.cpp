@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
+#include <filesystem>
 #include <string_view>
 
 #include "decode.hpp"
@@ -28,22 +29,40 @@ bool is_opened_for_python_itself() {
          module == "zipimport" || module == "tokenize";
 }
 
+// Null for what is no path, such as a descriptor.
+py::object encoded_path(PyObject* path) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(path, &encoded) == 0) PyErr_Clear();
+  return py::reinterpret_steal<py::object>(encoded);
+}
+
+// A child, such as ffmpeg, opens the files that its arguments name.
+void note_files_among(PyObject* arguments) {
+  if (!PyList_Check(arguments) && !PyTuple_Check(arguments)) return;
+  for (const py::handle argument : py::handle(arguments)) {
+    const py::object path = encoded_path(argument.ptr());
+    std::error_code ignored;
+    if (path && std::filesystem::is_regular_file(PyBytes_AS_STRING(path.ptr()), ignored)) {
+      SourceWatch::note(PyBytes_AS_STRING(path.ptr()), ipc::FileUse::kUpdate);
+    }
+  }
+}
+
 int note_audited_open(const char* event, PyObject* arguments, void* /*unused*/) {
   if (!SourceWatch::is_any_active()) return 0;
   const std::string_view name = event;
+  if (name == "subprocess.Popen" && PyTuple_GET_SIZE(arguments) > 1) {
+    note_files_among(PyTuple_GET_ITEM(arguments, 1));
+  }
   const bool is_file = name == "open";
   if (!is_file && name != "os.listdir" && name != "os.scandir") return 0;
   if (PyTuple_GET_SIZE(arguments) < (is_file ? 3 : 1) || is_opened_for_python_itself()) return 0;
-  PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(PyTuple_GET_ITEM(arguments, 0), &encoded) == 0) {  // A descriptor.
-    PyErr_Clear();
-    return 0;
-  }
-  const auto path = py::reinterpret_steal<py::bytes>(encoded);
+  const py::object path = encoded_path(PyTuple_GET_ITEM(arguments, 0));
+  if (!path) return 0;
   const auto flags = is_file ? small_int(PyTuple_GET_ITEM(arguments, 2)).value_or(0) : 0;
   const bool replaces = (flags & (O_WRONLY | O_TRUNC | O_EXCL)) != 0;
   const ipc::FileUse use = (flags & O_RDWR) != 0 ? ipc::FileUse::kUpdate : ipc::FileUse::kRead;
-  SourceWatch::note(PyBytes_AS_STRING(encoded), replaces ? ipc::FileUse::kReplace : use);
+  SourceWatch::note(PyBytes_AS_STRING(path.ptr()), replaces ? ipc::FileUse::kReplace : use);
   return 0;
 }
 

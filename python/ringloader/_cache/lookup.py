@@ -12,7 +12,7 @@ from .images import UnreadableImage
 from .libraries import versions_of
 from .loads import Loader
 from .randomness import RandomnessCheck
-from .records import InMemory, OnDisk
+from .records import InMemory, OnDisk, journal
 from .sample_cache import CacheInfo, SampleCache, warn
 from .wrapping import Failed, attempt
 
@@ -201,7 +201,9 @@ class Lookup:
 
     def info(self) -> CacheInfo:
         if (records := self.on_disk()) is None:
-            return CacheInfo(*self._store.info())
+            info, store = CacheInfo(*self._store.info()), self._store
+            entries = sum(1 for _ in journal(store, store.generation)) if info.samples else 0
+            return info._replace(samples=max(0, info.samples - entries))
         hits, misses = self._store.counts()
         return CacheInfo(hits, misses, *records.disk.info())
 

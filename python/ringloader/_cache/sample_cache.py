@@ -15,6 +15,8 @@ from .._transport.per_machine import share_on_machine
 from . import notes
 from .version import History, Marks, Version
 
+JOURNAL_SLOTS = 4096  # In a store, they come before the samples.
+
 
 class CacheInfo(NamedTuple):
     """The state of a cache, over all processes, since it was made or last cleared."""
@@ -140,9 +142,8 @@ def create(
     # Under torchrun, each rank of the machine makes a cache like this one.
     copies = copies or launcher.ranks_on_this_machine()
     try:
-        store = (
-            _core.Store(length, max_bytes, copies) if directory is None else _core.Store(0, 0, 1)
-        )
+        sizes = (JOURNAL_SLOTS + length, max_bytes, copies) if directory is None else (0, 0, 1)
+        store = _core.Store(*sizes)
     except OSError as error:
         store = None
         if directory is None:

@@ -21,6 +21,7 @@ from .. import _core
 from .._inspect.objects import Kind, Part, Snapshot
 from .edits import Edits, is_under
 from .notes import Notes
+from .rows import Rows
 
 Marks = Mapping[str, bytes]
 
@@ -72,6 +73,7 @@ class Version:
         self.dataset, self._notes = dataset, notes
         self.key, self.since = b"", 0
         self.serial = 0  # It rises whenever the version's records have to be opened anew.
+        self.walks = 0
         self.first_marks = history.first_marks or {}  # As they were when this version began.
         self.kept_sources = list(history.kept_sources)  # Of the loads that left data behind.
         self.generators: dict[str, Any] = {}
@@ -83,6 +85,8 @@ class Version:
 
         self._marks = history.marks or {}  # Of the last walk.
         self._edits = Edits([], 0)
+        self._rows = Rows()
+        self._ever_changed_by_loads: set[str] = set()
         self._shared: set[str] = set()
         self._changed_by_loads = set(history.loads_changed)  # Since the last walk.
         self._counters: dict[str, bool] = {}  # Whether loads have done nothing to it but count.
@@ -169,14 +173,14 @@ class Version:
             edited = self._edits.take(indices)
             has_kept = not all(edited[pattern] for pattern in edited.keys() - self._shared)
             is_new = self._put_down_to_loads(edited)
-            if (
-                indices[0] in self._last_indices
-            ):  # A memo stays as it is then, and a counter goes on.
+            if indices[0] in self._last_indices:  # A memo then stays, and a counter goes on.
                 counting = (one for one in edited.keys() - self._shared if edited[one])
                 self._notes.add_scratch(one for one in counting if not one.endswith("$"))
             self._last_indices = indices
             if self.loading:
                 return has_kept, set()
+            if len(self.dataset) != self._length:  # It has dropped a damaged sample, or the like.
+                return has_kept, self._walk_and_compare(edited) & self._shared
             if self._loads_to_study:
                 changed, is_unseen = self._study_load()
                 return has_kept or is_unseen, changed & self._shared
@@ -198,18 +202,22 @@ class Version:
     def _study_load(self) -> tuple[set[str], bool]:
         """The first loads lie between two walks, to learn what they change that `_edits` misses.
         Returns what has changed, and whether any of it was of that kind."""
-        known = self._changed_by_loads | self._scratch
+        known, tables = self._changed_by_loads | self._scratch, len(self._rows)
         changed = self._walk()
         unseen = {one for one in changed - self._shared if not is_under(one, known)}
         self._scratch |= unseen
+        if unseen:
+            self._walk()  # It copies the rows of such a part.
         self._loads_to_study = 0 if unseen else self._loads_to_study - 1
+        if len(self._rows) > tables:  # The next load shows which of its columns they overwrite.
+            self._loads_to_study = 1
         self._take_in_shared(changed)
         return changed, bool(unseen)
 
     def _walk_and_compare(self, edited: dict[str, bool]) -> set[str]:
         excused = self._changed_by_loads | self._scratch
         reset = [pattern for pattern, is_counter in self._counters.items() if is_counter]
-        changed = self._walk()
+        length, changed = self._length, self._walk()
         real = [
             pattern
             for pattern in sorted(changed - self._shared, key=len)
@@ -218,6 +226,8 @@ class Version:
             if not is_under(pattern, reset)
             or self._marks.get(pattern) != self.first_marks.get(pattern)
         ]
+        if not real and length not in (0, self._length):
+            real = ["the dataset's length"]
         if not real:
             self._take_in_shared(changed)
             return changed
@@ -281,7 +291,11 @@ class Version:
         changed = {one for one, _ in before.items() ^ marks.items()}
         if changed or not edits.is_as_made:
             edits = Edits([part for part in parts if part.pattern not in scratch], length)
+        self._ever_changed_by_loads |= self._changed_by_loads | self._scratch
+        rows = Rows(part for part in parts if part.pattern in self._ever_changed_by_loads)
+        changed |= rows.edited_since(self._rows)
 
+        self._rows, self.walks = rows, self.walks + 1
         self._marks, self._edits, self._shared, self._changed_by_loads = marks, edits, shared, set()
         self.generators, self._libraries_of_walk = generators, frozenset(snapshot.libraries)
         self.has_hidden_state = bool(snapshot.unread)

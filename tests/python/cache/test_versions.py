@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import sqlite3
+import subprocess
 import threading
 import warnings
 
@@ -15,7 +16,7 @@ import torch
 from torch.utils.data import Subset
 
 from ringloader import CachedDataset, ThreadedDataset
-from ringloader._cache import version
+from ringloader._cache import records, version
 from support import Calls, linux_only, ours, theirs
 
 pytestmark = pytest.mark.filterwarnings("error:CachedDataset")
@@ -287,6 +288,84 @@ def test_a_file_that_is_written_again_is_loaded_again(tmp_path):
     paths[0].unlink()
     with pytest.raises(FileNotFoundError):
         cached[0]
+
+
+@linux_only
+def test_so_is_a_file_that_a_child_process_reads(tmp_path):
+    paths = [tmp_path / name for name in "abc"]
+    for path in paths:
+        path.write_text("old")
+    cached = CachedDataset(Calls(lambda index: subprocess.check_output(["cat", paths[index]]), 3))
+    assert list(cached) == [b"old"] * 3
+    paths[1].write_text("new")
+    assert list(cached) == [b"old", b"new", b"old"] and cached.cache_info().hits == 2
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_any_of_many_files_that_the_dataset_keeps_is_a_source(tmp_path, workers, monkeypatch):
+    monkeypatch.setattr(records, "_TIME_PER_CHECK", 0)
+    shards = {}
+
+    def load(index):
+        if index // 4 not in shards:
+            shards[index // 4] = (tmp_path / str(index // 4)).read_bytes()
+        return shards[index // 4][index % 4]
+
+    for shard in range(10):
+        (tmp_path / str(shard)).write_bytes(bytes(4))
+    cached = CachedDataset(Calls(load, 40))
+    loader = theirs(cached, batch_size=40, num_workers=workers)
+    assert not next(iter(loader)).any() and cached.cache_info().samples == 40
+    (tmp_path / "7").write_bytes(bytes([1] * 4))
+    shards.clear()
+    for _ in range(2):
+        assert next(iter(loader)).sum() == 4
+    assert cached.cache_info()[:3] == (40, 80, 40)
+
+
+@pytest.mark.parametrize("column", ["label", 1])
+def test_a_label_is_edited_in_a_table_in_which_loads_keep_their_results(column):
+    memo = "image" if column == "label" else 0
+    rows = [{"image": None, "label": 0} if memo else [None, 0] for _ in range(1500)]
+
+    def load(index):
+        rows[index][memo] = rows[index][memo] or f"{index}"
+        return rows[index][column]
+
+    cached = CachedDataset(Calls(load, 1500))
+    assert sum(cached) == sum(cached) == sum(cached) == 0 and cached.cache_info().hits >= 1500
+    rows[1234][column] = 7
+    assert sum(cached) == 7
+
+
+def test_counters_in_large_tables_cost_no_record():
+    counts, rows = [0] * 100, [{"loads": 0} for _ in range(100)]
+
+    def load(index):
+        counts[index] += 1
+        rows[index]["loads"] += 1
+        return index
+
+    cached = CachedDataset(Calls(load, 100))
+    assert list(cached) == list(cached) == list(cached) and cached.cache_info().hits == 200
+
+
+def test_a_load_that_removes_its_damaged_row():
+    class Cleaning:
+        def __init__(self):
+            self.rows = list(range(10))
+
+        def __len__(self):
+            return len(self.rows)
+
+        def __getitem__(self, index):
+            if self.rows[index] == 3:
+                del self.rows[index]
+            return self.rows[index]
+
+    cached, plain = CachedDataset(Cleaning()), Cleaning()
+    for index in (7, 8, 3, 7, 8, 3):
+        assert cached[index] == plain[index]
 
 
 def test_threads_may_share_a_cache_whose_dataset_counts():
