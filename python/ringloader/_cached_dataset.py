@@ -185,7 +185,7 @@ class CachedDataset(Wrapper[T_co]):
     def _steps(self) -> tuple[Callable[[Any], Any] | None, Any]:
         """The transform, or the same steps in a form that takes pixels, and where it takes them."""
         transform, on_pixels = self.transform, images.steps_on_pixels
-        steps = None if transform is None or on_pixels is None else on_pixels(transform)
+        steps = None if transform is None or on_pixels is None else on_pixels(transform, self)
         return (transform, MISSING) if steps is None else (steps, self.field)
 
     def _find(self, index: SupportsIndex, pixels_at: Any) -> tuple[int, Any]:

@@ -18,9 +18,9 @@ _FILE_ATTRIBUTES = ("fp", "_fp", "map", "_decoder", "pyaccess")
 _ICON_READERS = {"ico": "buf", "icns": "fobj"}
 _CHANNELS = {"L": 1, "RGB": 3}
 
-# The image steps set this. Given a transform, it returns None, or a function that does the same
-# and also accepts `Pixels`.
-steps_on_pixels: Callable[[Any], Callable[[Any], Any] | None] | None = None
+# The image steps set this. Given a transform and its dataset, it returns None, or a function that
+# does the same and also accepts `Pixels`.
+steps_on_pixels: Callable[[Any, Any], Callable[[Any], Any] | None] | None = None
 
 
 class UnreadableImage(Exception):

@@ -57,7 +57,7 @@ class Planner:
         self.checks = Checks(findings)
         self.library = LibraryCode()
         self.rows: Rows | None = None  # Those of the batch that is being loaded.
-        self._rows_for: Any = None  # The Compose whose results go there.
+        self._rows_for: Any = None  # The dataset whose samples go there.
         self._draws = Draws()
         self._plans: dict[int, Plan] = {}  # By the identity of the list of steps.
         self._tables: conversion.Tables = {}
@@ -153,10 +153,10 @@ class Planner:
         plan = self.plan_for(transform) if is_diverted(transform) else None
         return plan if plan and not self.library.objection_to(transform) else None
 
-    def for_cache(self, transform: Any) -> Callable[[Any], Any] | None:
+    def for_cache(self, transform: Any, dataset: Any) -> Callable[[Any], Any] | None:
         """What a CachedDataset calls in the place of its transform."""
         plan = self.plan_in_place_of(transform)
-        rows = self.rows if transform is self._rows_for else None
+        rows = self.rows if dataset is self._rows_for else None
         return functools.partial(plan.apply_to_cached, rows) if plan else None
 
     def offer_rows(
@@ -166,7 +166,7 @@ class Planner:
         if type(dataset) is CachedDataset or self._is_stock_folder(dataset):
             plan = self.plan_in_place_of(dataset.transform)
             if plan is not None and plan.fills_rows:
-                self.rows, self._rows_for = Rows(collator, count, in_worker), dataset.transform
+                self.rows, self._rows_for = Rows(collator, count, in_worker), dataset
         return self.rows
 
     def _is_stock_folder(self, dataset: Any) -> bool:

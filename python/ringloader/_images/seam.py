@@ -88,9 +88,9 @@ def is_diverted(transform: Any) -> bool:
     return kind in _methods and vars(kind).get(_methods[kind][0]) is _methods[kind][2]
 
 
-def _steps_on_pixels(transform: Any) -> Callable[[Any], Any] | None:
+def _steps_on_pixels(transform: Any, dataset: Any) -> Callable[[Any], Any] | None:
     planner = _loading.get(get_ident())
-    return planner.for_cache(transform) if planner else None
+    return planner.for_cache(transform, dataset) if planner else None
 
 
 cached_images.steps_on_pixels = _steps_on_pixels

@@ -239,7 +239,7 @@ def test_still_pictures_in_formats_of_several_frames_are_stored(kind, is_closed,
 
 
 def test_steps_on_pixels_read_the_cache_in_place(monkeypatch):
-    monkeypatch.setattr(images, "steps_on_pixels", lambda transform: identity)
+    monkeypatch.setattr(images, "steps_on_pixels", lambda transform, dataset: identity)
     photo, mask = picture("RGB"), picture("P")
     photo.info["dpi"] = (3, 4)
     cached = CachedDataset([(photo, 1), (photo, mask), (photo, photo), (mask, 1)], str, field=0)

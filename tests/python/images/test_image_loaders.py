@@ -4,6 +4,7 @@ import os
 import random
 import struct
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -332,6 +333,25 @@ def test_a_cache_calls_a_compose_whose_call_is_replaced_later(photos, monkeypatc
 
     steps = usual(v2)
     both(make, drive, num_workers=0)
+
+
+@WORKERS
+@pytest.mark.parametrize("outer", ["folder", "cache"])
+def test_another_cache_with_the_same_steps_gives_finished_images(photos, workers, outer):
+    steps = v1.Compose([v1.CenterCrop(8), v1.ToTensor()])
+
+    def make(is_ours):
+        if not is_ours:
+            return ImageFolder(photos, steps, partial(doubled, ImageFolder(photos, steps)))
+        partner = partial(doubled, ringloader.CachedDataset(ImageFolder(photos), steps, field=0))
+        if outer == "folder":
+            return ImageFolder(photos, steps, partner)
+        return ringloader.CachedDataset(ImageFolder(photos, None, partner), steps, field=0)
+
+    def doubled(dataset, label):
+        return dataset[label][0] * 2
+
+    both(make, num_workers=workers)
 
 
 class Halving(dict):
