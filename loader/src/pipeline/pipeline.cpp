@@ -9,7 +9,7 @@ namespace ringloader::engine {
 
 namespace {
 
-using Cause = ipc::Woken::Cause;
+using WakeCause = ipc::Woken::Cause;
 
 // A worker may serve several pipelines in turn, so no two epochs of a process share an id.
 constinit std::atomic<std::uint64_t> last_epoch_id{0};
@@ -169,8 +169,8 @@ void Pipeline::notify_loop() {
   loop_waits_.notify(*loop_bell_);
 }
 
-Cause Pipeline::await_workers(const ipc::Doorbell& bell, ipc::Deadline deadline,
-                              ipc::Interruptible interruptible) {
+WakeCause Pipeline::await_workers(const ipc::Doorbell& bell, ipc::Deadline deadline,
+                                  ipc::Interruptible interruptible) {
   std::unique_lock lock(mutex_);
   const Workers current = workers_;
   const std::vector<bool> dead = dead_;
@@ -183,7 +183,8 @@ Cause Pipeline::await_workers(const ipc::Doorbell& bell, ipc::Deadline deadline,
     set.push_back(current[index]->bell());
     idle = current[index]->prepare_wait();
   }
-  const Cause cause = idle ? ipc::wait_any(set, deadline, interruptible).cause : Cause::kReady;
+  const WakeCause cause =
+      idle ? ipc::wait_any(set, deadline, interruptible).cause : WakeCause::kReady;
   for (const auto& worker : current) worker->cancel_wait();
   return cause;
 }
@@ -237,12 +238,12 @@ std::optional<std::size_t> Pipeline::take_death() {
   return index;
 }
 
-Cause Pipeline::wait(bool any, ipc::Deadline deadline, ipc::Interruptible interruptible) {
+WakeCause Pipeline::wait(bool any, ipc::Deadline deadline, ipc::Interruptible interruptible) {
   if (pin_bell_) {
     loop_waits_.prepare_wait();
-    const Cause cause = has_news_ || closed_
-                            ? Cause::kReady
-                            : ipc::wait_one(loop_bell_->waitable(), deadline, interruptible).cause;
+    const WakeCause cause =
+        has_news_ || closed_ ? WakeCause::kReady
+                             : ipc::wait_one(loop_bell_->waitable(), deadline, interruptible).cause;
     loop_waits_.cancel_wait();
     return cause;
   }
@@ -255,8 +256,8 @@ Cause Pipeline::wait(bool any, ipc::Deadline deadline, ipc::Interruptible interr
     return await_workers(*loop_bell_, deadline, interruptible);
   }
   const std::array set{loop_bell_->waitable(), worker->bell()};
-  const Cause cause =
-      worker->prepare_wait() ? ipc::wait_any(set, deadline, interruptible).cause : Cause::kReady;
+  const WakeCause cause = worker->prepare_wait() ? ipc::wait_any(set, deadline, interruptible).cause
+                                                 : WakeCause::kReady;
   worker->cancel_wait();
   return cause;
 }

@@ -10,7 +10,7 @@ namespace ringloader::engine {
 namespace {
 
 using namespace std::chrono_literals;
-using Cause = ipc::Woken::Cause;
+using WakeCause = ipc::Woken::Cause;
 
 constexpr auto kTerminateLead = 200ms;
 constexpr auto kStackTimeout = 200ms;
@@ -184,19 +184,19 @@ void Worker::release(bool stay) {
   if (!lifecycle().release_was_sent()) control(Release{stay});
 }
 
-Cause Worker::await_release(std::uint64_t job, ipc::Deadline deadline,
-                            ipc::Interruptible interruptible) {
+WakeCause Worker::await_release(std::uint64_t job, ipc::Deadline deadline,
+                                ipc::Interruptible interruptible) {
   for (;;) {
     link_.control_block().parent.prepare_wait();
     {
       const std::scoped_lock lock(mutex_);
       pump();
       if (dead_ || lifecycle_.has_released(job) || link_.control_block().files_closed.load() != 0) {
-        return Cause::kReady;
+        return WakeCause::kReady;
       }
     }
-    const Cause cause = ipc::wait_one(bell(), deadline, interruptible).cause;
-    if (cause != Cause::kReady) return cause;
+    const WakeCause cause = ipc::wait_one(bell(), deadline, interruptible).cause;
+    if (cause != WakeCause::kReady) return cause;
   }
 }
 
@@ -251,9 +251,9 @@ void Worker::terminate() const {
   link_.process().terminate();
 }
 
-Cause Worker::await_exit(ipc::Deadline deadline, ipc::Interruptible interruptible) {
-  const Cause cause = ipc::wait_one(link_.process().waitable(), deadline, interruptible).cause;
-  if (cause == Cause::kReady) mark_dead();
+WakeCause Worker::await_exit(ipc::Deadline deadline, ipc::Interruptible interruptible) {
+  const WakeCause cause = ipc::wait_one(link_.process().waitable(), deadline, interruptible).cause;
+  if (cause == WakeCause::kReady) mark_dead();
   return cause;
 }
 
