@@ -1,6 +1,7 @@
 # These objects go into ringloader::loader. They are built apart, for the sake of their flags.
 add_library(ringloader_image OBJECT
-  axes.cpp blend.cpp kernels.cpp plan.cpp planes.cpp portable.cpp steps.cpp target.cpp transform.cpp)
+  axes.cpp blend.cpp folder.cpp kernels.cpp plan.cpp planes.cpp portable.cpp recipe.cpp steps.cpp
+  target.cpp transform.cpp)
 target_sources(ringloader_loader PRIVATE $<TARGET_OBJECTS:ringloader_image>)
 set_target_properties(ringloader_image PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(ringloader_image PRIVATE ../../include)
@@ -38,7 +39,7 @@ if(JPEG_FOUND)
     int main() { return sizeof(&jpeg_crop_scanline) + sizeof(&jpeg_mem_src); }" RINGLOADER_HAS_JPEG_TURBO)
 endif()
 if(JPEG_FOUND AND RINGLOADER_HAS_JPEG_TURBO)
-  target_sources(ringloader_image PRIVATE jpeg.cpp jpeg_library.cpp jpeg_markers.cpp)
+  target_sources(ringloader_image PRIVATE jpeg.cpp jpeg_library.cpp jpeg_markers.cpp jpeg_whole.cpp)
   target_include_directories(ringloader_image SYSTEM PRIVATE ${JPEG_INCLUDE_DIRS})
   # A wheel goes to other machines, so it knows the library only by name.
   set(file "")

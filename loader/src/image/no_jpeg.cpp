@@ -17,4 +17,8 @@ bool Jpeg::decode(Region /*region*/, const std::function<void(const Pixels&)>& /
   return false;
 }
 
+DecodedJpeg decode_whole(std::span<const std::uint8_t> /*file*/) {
+  throw std::runtime_error("ringloader was built without libjpeg-turbo");
+}
+
 }  // namespace ringloader::image

@@ -5,7 +5,9 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "ringloader/image/pixels.hpp"
 
@@ -45,5 +47,23 @@ class Jpeg {
   bool has_metadata_ = false;
   std::shared_ptr<Decompressor> unused_;  ///< The one that read the header, until it has decoded.
 };
+
+struct DecodedJpeg {
+  Shape shape;
+  std::vector<std::uint8_t> bytes;  ///< Four for each pixel.
+
+  Pixels pixels() const { return {bytes.data(), shape, 4, std::ptrdiff_t{4} * shape.width}; }
+};
+
+/// Decodes any file that the library can, such as a progressive or a CMYK one, as Pillow does.
+/// Throws std::runtime_error with the reason if it cannot.
+DecodedJpeg decode_whole(std::span<const std::uint8_t> file);
+
+/// A small file can ask for gigabytes. This is the limit above which Pillow raises.
+inline void check_pixel_count(Shape shape) {
+  if (std::int64_t{shape.width} * shape.height > 178'956'970) {
+    throw std::runtime_error("it has more than 178,956,970 pixels");
+  }
+}
 
 }  // namespace ringloader::image
