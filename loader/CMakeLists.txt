@@ -21,10 +21,17 @@ ringloader_add_library(loader
   src/memory/range_set.cpp
   src/memory/slot_pool.cpp
   src/memory/slot_sizer.cpp
+  src/native/bad_samples.cpp
+  src/native/example_cache.cpp
   src/native/launchers.cpp
   src/native/loader.cpp
+  src/native/local_runner.cpp
+  src/native/progress.cpp
+  src/native/sample_log.cpp
   src/native/serve.cpp
+  src/native/stats.cpp
   src/native/transfer.cpp
+  src/native/worker_runner.cpp
   src/pinning/cuda_driver.cpp
   src/pinning/device_guard.cpp
   src/pinning/pinner.cpp

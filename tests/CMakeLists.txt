@@ -55,13 +55,17 @@ ringloader_add_test(loader_test
   loader/cache/disk_test.cpp
   loader/diagnosis/diagnosis_test.cpp
   loader/memory/memory_test.cpp
+  loader/native/example_cache_test.cpp
   loader/native/fault_test.cpp
+  loader/native/folder_test.cpp
   loader/native/loader_test.cpp
+  loader/native/resume_test.cpp
   loader/pinning/pinning_test.cpp
   loader/pipeline/scheduler_test.cpp
   loader/supervisor/supervisor_test.cpp
   loader/workers/lifecycle_test.cpp)
 target_compile_definitions(loader_test PRIVATE
+  JPEG_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/loader/image/jpegs"
   STAND_IN_DRIVER="$<TARGET_FILE_NAME:stand_in_driver>"
   STAND_IN_DRIVER_PATH="$<TARGET_FILE:stand_in_driver>")
 target_include_directories(loader_test PRIVATE ../loader/src)
@@ -74,7 +78,13 @@ set_tests_properties(forgets_worker_main PROPERTIES TIMEOUT 60
   PASS_REGULAR_EXPRESSION "call ringloader::worker_main\\(\\) first in main")
 
 if(TARGET ringloader::torch)
-  ringloader_add_test(torch_test torch/cached_test.cpp torch/data_loader_test.cpp)
+  ringloader_add_test(torch_test torch/cached_test.cpp torch/data_loader_test.cpp
+    torch/training_test.cpp)
   set_target_properties(torch_test PROPERTIES UNITY_BUILD OFF)  # Each file undefines c10's CHECK.
   target_link_libraries(torch_test PRIVATE ringloader::torch)
+  target_compile_definitions(torch_test PRIVATE STORED_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/torch/stored")
+
+  add_executable(write_images torch/write_images.cpp)  # A Python test runs it.
+  target_link_libraries(write_images PRIVATE ringloader::torch)
+  target_compile_options(write_images PRIVATE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
 endif()

@@ -76,3 +76,24 @@ TEST_CASE("a cache that is too small serves the threads of libtorch's loader", "
   cache.clear();
   CHECK(cache.cache_info().bytes == 0);
 }
+
+TEST_CASE("a cache does not freeze a random step", "[cache]") {
+  const auto noisy = [](const at::Tensor& data) { return data + at::rand({1}); };
+  auto cache = ringloader::cached(Planes(4).map(transforms::TensorLambda<>(noisy)));
+  CHECK_THROWS_AS(cache.get(0), ringloader::RandomExamples);
+}
+
+TEST_CASE("a directory keeps examples for a later run, which checks some", "[cache]") {
+  const std::string directory = "cached-" + std::to_string(ringloader::ipc::this_process());
+  const auto hits_of_run = [&](std::int64_t side) {
+    const auto cache = ringloader::cached(
+        Planes(side), ringloader::CacheOptions().directory(directory).key("planes"));
+    check_two_epochs(*torch::data::make_data_loader<SequentialSampler>(negated_in_place(cache), 2),
+                     side);
+    return cache.cache_info().hits;
+  };
+  CHECK(hits_of_run(16) == 8);
+  CHECK(hits_of_run(16) == 16);
+  CHECK(hits_of_run(17) == 8);
+  std::filesystem::remove_all(directory);
+}

@@ -9,6 +9,10 @@ void reuse_heap() {}
 
 void trim_heap() {}
 
+std::size_t usable_cores() {
+  return std::thread::hardware_concurrency();
+}
+
 void prefault(std::span<std::byte> /*memory*/) {}
 
 std::thread start_thread(const char* /*name*/, std::function<void()> body) {

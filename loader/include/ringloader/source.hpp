@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "ringloader/native/sample_log.hpp"
 #include "ringloader/transfer.hpp"
 
 namespace ringloader {
@@ -24,11 +25,17 @@ class Source {
  public:
   virtual ~Source() = default;
 
-  /// Called as the worker starts and, with `seed_per_batch`, before each batch.
+  /// Called as a worker starts and, with `seed_per_batch`, before each batch.
   virtual void seed(std::uint64_t /*seed*/) {}
   virtual void begin_epoch() {}
   /// False once this worker has nothing more for the epoch. An exception takes the batch's place.
   virtual bool load(Reader& request, Writer& batch) = 0;
+
+  /// Samples that load() loads through this are timed, named in errors, and may be left out.
+  SampleLog& samples() { return samples_; }
+
+ private:
+  SampleLog samples_;
 };
 
 /// How a worker comes by its source. It runs in the worker.

@@ -2,33 +2,17 @@
 
 #include <iostream>
 
-#include "launchers.hpp"
-#include "ringloader/pinning/device_guard.hpp"
-#include "ringloader/supervisor/supervisor.hpp"
+#include "ringloader/cache/checksum.hpp"
+#include "ringloader/ipc/fork.hpp"
+#include "runner.hpp"
 
 namespace ringloader {
 namespace {
 
-using engine::Supervisor;
-using Kind = Supervisor::Event::Kind;
-
-const std::thread::id kMainThread = std::this_thread::get_id();
-
-std::string samples_of(const engine::Request& request) {
-  const engine::Payload payload = engine::unflatten(*request);
-  engine::Decoder decoder(payload);
-  if (payload.body.empty() || decoder.tag() != engine::Tag::kIndices) return "";
-  std::string list;
-  for (const std::int64_t index : decoder.indices()) {
-    list += (list.empty() ? "" : ", ") + std::to_string(index);
-  }
-  return "[" + list + "]";
-}
-
 Loader::Options checked(Loader::Options options) {
   options.max_jobs = options.max_jobs.value_or(2 * options.workers);
-  if (options.workers == 0 || options.max_jobs == 0U) {
-    throw std::invalid_argument("a ringloader::Loader needs at least one worker and one job");
+  if (options.workers > 0 && options.max_jobs == 0U) {
+    throw std::invalid_argument("a ringloader::Loader with workers needs at least one job");
   }
   if (!options.warn) options.warn = [](const std::string& text) { std::cerr << text << '\n'; };
   return options;
@@ -36,56 +20,12 @@ Loader::Options checked(Loader::Options options) {
 
 }  // namespace
 
-class Loader::State : public engine::FrontEnd {
+class Loader::State {
  public:
-  // The workers' seeds are kept apart from the epochs', which derive from the plain seed.
   State(Recipe recipe, Options options)
-      : options_(checked(std::move(options))),
-        launcher_(std::move(recipe), options_),
-        supervisor_({options_.workers, ~options_.seed}, seeds_,
-                    std::make_shared<engine::LoaderHistory>()) {
-    supervisor_.start(*this);
-  }
-
-  void begin_epoch(Sampler sampler) {
-    if (!supervisor_.running()) {
-      launcher_.join();
-      supervisor_.start(*this);
-    } else if (sampler_) {  // A death before the first epoch counts against that epoch's restarts.
-      throw_unless_ready(supervisor_.drain(*this));
-    }
-    Supervisor::Epoch epoch{.max_restarts = options_.max_worker_restarts};
-    if (options_.seed_per_batch)
-      epoch.seeds = seeds_->begin_epoch(options_.seed, engine::has_several_ranks());
-    if (options_.timeout) epoch.timeout = std::chrono::duration<double>(*options_.timeout).count();
-    sampler_ = std::move(sampler);
-    supervisor_.begin_epoch(*this, std::move(epoch));
-  }
-
-  std::optional<Reader> next() {
-    if (!sampler_) return std::nullopt;
-    const auto pinner = supervisor_.pinner();
-    const auto fence = [&] {
-      if (pinner) pinner->fence(std::this_thread::get_id() == kMainThread);
-    };
-    fence();
-    for (;;) {
-      Supervisor::Event event = supervisor_.next(*this);
-      if (event.kind == Kind::kEnd) {
-        fence();  // For the small batches that have waited to share one.
-        return std::nullopt;
-      }
-      throw_unless_ready(event);
-      supervisor_.advance(*this);
-      if (const auto warning = pinner ? pinner->take_warning() : std::nullopt) warn(*warning);
-      engine::Result& result = event.delivery.result;
-      if (result.failure) std::rethrow_exception(result.failure);
-      if (result.status == engine::Status::kExhausted) continue;
-      Reader reader(std::move(result.payload));
-      if (result.status != engine::Status::kDone) throw SourceError(reader.read<std::string>());
-      return reader;
-    }
-  }
+      : run(checked(std::move(options))),
+        runner(run.options.workers > 0 ? detail::run_on_workers(run, std::move(recipe))
+                                       : detail::run_in_the_loop(run, recipe)) {}
 
   void check_origin() const {
     if (origin_.inherited()) {
@@ -93,61 +33,71 @@ class Loader::State : public engine::FrontEnd {
     }
   }
 
-  engine::Launcher& launcher() override { return launcher_; }
-  std::string describe(const engine::Request& request) override { return samples_of(request); }
-  void warn(const std::string& text) override { options_.warn(text); }
-
-  engine::Pipeline::Options pipeline_options() override {
-    return {
-        {options_.workers, options_.max_jobs.value(), options_.in_order, options_.seed_per_batch},
-        options_.pinning};
-  }
-
-  engine::Request next_request() override {
-    Writer request;
-    if (!sampler_(request)) return nullptr;
-    return std::make_shared<const engine::Bytes>(engine::flatten(request.encoder().finish()));
-  }
+  detail::Run run;
+  std::unique_ptr<detail::Runner> runner;  // Null once the workers have been joined.
 
  private:
-  // The last batches of a loader are dropped after its last next().
-  struct FenceAtEnd {
-    FenceAtEnd() = default;
-    FenceAtEnd(const FenceAtEnd&) = delete;
-    ~FenceAtEnd() {
-      try {
-        if (std::this_thread::get_id() == kMainThread) engine::DeviceGuard::instance().fence();
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the memory stays pinned.
-      }
-    }
-  };
-
-  static void throw_unless_ready(const Supervisor::Event& event) {
-    if (event.kind == Kind::kTimeout) throw TimedOut(event.message);
-    if (event.kind == Kind::kDeath) throw WorkerDied(event.message);
-    if (event.kind == Kind::kClosed) throw WorkerDied("this epoch was cut short: begin another");
-  }
-
   ipc::Origin origin_;
-  const Options options_;
-  const std::shared_ptr<engine::SeedPlan> seeds_ = std::make_shared<engine::SeedPlan>();
-  detail::ProcessLauncher launcher_;
-  FenceAtEnd fence_;  // Before the supervisor, so that it comes after the end of the epoch.
-  Supervisor supervisor_;
-  Sampler sampler_;
 };
 
 Loader::Loader(Recipe recipe, Options options)
     : state_(ipc::make_process_local<State>(std::move(recipe), std::move(options))) {}
 
-void Loader::begin_epoch(Sampler sampler) {
-  state_->check_origin();
-  state_->begin_epoch(std::move(sampler));
+void Loader::begin_epoch(Sampler sampler, const std::function<void()>& reset, Sampler guess) {
+  detail::Run& run = state_->run;
+  if (run.options.workers > 0) state_->check_origin();
+  if (!state_->runner) throw std::logic_error("this loader's workers have been joined");
+  if (guess && !run.options.seed_per_batch) {
+    throw std::invalid_argument("a guess at the next epoch needs seed_per_batch");
+  }
+  const auto start = ipc::Clock::now();
+  if (!run.progress.is_resuming()) run.progress.end_epoch();
+  state_->runner->drain();
+  run.progress.begin_epoch(std::move(sampler), reset);
+  run.budget.begin_epoch();
+  run.loads_ahead = run.loads_ahead || guess != nullptr;
+  state_->runner->begin_epoch(std::move(guess));
+  run.history->record_epoch(ipc::Clock::now() - start, run.options.workers);
 }
 
 std::optional<Reader> Loader::next() {
+  detail::Progress& progress = state_->run.progress;
+  if (state_->run.options.workers > 0) state_->check_origin();
+  if (progress.is_resuming()) {
+    throw std::logic_error("a state has been loaded, so the epoch has to begin again");
+  }
+  if (!state_->runner || !progress.in_epoch()) return std::nullopt;
+  std::optional<Reader> batch = state_->runner->next();
+  if (!batch) progress.end_epoch();
+  return batch;
+}
+
+void Loader::join() {
+  if (state_->run.options.workers == 0) return;
   state_->check_origin();
-  return state_->next();
+  state_->runner.reset();
+}
+
+LoaderStats Loader::stats() const {
+  return detail::stats_of(state_->run);
+}
+
+LoaderPosition Loader::position() const {
+  return state_->run.progress.position();
+}
+
+void Loader::resume(LoaderPosition position) {
+  state_->run.progress.resume(std::move(position));
+}
+
+bool Loader::replay(const Sampler& sampler, const LoaderPosition& position) {
+  std::uint64_t checksum = 0;
+  for (std::uint64_t number = 0; number < position.requests; ++number) {
+    const engine::Request request = detail::request_from(sampler);
+    if (!request) return false;
+    checksum = engine::checksum(*request, checksum);
+  }
+  return checksum == position.checksum;
 }
 
 }  // namespace ringloader

@@ -3,7 +3,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <thread>
 
+#include "bad_samples.hpp"
 #include "ringloader/workers/child/worker_loop.hpp"
 
 namespace ringloader {
@@ -12,24 +14,12 @@ namespace {
 using engine::Status;
 
 WorkerInfo this_worker;
+std::thread::id main_thread = std::this_thread::get_id();
 bool worker_main_was_called = false;
 
 auto& factories() {
   static std::map<std::string, std::function<std::unique_ptr<Source>(Reader&)>> by_name;
   return by_name;
-}
-
-// Runs `step`, and returns the message of whatever it throws.
-template <typename Step>
-std::optional<std::string> failure_of(Step step) {
-  try {
-    step();
-    return std::nullopt;
-  } catch (const std::exception& error) {
-    return error.what();
-  } catch (...) {
-    return "an exception that is no std::exception";
-  }
 }
 
 class Server {
@@ -45,13 +35,30 @@ class Server {
   }
 
  private:
+  // Runs `step`, and returns the message of whatever it throws.
+  template <typename Step>
+  static std::optional<std::string> failure_of(Step step, const SampleLog& samples = {}) {
+    try {
+      step();
+      return std::nullopt;
+    } catch (...) {
+      return samples.describe_error();
+    }
+  }
+
   Status obey(const engine::Message& message, Reader request) {
     if (const auto* job = std::get_if<engine::Start>(&message)) {
       failure_ = failure_of([&] { start(*job, request.read<detail::FactoryCall>()); });
     } else if (const auto* epoch = std::get_if<engine::BeginEpoch>(&message); epoch && source_) {
       seeds_ = epoch->seeds;
+      std::tie(numbering_, skips_) = request.read<detail::EpochArgument>();
+      ahead_.reset();
       exhausted_ = false;
       failure_ = failure_of([&] { source_->begin_epoch(); });
+    } else if (const auto* ahead = std::get_if<engine::LoadAhead>(&message)) {
+      ahead_ = ahead->seeds;
+    } else if (std::holds_alternative<engine::Rewind>(message)) {
+      ahead_.reset();  // Each batch is seeded, so there is nothing else to undo.
     }
     return Status::kSkipped;
   }
@@ -72,15 +79,26 @@ class Server {
     source_->seed(this_worker.seed);
   }
 
+  void make_batch(engine::Fetch fetch, engine::Payload keys) {
+    SampleLog& samples = source_->samples();
+    samples.begin_batch(loop_.timer(), skips_);
+    if (ahead_) {
+      source_->seed(ahead_->of(fetch.number, keys.body));
+    } else if (seeds_) {
+      source_->seed(seeds_->of(numbering_.own_number(fetch.number), keys.body));
+    }
+    Reader request(std::move(keys));
+    Writer batch(&loop_.slot());
+    exhausted_ = exhausted_ || !source_->load(request, batch);
+    samples.end_batch();
+    if (skips_) detail::append_failures(batch, samples.left_out());
+    loop_.slot().pack(batch.encoder().finish());
+  }
+
   Status load(engine::Fetch fetch, engine::Payload keys) {
-    const auto failure = failure_ ? failure_ : failure_of([&] {
-      if (seeds_) source_->seed(seeds_->of(fetch.number, keys.body));
-      Reader request(std::move(keys));
-      Writer batch(&loop_.slot());
-      exhausted_ = exhausted_ || !source_->load(request, batch);
-      loop_.timer().lap(&engine::Timing::fetch);
-      loop_.slot().pack(batch.encoder().finish());
-    });
+    const auto failure =
+        failure_ ? failure_
+                 : failure_of([&] { make_batch(fetch, std::move(keys)); }, source_->samples());
     if (!failure) return exhausted_ ? Status::kExhausted : Status::kDone;
     Writer message;
     message.write(*failure);
@@ -93,6 +111,9 @@ class Server {
   std::unique_ptr<Source> source_;
   std::optional<std::string> failure_;  // Of starting, or of beginning this epoch.
   std::optional<engine::BatchSeeds> seeds_;
+  std::optional<engine::BatchSeeds> ahead_;  // Of the next epoch, while its batches are loaded.
+  detail::Numbering numbering_;
+  bool skips_ = false;
   bool exhausted_ = false;
 };
 
@@ -120,7 +141,12 @@ void register_factory(const std::string& name,
   }
 }
 
+bool is_main_thread() {
+  return std::this_thread::get_id() == main_thread;
+}
+
 void serve(ipc::ProcessId parent, ipc::Handle channel, const Recipe* recipe) {
+  main_thread = std::this_thread::get_id();
   Server(engine::WorkerLoop::join(parent, std::move(channel)), recipe).run();
 }
 

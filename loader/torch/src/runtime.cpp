@@ -36,12 +36,19 @@ engine::Pinner::Options pinning_for(c10::Device device) {
   return {allocate, device.index()};
 }
 
-void check(std::size_t workers, const Options& ours, bool has_position) {
-  if (!has_position) return;
-  if (ours.seed_per_batch() || ours.max_worker_restarts() > 0) {
+void check(std::size_t workers, const Options& ours, DatasetTraits traits) {
+  if (ours.prefetch_next_epoch() && workers == 0) {
+    throw std::invalid_argument("prefetch_next_epoch needs at least one worker");
+  }
+  if (ours.max_bad_samples() > 0 && !traits.has_indices) {
+    throw std::invalid_argument("max_bad_samples needs a dataset that is read by index");
+  }
+  if (!traits.has_position) return;
+  if (ours.seed_per_batch() || ours.max_worker_restarts() > 0 || ours.prefetch_next_epoch()) {
     throw std::invalid_argument(
-        "seed_per_batch and max_worker_restarts need a dataset that is read by index: a batch of a "
-        "stateful or stream dataset depends on all that its worker has read before");
+        "seed_per_batch, max_worker_restarts and prefetch_next_epoch need a dataset that is read "
+        "by index: a batch of a stateful or stream dataset depends on all that its worker has read "
+        "before");
   }
   if (workers > 1 && !ours.sharded()) {
     throw std::invalid_argument(
@@ -56,17 +63,23 @@ void check(std::size_t workers, const Options& ours, bool has_position) {
 }  // namespace
 
 Loader::Options engine_options(const torch::data::FullDataLoaderOptions& options,
-                               const Options& ours, bool has_position) {
-  check(options.workers, ours, has_position);
+                               const Options& ours, DatasetTraits traits) {
+  check(options.workers, ours, traits);
+  // libtorch's threads draw in no fixed order, so workers are free to draw in one that can resume.
+  const bool is_seeded = ours.seed_per_batch() || (options.workers > 0 && !traits.has_position);
   Loader::Options settings{.workers = options.workers,
                            .max_jobs = options.max_jobs,
                            .in_order = options.enforce_ordering,
                            .timeout = options.timeout,
                            .start_method = ours.start_method(),
                            .seed = ours.seed().value_or(peek_at_generator()),
-                           .seed_per_batch = ours.seed_per_batch(),
+                           .seed_per_batch = is_seeded,
+                           .in_turn = !ours.seed_per_batch(),
                            .max_worker_restarts = ours.max_worker_restarts(),
-                           .warn = [](const std::string& text) { TORCH_WARN(text); }};
+                           .max_bad_samples = ours.max_bad_samples(),
+                           .warn = warn,
+                           .is_stream = traits.has_position,
+                           .times_samples = traits.loads_singly};
   const std::optional<c10::Device>& device = ours.device();
   const bool to_cuda = device && device->is_cuda();
   if (to_cuda || (ours.pin_memory() && at::hasCUDA())) {
@@ -106,6 +119,17 @@ void seed_torch(std::uint64_t seed) {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const std::scoped_lock lock(generator.mutex());
   generator.set_current_seed(seed);
+}
+
+std::uint64_t generator_position() {
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const std::scoped_lock lock(generator.mutex());
+  const at::mt19937_data_pod state = generator.get<at::CPUGeneratorImpl>()->engine().data();
+  return (std::uint64_t{state.state_[0]} << 32) | state.next_;
+}
+
+void warn(const std::string& text) {
+  TORCH_WARN(text);
 }
 
 }  // namespace ringloader::detail

@@ -3,8 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/stack.h>
-
-#include <algorithm>
+#include <c10/util/accumulate.h>
 
 namespace ringloader::detail {
 namespace {
@@ -67,24 +66,57 @@ at::Tensor Leaf<at::Tensor>::read(engine::Decoder& decoder) {
   return tensor.set_requires_grad((flags & kRequiresGrad) != 0);
 }
 
-at::Tensor stack_into(Writer& writer, const std::vector<at::Tensor>& rows) {
-  const auto is_like_first = [&](const at::Tensor& row) {
-    return row.defined() && is_plain(row) && row.is_contiguous() && !row.requires_grad() &&
-           !row.is_conj() && !row.is_neg() && row.dtype() == rows.front().dtype() &&
-           row.sizes() == rows.front().sizes() && row.numel() > 0;
-  };
-  if (rows.empty() || !std::ranges::all_of(rows, is_like_first)) return at::stack(rows);
-
-  const std::size_t row_size = rows.front().nbytes();
-  const Buffer memory = writer.claim(rows.size() * row_size);
-  for (std::size_t index = 0; index < rows.size(); ++index) {
-    engine::copy_row(memory.data() + (index * row_size),
-                     static_cast<const std::byte*>(rows[index].const_data_ptr()), row_size,
-                     memory.size());
+bool Stacker::make_room(at::IntArrayRef shape, at::ScalarType dtype) {
+  if (!others_.empty()) return false;
+  if (filled_ > 0) return batch_.scalar_type() == dtype && batch_.sizes().slice(1) == shape;
+  std::vector<std::int64_t> sizes = shape.vec();
+  sizes.insert(sizes.begin(), static_cast<std::int64_t>(most_rows_));
+  if (batch_.defined() && batch_.scalar_type() == dtype && batch_.sizes() == sizes) return true;
+  const std::size_t size = c10::multiply_integers(sizes) * c10::elementSize(dtype);
+  if (writer_ == nullptr || size < engine::kLeastLeased) {
+    batch_ = at::empty(sizes, dtype);
+  } else {
+    const Buffer memory = writer_->claim(size);
+    batch_ = at::from_blob(memory.data(), sizes, [memory](void*) {}, at::TensorOptions(dtype));
   }
-  std::vector<std::int64_t> shape = rows.front().sizes().vec();
-  shape.insert(shape.begin(), static_cast<std::int64_t>(rows.size()));
-  return at::from_blob(memory.data(), shape, [memory](void*) {}, rows.front().options());
+  return true;
+}
+
+at::Tensor Stacker::next_row(at::IntArrayRef shape, at::ScalarType dtype) {
+  if (!make_room(shape, dtype)) return at::empty(shape, dtype);
+  return batch_.select(0, static_cast<std::int64_t>(filled_));
+}
+
+void Stacker::add(at::Tensor row) {
+  const bool is_its_bytes = row.defined() && is_plain(row) && row.is_contiguous() &&
+                            !row.requires_grad() && !row.is_conj() && !row.is_neg() &&
+                            row.numel() > 0;
+  if (!is_its_bytes || !make_room(row.sizes(), row.scalar_type())) {
+    others_.push_back(std::move(row));
+    return;
+  }
+  const std::size_t size = row.nbytes();
+  std::byte* target = static_cast<std::byte*>(batch_.data_ptr()) + (filled_++ * size);
+  const auto* source = static_cast<const std::byte*>(row.const_data_ptr());
+  if (source != target) engine::copy_row(target, source, size, most_rows_ * size);
+}
+
+at::Tensor Stacker::finish() {
+  if (filled_ == 0) return at::stack(others_);
+  if (filled_ == most_rows_) return batch_;
+  std::vector<at::Tensor> rows = batch_.unbind();
+  rows.resize(filled_);
+  rows.insert(rows.end(), others_.begin(), others_.end());
+  return at::stack(rows);
+}
+
+void ValueReader::operator()(at::Tensor& tensor) {
+  values.put(tensor.defined() ? tensor.scalar_type() : at::ScalarType::Undefined);
+  if (!tensor.defined()) return;
+  const at::Tensor packed = tensor.contiguous();
+  values.put_counted<std::int64_t>(packed.sizes());
+  values.put_all(
+      std::span(static_cast<const std::byte*>(packed.const_data_ptr()), packed.nbytes()));
 }
 
 }  // namespace ringloader::detail

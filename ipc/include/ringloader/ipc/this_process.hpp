@@ -14,6 +14,9 @@ void reuse_heap();
 /// Returns the C heap's free blocks to the OS.
 void trim_heap();
 
+/// How many cores this process may run on.
+std::size_t usable_cores();
+
 /// Has the OS back private memory that is about to be written whole, which costs far less than a
 /// fault for each page.
 void prefault(std::span<std::byte> memory);

@@ -6,6 +6,7 @@
 #include "ringloader/torch/cached.hpp"
 #include "ringloader/torch/data_loader.hpp"
 #include "ringloader/torch/factory.hpp"
+#include "ringloader/torch/images.hpp"
 
 namespace ringloader {
 namespace detail {

@@ -1,17 +1,30 @@
 // A libtorch dataset whose examples are loaded once, and then shared by all workers.
 #pragma once
 
-#include <c10/util/Exception.h>
+#include <torch/arg.h>
 #include <torch/data/datasets/base.h>
 
 #include <optional>
 #include <stdexcept>
 #include <vector>
 
-#include "ringloader/cache/values.hpp"
+#include "ringloader/native/example_cache.hpp"
+#include "ringloader/torch/runtime.hpp"
 #include "ringloader/torch/tensors.hpp"
 
 namespace ringloader {
+
+struct CacheOptions {
+  /// By default, half of the memory that is available, or of the directory's free space.
+  TORCH_ARG(std::optional<std::uint64_t>, max_bytes);
+  /// Keep the examples in files, which later runs use too. It needs a key.
+  TORCH_ARG(std::filesystem::path, directory);
+  /// Stands for the dataset's data and code. Change it whenever they change.
+  TORCH_ARG(std::string, key);
+  /// Load a few examples again, to catch random steps and changes.
+  TORCH_ARG(bool, check) = true;
+};
+
 // In ringloader itself, the class would draw our make_data_loader() into libtorch's own calls.
 namespace datasets {
 
@@ -25,72 +38,67 @@ class CachedDataset : public torch::data::datasets::Dataset<CachedDataset<Inner>
                     std::is_same_v<typename Inner::BatchType, std::vector<Example>>,
                 "cache a dataset of single examples, and .map() Stack over the result");
 
-  CachedDataset(Inner dataset, std::optional<std::uint64_t> max_bytes)
-      : dataset_(std::move(dataset)) {
-    const std::optional<std::size_t> length = dataset_.size();
-    if (!length) throw std::invalid_argument("ringloader::cached() needs a dataset with a size");
-    try {
-      store_ = engine::SharedStores::create({.length = *length, .max_bytes = max_bytes});
-    } catch (const std::system_error& error) {
-      TORCH_WARN("ringloader::cached() will load every example each time: ", error.what());
-    }
-  }
+  CachedDataset(Inner dataset, const CacheOptions& options)
+      : dataset_(std::move(dataset)),
+        cache_({length_of(dataset_), options.max_bytes(), options.directory(), options.key(),
+                options.check(), detail::warn}) {}
 
   Example get(std::size_t index) override {
-    if (!store_) return load(index);
-    if (const auto record = store_->find(index)) return read(*record);
-    const engine::Generation generation = store_->count_miss();
-    return keep(index, generation, load(index));
+    Entry entry(dataset_, index);
+    std::optional<engine::Payload> copy = cache_.get(index, entry);
+    return copy ? Reader(std::move(*copy)).read<Example>() : std::move(entry.example);
   }
 
   std::optional<std::size_t> size() const override { return dataset_.size(); }
 
   const Inner& dataset() const { return dataset_; }
-  CacheInfo cache_info() const { return store_ ? store_->info() : CacheInfo(); }
+  CacheInfo cache_info() const { return cache_.info(); }
   /// Empties the cache for all processes. Examples that have been handed out stay valid.
-  void clear() const {
-    if (store_) store_->clear();
-  }
+  void clear() const { cache_.clear(); }
 
  private:
-  Example load(std::size_t index) { return std::move(dataset_.get_batch({index}).at(0)); }
+  struct Entry : detail::ExampleCache::Entry {
+    Entry(Inner& source, std::size_t place) : dataset(source), index(place) {}
 
-  static Example read(engine::Record& record) {
-    return Reader(engine::payload_of(record)).read<Example>();
-  }
+    void load() override { example = std::move(dataset.get_batch({index}).at(0)); }
+    void write(Writer& writer) override { writer.write(example); }
+    std::uint64_t random_state() override { return detail::generator_position(); }
 
-  // A miss gives a copy too, so that a transform never edits a tensor of the dataset's own.
-  Example keep(std::size_t index, engine::Generation generation, const Example& example) {
-    std::optional<engine::Draft> draft;
-    Writer writer(engine::Mode::kSample);
-    try {
-      writer.write(example);
-      draft = writer.encoder().finish();
-      if (const auto record = engine::store_draft(*store_, index, generation, *draft)) {
-        record->publish();
-        return read(*record);
-      }
-    } catch (const std::exception& error) {
-      if (store_->claim_warning()) {
-        TORCH_WARN("ringloader::cached() cannot store example ", index, ": ", error.what());
-      }
+    engine::Bytes values_of(engine::Payload payload) override {
+      auto stored = Reader(std::move(payload)).read<Example>();
+      detail::ValueReader reader;
+      detail::walk(stored, reader);
+      return std::move(reader.values.bytes());
     }
-    return draft ? Reader(engine::copy_of_sample(*draft)).read<Example>() : example;
+
+    Inner& dataset;
+    std::size_t index;
+    Example example{};
+  };
+
+  static std::uint64_t length_of(const Inner& dataset) {
+    if (const std::optional<std::size_t> length = dataset.size()) return *length;
+    throw std::invalid_argument("ringloader::cached() needs a dataset with a size");
   }
 
   Inner dataset_;
-  std::shared_ptr<engine::Store> store_;  // Null where the OS has refused one.
+  detail::ExampleCache cache_;
 };
 
 }  // namespace datasets
 
 using datasets::CachedDataset;
 
-/// Keeps each example of `dataset` in shared memory, up to `max_bytes` or else within half of the
-/// memory that is available. Random steps belong in a .map() over the result.
+/// Keeps each example of `dataset` in shared memory or on disk. Random steps belong in a .map()
+/// over the result.
+template <typename Dataset>
+CachedDataset<Dataset> cached(Dataset dataset, const CacheOptions& options) {
+  return {std::move(dataset), options};
+}
+
 template <typename Dataset>
 CachedDataset<Dataset> cached(Dataset dataset, std::optional<std::uint64_t> max_bytes = {}) {
-  return {std::move(dataset), max_bytes};
+  return {std::move(dataset), CacheOptions().max_bytes(max_bytes)};
 }
 
 }  // namespace ringloader

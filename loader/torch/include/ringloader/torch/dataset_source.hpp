@@ -1,93 +1,69 @@
-// A libtorch dataset as a worker's Source.
+// A libtorch dataset as a Source.
 #pragma once
-
-#include <torch/data/datasets/map.h>
-#include <torch/data/transforms/stack.h>
 
 #include <cstdlib>
 
-#include "ringloader/source.hpp"
-#include "ringloader/torch/runtime.hpp"
-#include "ringloader/torch/tensors.hpp"
+#include "ringloader/torch/fetch.hpp"
 
 namespace ringloader::detail {
 
-/// What a sampler hands to get_batch(), in a form that owns its memory.
-template <typename Request>
-struct Owned {
-  using type = Request;
-};
-template <typename Index>
-struct Owned<c10::ArrayRef<Index>> {
-  using type = std::vector<Index>;
+template <typename Dataset>
+struct BatchOf {
+  using type = typename Dataset::BatchType;
 };
 template <typename Dataset>
-using RequestOf = typename Owned<typename Dataset::BatchRequestType>::type;
-
-template <typename Dataset>
-auto fetch(Dataset& dataset, RequestOf<Dataset>& request, Writer& /*slot*/) {
-  return dataset.get_batch(std::move(request));
-}
-
-template <typename Example>
-Example stack_examples(const std::vector<Example>& examples, Writer& slot) {
-  const auto stack = [&](auto member) {
-    std::vector<at::Tensor> rows;
-    rows.reserve(examples.size());
-    for (const Example& example : examples) rows.push_back(example.*member);
-    return stack_into(slot, rows);
-  };
-  if constexpr (std::is_void_v<typename Example::TargetType>) {
-    return {stack(&Example::data)};
-  } else {
-    return {stack(&Example::data), stack(&Example::target)};
-  }
-}
-
-/// Where the last transform is libtorch's Stack, its work is done straight into the slot.
-template <typename Inner, typename Example>
-  requires std::is_same_v<Example, torch::data::Example<>> ||
-           std::is_same_v<Example, torch::data::TensorExample>
-auto fetch(
-    torch::data::datasets::MapDataset<Inner, torch::data::transforms::Stack<Example>>& dataset,
-    RequestOf<Inner>& request, Writer& slot) {
-  // MapDataset only shows its own, non-const member as const.
-  auto examples = const_cast<Inner&>(dataset.dataset()).get_batch(std::move(request));
-  if constexpr (Inner::is_stateful) {
-    return examples ? std::optional(stack_examples(*examples, slot)) : std::nullopt;
-  } else {
-    return stack_examples(examples, slot);
-  }
-}
+  requires Dataset::is_stateful
+struct BatchOf<Dataset> {
+  using type = typename Dataset::BatchType::value_type;
+};
 
 template <typename Dataset>
 class DatasetSource : public Source {
  public:
-  explicit DatasetSource(std::shared_ptr<Dataset> dataset) : dataset_(std::move(dataset)) {}
+  using Batch = std::optional<typename BatchOf<Dataset>::type>;
+
+  /// A loader with no workers takes each batch from `in_the_loop`, as it is.
+  explicit DatasetSource(std::shared_ptr<Dataset> dataset, Batch* in_the_loop = nullptr)
+      : dataset_(std::move(dataset)), in_the_loop_(in_the_loop) {}
 
   void seed(std::uint64_t seed) override {
-    seed_torch(seed);
-    std::srand(static_cast<unsigned>(seed));
+    if (in_the_loop_ != nullptr) {
+      seed_ = seed;
+    } else {
+      seed_torch(seed);
+      std::srand(static_cast<unsigned>(seed));
+    }
   }
 
   void begin_epoch() override {
     if constexpr (Dataset::is_stateful) dataset_->reset();
   }
 
-  bool load(Reader& request, Writer& batch) override {
-    auto indices = request.read<RequestOf<Dataset>>();
-    auto result = detail::fetch(*dataset_, indices, batch);
-    if constexpr (Dataset::is_stateful) {
-      if (!result) return false;
-      batch.write(std::move(*result));
-    } else {
-      batch.write(std::move(result));
+  bool load(Reader& request, Writer& slot) override {
+    if (in_the_loop_ != nullptr) {
+      std::optional<SeedScope> seeded;
+      if (seed_) seeded.emplace(*seed_);
+      return (*in_the_loop_ = fetch(request, nullptr)).has_value();
     }
-    return true;
+    Batch batch = fetch(request, &slot);
+    if (batch) slot.write(std::move(*batch));
+    return batch.has_value();
   }
 
  private:
+  Batch fetch(Reader& reader, Writer* slot) {
+    auto request = reader.read<RequestOf<Dataset>>();
+    try {
+      return Fetcher(request, samples(), slot).fetch(*dataset_);
+    } catch (...) {
+      if constexpr (HasIndices<Dataset>) samples().blame(request);
+      throw;
+    }
+  }
+
   std::shared_ptr<Dataset> dataset_;
+  Batch* in_the_loop_;
+  std::optional<std::uint64_t> seed_;  // The loop's generator has it only during a load.
 };
 
 }  // namespace ringloader::detail

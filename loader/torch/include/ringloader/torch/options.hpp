@@ -19,10 +19,15 @@ struct Options {
   /// What the workers' seeds derive from. By default, the state of libtorch's generator, which is
   /// not advanced: two loaders made with no draw in between get the same seeds.
   TORCH_ARG(std::optional<std::uint64_t>, seed);
-  /// Seed libtorch for each batch, so that batches are the same for any number of workers.
+  /// Seed libtorch for each batch even with no workers, and give each batch to any free worker.
   TORCH_ARG(bool, seed_per_batch) = false;
   /// In each epoch, replace up to this many dead workers and redo their batches.
   TORCH_ARG(std::size_t, max_worker_restarts) = 0;
+  /// In each epoch, leave up to this many samples that throw out of their batches.
+  TORCH_ARG(std::size_t, max_bad_samples) = 0;
+  /// Load the next epoch's first batches while this one ends. The sampler then shuffles by the
+  /// loader's seed, so its order is not the one that it has under libtorch's loader.
+  TORCH_ARG(bool, prefetch_next_epoch) = false;
   /// A stateful or stream dataset reads worker_info(), and yields only that worker's share.
   TORCH_ARG(bool, sharded) = false;
 };

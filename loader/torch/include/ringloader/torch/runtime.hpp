@@ -10,10 +10,15 @@
 
 namespace ringloader::detail {
 
-/// Checks the options, and throws std::invalid_argument. A dataset that `has_position` gives
-/// batches that depend on what has been read from it before.
+struct DatasetTraits {
+  bool has_position;  ///< Its batches depend on what has been read from it before.
+  bool has_indices;   ///< A request is a list of indices.
+  bool loads_singly;  ///< A batch is made by a call of get() for each.
+};
+
+/// Checks the options, and throws std::invalid_argument.
 Loader::Options engine_options(const torch::data::FullDataLoaderOptions& options,
-                               const Options& ours, bool has_position);
+                               const Options& ours, DatasetTraits traits);
 
 /// A visitor for walk() that pins each tensor of a batch and moves it to the device.
 struct Placer {
@@ -30,8 +35,11 @@ void enter_worker();
 at::Tensor generator_state();
 void set_generator_state(const at::Tensor& state);
 void seed_torch(std::uint64_t seed);
+/// A number that changes with each draw.
+std::uint64_t generator_position();
+void warn(const std::string& text);
 
-/// Seeds libtorch for one batch, and then leaves its generator as it was.
+/// Seeds libtorch for a while, and then leaves its generator as it was.
 class SeedScope {
  public:
   explicit SeedScope(std::uint64_t seed) : state_(generator_state()) { seed_torch(seed); }

@@ -30,8 +30,43 @@ struct Leaf<at::Tensor> {
   static at::Tensor read(engine::Decoder& decoder);
 };
 
-/// torch::stack(), into the writer's slot.
-at::Tensor stack_into(Writer& writer, const std::vector<at::Tensor>& rows);
+/// torch::stack(), a row at a time. Each row is copied while the processor's cache still has it,
+/// and the next one can then have its memory.
+class Stacker {
+ public:
+  /// The batch lies in the writer's slot. With no writer, it is an ordinary tensor.
+  Stacker(Writer* writer, std::size_t most_rows) : writer_(writer), most_rows_(most_rows) {}
+
+  /// A tensor to fill and then add(). If it can be, it is the batch's next row.
+  at::Tensor next_row(at::IntArrayRef shape, at::ScalarType dtype);
+  void add(at::Tensor row);
+  at::Tensor finish();
+
+ private:
+  bool make_room(at::IntArrayRef shape, at::ScalarType dtype);
+
+  Writer* writer_;
+  std::size_t most_rows_;
+  at::Tensor batch_;
+  std::size_t filled_ = 0;
+  std::vector<at::Tensor> others_;  // From the first row that needs more than a copy of its bytes.
+};
+
+/// A visitor for walk() that collects values, however they lie in memory.
+struct ValueReader {
+  engine::ByteWriter values;
+
+  void operator()(at::Tensor& tensor);
+  void operator()(const auto& leaf) {
+    Writer writer;
+    writer.write(leaf);
+    values.put_counted<std::byte>(engine::flatten(writer.encoder().finish()));
+  }
+  std::size_t length(std::size_t count) {
+    values.put(count);
+    return count;
+  }
+};
 
 }  // namespace detail
 }  // namespace ringloader

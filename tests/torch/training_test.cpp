@@ -1,0 +1,206 @@
+// What a long training run needs: resuming, bad samples, loading ahead and statistics.
+#include <ATen/ATen.h>
+#include <torch/data/samplers.h>
+#include <torch/data/transforms.h>
+#include <torch/serialize.h>
+
+#include <sstream>
+
+#include "ringloader/torch.hpp"
+#undef CHECK  // c10 has one too.
+#include "support/support.hpp"
+
+using namespace ringloader::test;
+using ringloader::Options;
+using torch::data::DataLoaderOptions;
+using torch::data::Example;
+using torch::data::transforms::Stack;
+namespace samplers = torch::data::samplers;
+
+namespace {
+
+// An example is a random number and its index. The one at `bad` throws.
+struct Noise : torch::data::datasets::Dataset<Noise> {
+  explicit Noise(std::size_t length = 22, std::size_t bad = 99) : length(length), bad(bad) {}
+
+  Example<> get(std::size_t index) override {
+    if (index == bad) throw std::out_of_range("no such file");
+    return {at::rand({1}), at::full({}, static_cast<std::int64_t>(index), at::kLong)};
+  }
+  std::optional<std::size_t> size() const override { return length; }
+
+  std::size_t length;
+  std::size_t bad;
+};
+
+// It loads a batch by itself, and so does not say which index has failed.
+struct NoiseInBatches : torch::data::datasets::BatchDataset<NoiseInBatches> {
+  std::vector<Example<>> get_batch(c10::ArrayRef<std::size_t> indices) override {
+    return Noise(22, 5).get_batch(indices);
+  }
+  std::optional<std::size_t> size() const override { return 22; }
+};
+
+auto make_noise(std::size_t length, std::size_t bad) {
+  return Noise(length, bad).map(Stack<>());
+}
+auto make_noise_in_batches() {
+  return NoiseInBatches().map(Stack<>());
+}
+auto make_rejected_noise() {
+  const auto reject = [](Example<> example) {
+    if (example.target.item<int>() == 5) throw std::out_of_range("no such file");
+    return example;
+  };
+  return Noise().map(torch::data::transforms::Lambda<Example<>>(reject)).map(Stack<>());
+}
+
+const ringloader::DatasetFactory kNoise("noise", make_noise);
+const ringloader::DatasetFactory kNoiseInBatches("noise in batches", make_noise_in_batches);
+const ringloader::DatasetFactory kRejectedNoise("rejected noise", make_rejected_noise);
+
+struct SavesNothing : samplers::RandomSampler {
+  using RandomSampler::RandomSampler;
+  void save(torch::serialize::OutputArchive& /*archive*/) const override {}
+  void load(torch::serialize::InputArchive& /*archive*/) override {}
+};
+
+DataLoaderOptions fours(std::size_t workers) {
+  return DataLoaderOptions(4).workers(workers).timeout(kPatience);
+}
+
+template <typename Sampler = samplers::RandomSampler>
+auto noise_loader(std::size_t workers, const Options& ours = {}) {
+  return ringloader::make_data_loader<Sampler>(kNoise(22, 99), fours(workers), ours);
+}
+
+using Values = std::vector<std::pair<int, float>>;
+
+void append(Values& values, const Example<>& batch) {
+  for (std::int64_t row = 0; row < batch.data.size(0); ++row) {
+    values.emplace_back(batch.target[row].item<int>(), batch.data[row].item<float>());
+  }
+}
+
+// Runs the epochs with a draw for each step, as dropout makes. `after_step` may save the loader.
+Values train(auto& loader, int epochs, const std::function<void(Values&)>& after_step = {}) {
+  Values values;
+  for (int epoch = 0; epoch < epochs; ++epoch) {
+    for (auto& batch : *loader) {
+      append(values, batch);
+      values.emplace_back(-1, at::rand({1}).item<float>());
+      if (after_step) after_step(values);
+    }
+  }
+  return values;
+}
+
+template <typename Sampler>
+void check_resume(std::size_t workers, std::size_t workers_later, const Options& ours, int step) {
+  std::stringstream file;
+  auto first = noise_loader<Sampler>(workers, ours);
+  const Values due = train(first, 3, [&, steps = 0](Values& values) mutable {
+    if (++steps != step) return;
+    torch::save(*first, file);
+    values.clear();
+  });
+  auto second = noise_loader<Sampler>(workers_later);
+  torch::load(*second, file);
+  CHECK(train(second, 3 - ((step - 1) / 6)) == due);
+}
+
+}  // namespace
+
+TEST_CASE("a loop resumes with the batches and draws that were due", "[resume]") {
+  using Workers = std::pair<std::size_t, std::size_t>;
+  const auto [workers, later] = GENERATE(Workers{0, 0}, Workers{2, 0}, Workers{2, 1});
+  const int step = GENERATE(1, 6, 8);
+  check_resume<samplers::RandomSampler>(workers, later, {}, step);
+  check_resume<SavesNothing>(workers, later, Options().prefetch_next_epoch(workers > 0), step);
+}
+
+TEST_CASE("a state from between epochs resumes with the next one", "[resume]") {
+  std::stringstream file;
+  auto first = noise_loader(2);
+  train(first, GENERATE(0, 1));
+  torch::save(*first, file);
+  const Values due = train(first, 1);
+  train(first, 1);
+  torch::load(*first, file);
+  CHECK(train(first, 1) == due);
+}
+
+TEST_CASE("a state that does not fit is refused by the name of its field", "[resume]") {
+  std::stringstream file;
+  const auto refuses = [&](auto loader, const char* field) {
+    std::stringstream copy(file.str());
+    CHECK_THROWS_WITH(torch::load(*loader, copy), ContainsSubstring(field));
+  };
+  const auto of_rank = [](std::size_t rank, const DataLoaderOptions& options, std::size_t length) {
+    return ringloader::make_data_loader(kNoise(length, 99),
+                                        samplers::DistributedRandomSampler(22, 2, rank), options);
+  };
+  torch::save(*of_rank(0, fours(0), 22), file);
+  refuses(of_rank(1, fours(0), 22), "rank is 0, and the loader's 1");
+  refuses(of_rank(0, fours(0).batch_size(5), 22), "batch_size");
+  refuses(of_rank(0, fours(0).drop_last(true), 22), "drop_last");
+  refuses(of_rank(0, fours(0), 23), "dataset_size");
+  refuses(noise_loader(0), "sampler_kind");
+
+  torch::serialize::OutputArchive archive;
+  torch::serialize::OutputArchive later(archive.compilation_unit());
+  later.write("format", c10::IValue(2));
+  archive.write("ringloader", later);
+  file.str("");
+  archive.save_to(file);
+  refuses(noise_loader(0), "format is 2");
+}
+
+// It was saved in the second epoch, after two batches, with two workers.
+TEST_CASE("a stored state of format 1 resumes as it did when it was saved", "[resume]") {
+  auto loader = noise_loader(GENERATE(0, 1));
+  torch::load(*loader, STORED_FOLDER "/loader_state_1.pt");
+  Values values;
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    for (auto& batch : *loader) append(values, batch);
+  }
+  REQUIRE(values.size() == 14 + 22);
+  const Values some{values[0], values[13], values[14], values[35]};
+  CHECK(some ==
+        Values{{16, 0.00185447931F}, {8, 0.506212056F}, {2, 0.378100216F}, {16, 0.532401443F}});
+}
+
+TEST_CASE("a bad sample is named or left out, wherever in the chain it throws") {
+  const std::size_t workers = GENERATE(0, 2);
+  const auto check = [&](auto make) {
+    using Sampler = samplers::SequentialSampler;
+    auto strict = ringloader::make_data_loader<Sampler>(make(), fours(workers));
+    if (workers == 0) {
+      CHECK_THROWS_AS(train(strict, 1), std::out_of_range);
+    } else {
+      CHECK_THROWS_WITH(train(strict, 1), ContainsSubstring("sample at index 5."));
+    }
+    auto loader =
+        ringloader::make_data_loader<Sampler>(make(), fours(workers), Options().max_bad_samples(1));
+    auto batch = loader->begin();
+    CHECK((++batch)->target.equal(at::tensor({4, 6, 7}, at::kLong)));
+    CHECK(loader->stats().bad_samples.at(0).error == "no such file");
+  };
+  check([] { return kNoise(22, 5); });
+  check([] { return kNoiseInBatches(); });
+  check([] { return kRejectedNoise(); });
+}
+
+TEST_CASE("a shuffled epoch is foreseen, whatever the loop draws") {
+  CHECK_THROWS_WITH(noise_loader(0, Options().prefetch_next_epoch(true)),
+                    ContainsSubstring("worker"));
+  auto loader = noise_loader(2, Options().prefetch_next_epoch(true));
+  const Values first = train(loader, 1);
+  const Values second = train(loader, 1);
+  using Value = Values::value_type;
+  CHECK(std::ranges::is_permutation(first, second, {}, &Value::first, &Value::first));
+  CHECK_FALSE(std::ranges::equal(first, second, {}, &Value::first, &Value::first));
+  train(loader, 2);
+  const ringloader::LoaderStats stats = loader->stats();
+  CHECK((stats.prefetch_hits == 3 && stats.batches == 24 && stats.collate_seconds > 0));
+}
