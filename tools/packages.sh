@@ -16,6 +16,7 @@ cmake -S examples/cpp -B "$outside/example" -G Ninja --log-level=ERROR \
 cmake --build "$outside/example"
 python examples/cpp/export_digits.py "$outside/digits.csv"
 "$outside/example/train_digits" "$outside/digits.csv"
+python examples/cpp/kill_and_resume.py "$outside/example/train_photos"
 
 echo "== One without libtorch, against the package and against the source"
 for source in "" "$checkout"; do
