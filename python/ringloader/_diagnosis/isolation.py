@@ -120,6 +120,7 @@ def _refuse_channels(parts: list[Part]) -> None:
 @contextlib.contextmanager
 def undisturbed(loader: Any) -> Iterator[Callable[[], None]]:
     """Undoes what a measurement changes all the same, at its end and on each call of the result."""
+    method = multiprocessing.get_start_method(allow_none=True)  # Starting a worker settles it.
     job = {name: getattr(loader, name) for name in ("dataset", "collate_fn", "worker_init_fn")}
     parts = [part for name, root in job.items() for part in walk(root, name)]
     if _torch.reads_a_stream(loader):
@@ -151,6 +152,7 @@ def undisturbed(loader: Any) -> Iterator[Callable[[], None]]:
             yield undo
     finally:
         undo()
+        multiprocessing.set_start_method(method, force=True)
 
 
 def _position(part: Part) -> int | None:

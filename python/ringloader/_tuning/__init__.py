@@ -13,9 +13,9 @@ import torch
 from .. import _settings, _torch
 from .._diagnosis.measure import one_line_on, title_of, why_not_tunable
 from .._diagnosis.obstacles import why_unshareable
-from .._inspect.objects import Kind, Snapshot
 from .._iteration.loader_state import LoaderState
 from .._signals import ordinary_errors
+from .held import Held
 from .trial import run_trial, why_not_sharded
 
 _DEFAULT_PREFETCH_FACTOR = 2
@@ -45,7 +45,7 @@ class _Setting(NamedTuple):
 
 
 class _Tuning:
-    snapshot: Snapshot | None = None  # Of what the workers hold, where the script kept none.
+    held: Held | None = None  # By the workers, where the script kept none.
 
     def __init__(self, own: _Setting, asked: dict[str, Any], applied: _Setting) -> None:
         self.own, self.asked, self.applied = own, asked, applied
@@ -131,21 +131,14 @@ def renew_stale_workers(loader: Any) -> None:
     tuning: _Tuning | None = LoaderState.of(loader).tuning
     if tuning is None or tuning.own.persistent_workers or not loader.persistent_workers:
         return
-    job = _Job(loader.dataset, loader.collate_fn)
-    before = tuning.snapshot
-    tuning.snapshot = Snapshot(job, "loader", lambda part: part.kind is Kind.SHARED_MEMORY)
+    before, tuning.held = tuning.held, Held(loader)
     if before is None or loader._iterator is None:
         return
-    if changed := before.compare(tuning.snapshot).changed:
+    if not (comparison := before.compare(tuning.held)).unchanged:
         loader._iterator = None
-        _say(f"{title_of(loader)}: Its workers are not kept, since {changed[0]} has changed.")
+        _say(f"{title_of(loader)}: Its workers are not kept, since {comparison}.")
     elif _is_in_use(loader):
         loader._iterator = None
-
-
-class _Job:
-    def __init__(self, dataset: Any, collate_fn: Any) -> None:
-        self.dataset, self.collate_fn = dataset, collate_fn
 
 
 def _restore(loader: Any) -> None:

@@ -5,7 +5,7 @@ import itertools
 import time
 from typing import Any, NamedTuple
 
-from torch.utils.data import get_worker_info
+from torch.utils.data import ChainDataset, get_worker_info
 
 from .. import _core
 from .._diagnosis.copies import rebuild
@@ -22,7 +22,9 @@ from .._workers.main import Exhausted
 _MOST_SAMPLES = 256  # Of a stream, in each worker.
 _MOST_SECONDS = 2
 _SAMPLES_READ_AGAIN = 8
+_CHANCE_REPEATS = 4  # Samples that two workers may have in common by chance.
 _TIMEOUT = 300  # A fork can leave a library's lock held for good.
+_OVERLAP = "the stream does not shard itself into separate parts, so workers would repeat samples"
 
 
 class Outcome(NamedTuple):
@@ -34,6 +36,7 @@ class Outcome(NamedTuple):
     has_ended: bool = False
     asks_for_count: bool = False  # The job has read `get_worker_info().num_workers`.
     goes_on: bool = False  # A second pass over a stream, or load of a sample, depends on the first.
+    drawn_before_sharding: tuple[bytes, ...] = ()  # The states of those global generators.
 
 
 def _digest(sample: Any) -> bytes:
@@ -45,9 +48,21 @@ def _own_state(dataset: Any) -> Snapshot:
     return Snapshot(dataset, ignore=lambda part: part.kind in (Kind.SHARED_MEMORY, Kind.PROXY))
 
 
+def _later_kinds(stream: Any) -> list[Any]:
+    """One stream of each class that a chain comes to only after its first."""
+
+    def links(one: Any) -> list[Any]:
+        is_chain = type(one) is ChainDataset and isinstance(one.datasets, (list, tuple))
+        return [link for inner in one.datasets for link in links(inner)] if is_chain else [one]
+
+    return list({type(one): one for one in links(stream)}.values())[1:]
+
+
 class _TrialJob(TorchJob):
     most_samples = _MOST_SAMPLES
     _asks_for_count = _has_loaded = False
+    _at_start: states.States | None = None  # From the start of a pass until the stream shards.
+    _drawn: tuple[bytes, ...] = ()
 
     def start(self, loop: _core.WorkerLoop, start: _core.Start, setup: int | None) -> None:
         generators = states.private_generators(self.dataset)
@@ -66,11 +81,19 @@ class _TrialJob(TorchJob):
         info = get_worker_info()
 
         def read(info: Any, name: str) -> Any:
-            self._asks_for_count |= name == "num_workers"
+            if name == "num_workers":
+                self._note_sharding()
             return object.__getattribute__(info, name)
 
         watched = type("WorkerInfo", (type(info),), {"__slots__": (), "__getattribute__": read})
         object.__setattr__(info, "__class__", watched)
+
+    def _note_sharding(self) -> None:
+        self._asks_for_count = True
+        if (at_start := self._at_start) is not None:
+            drawn = states.changed(at_start)
+            self._at_start = None
+            self._drawn = tuple(states.state_of(at_start[name][0]) for name in drawn)
 
     def _open_stream(self, argument: Any) -> Any:
         return None
@@ -104,9 +127,11 @@ class _TrialJob(TorchJob):
         before, batch, has_ended = _own_state(self.dataset), None, False
         digests: list[bytes] = []
         with states.preserved():
+            self._at_start = states.capture()
             for sample in self.dataset:
                 digests.append(_digest(sample))
                 if len(digests) == 1:
+                    self._at_start = None
                     batch = self.collate_fn([sample] if self.batched else sample)
                     deadline = time.monotonic() + _MOST_SECONDS
                 elif len(digests) > self.most_samples or time.monotonic() > deadline:
@@ -117,8 +142,10 @@ class _TrialJob(TorchJob):
         if not before.compare(_own_state(self.dataset)).unchanged:
             count = min(len(digests), _SAMPLES_READ_AGAIN)
             goes_on = list(map(_digest, itertools.islice(self.dataset, count))) != digests[:count]
+        for later in [] if has_ended else _later_kinds(self.dataset):
+            digests += map(_digest, itertools.islice(later, _MOST_SAMPLES))
         asks = self._asks_for_count or isinstance(self.dataset, DATAPIPES)
-        return Outcome(batch, [], digests, has_ended, asks, goes_on)
+        return Outcome(batch, [], digests, has_ended, asks, goes_on, self._drawn)
 
 
 class _TrialIterator(RingIterator):
@@ -146,9 +173,23 @@ def run_trial(loader: Any, workers: int, most_samples: int = _MOST_SAMPLES) -> l
         return list(itertools.islice(copy, workers))
 
 
+def _count_repeats(*outcomes: Outcome) -> int:
+    digests = [digest for one in outcomes for digest in one.digests]
+    return len(digests) - len(set(digests))
+
+
+def _overlap(one: Outcome, other: Outcome) -> bool:
+    """Whether they share more samples than the repeats within each would explain."""
+    by_chance = _CHANCE_REPEATS + 2 * (_count_repeats(one) + _count_repeats(other))
+    return len(set(one.digests) & set(other.digests)) > min(by_chance, len(one.digests) / 2)
+
+
 def why_not_sharded(loader: Any, outcomes: list[Outcome]) -> str | None:
-    """A short stream has to give as many samples as with the loader's own workers. Of a long one
-    only the start is seen, so it must also have asked how many workers there are."""
+    """A short stream has to give as many samples as with the loader's own workers, and no more
+    repeats. Of a long one only the start is seen, so it must also have asked how many workers there
+    are."""
+    if len({one.drawn_before_sharding for one in outcomes}) > 1:
+        return "the stream uses random numbers before it shards itself, so it may repeat samples"
     if all(one.has_ended for one in outcomes):
         total = sum(len(one.digests) for one in outcomes)
         own = run_trial(loader, max(loader.num_workers, 1), total)
@@ -158,9 +199,8 @@ def why_not_sharded(loader: Any, outcomes: list[Outcome]) -> str | None:
         if own_total < total and all(one.has_ended for one in own):
             return UNSHARDED
         if own_total == total:
-            return None
-    repeats = any(
-        len(set(one.digests) & set(other.digests)) > len(one.digests) / 2
-        for one, other in itertools.combinations(outcomes, 2)
-    )
-    return UNSHARDED if repeats or not any(one.asks_for_count for one in outcomes) else None
+            return _OVERLAP if _count_repeats(*outcomes) > _count_repeats(*own) else None
+    if not any(one.asks_for_count for one in outcomes):
+        return UNSHARDED
+    pairs = itertools.combinations(outcomes, 2)
+    return _OVERLAP if any(itertools.starmap(_overlap, pairs)) else None

@@ -1,6 +1,8 @@
 """A patch that sets the workers of a loader gives torch's batches, or says why it does not."""
 
+import hashlib
 import itertools
+import multiprocessing
 import os
 import random
 import sqlite3
@@ -26,12 +28,16 @@ def forking():
 
 
 class Numbers(IterableDataset):
+    start = 0
+
     def __init__(self, count, how="stride"):
         self.count, self.how = count, how
 
     def __iter__(self):
-        info, numbers = get_worker_info(), list(range(self.count))
-        if info and self.how == "stride":
+        info, numbers = get_worker_info(), list(range(self.start, self.start + self.count))
+        if info and self.how == "unseeded":
+            random.Random().shuffle(numbers)
+        if info and self.how in ("stride", "unseeded"):
             return iter(numbers[info.id :: info.num_workers])
         if info and self.how == "seed":
             random.Random(info.id).shuffle(numbers)
@@ -45,6 +51,28 @@ class Numbers(IterableDataset):
 def shard_in_init(worker):
     info = get_worker_info()
     info.dataset.count //= info.num_workers
+    info.dataset.start = worker * info.dataset.count
+
+
+class Files(IterableDataset):
+    """Each worker takes some of the files, which it shuffles first or afterwards."""
+
+    def __init__(self, shuffles_first):
+        self.shuffles_first = shuffles_first
+
+    def __iter__(self):
+        info, files = get_worker_info(), list(range(1000))
+        if info is None:
+            return iter(files[:4])
+        if self.shuffles_first:
+            random.shuffle(files)
+        files = files[info.id :: info.num_workers]
+        random.shuffle(files)
+        return (file * 300 + line for file in files[:2] for line in range(300))
+
+
+class Unsharded(Numbers):
+    start = 10_000
 
 
 @pytest.mark.parametrize(
@@ -57,6 +85,8 @@ def shard_in_init(worker):
         (Calls(noisy, 8), {}, {"persistent_workers": False}),
         (Numbers(9), {}, {"num_workers": 2}),
         (Numbers(1200), {"num_workers": 2}, {"num_workers": 3}),
+        (Files(False), {}, {"num_workers": 2}),
+        (Numbers(600) + Unsharded(9), {}, {"num_workers": 2}),
         (Numbers(9, "whole"), {}, {"num_workers": 1}),
         (Numbers(8, "whole"), {"worker_init_fn": shard_in_init}, {"num_workers": 2}),
     ],
@@ -98,6 +128,10 @@ UNFIT = {
     "seeded by the worker": (lambda: Numbers(5000, "seed"), "does not shard itself"),
     "only asks": (lambda: Numbers(600, "log"), "does not shard itself"),
     "drops a remainder": (lambda: Numbers(7, "cut"), "fewer samples"),
+    "takes the same share": (lambda: Numbers(8, "cut"), "repeat"),
+    "shuffles its files first": (lambda: Files(True), "repeat"),
+    "shuffles without a seed": (lambda: Numbers(1500, "unseeded"), "repeat"),
+    "chained": (lambda: Numbers(600) + Unsharded(50, "whole"), "repeat"),
     "goes on": (lambda: Resuming(4), "depends on the one before"),
     "file": (
         lambda: Holding(open(__file__, "rb"), lambda file, at: file.seek(at) + file.read(1)[0]),  # noqa: SIM115
@@ -138,6 +172,51 @@ def test_kept_workers_are_renewed_when_the_script_changes_its_dataset():
         dataset.held = 10
         with pytest.warns(UserWarning, match="dataset.held has changed"):
             assert [value for value, _ in loader] == [0, 10, 20, 30]
+
+
+def test_kept_workers_are_renewed_for_other_shared_memory_but_not_for_a_write_to_it(tmp_path):
+    def mapped(value):
+        np.full(4, value, np.uint8).tofile(tmp_path / str(value))
+        return np.memmap(tmp_path / str(value))
+
+    dataset = Holding(mapped(1), lambda held, index: (int(held[index]), os.getpid()))
+    loader = DataLoader(dataset, None)
+    with ringloader.patch(num_workers=1, persistent_workers=True):
+        *_, (_, worker) = loader
+        dataset.held[:] = 2
+        assert list(loader) == [[2, worker]] * 4
+        dataset.held = mapped(3)
+        with pytest.warns(UserWarning, match="dataset.held has changed"):
+            assert [value for value, _ in loader] == [3] * 4
+
+
+def test_kept_workers_are_renewed_for_a_new_worker_init_fn():
+    def setting(value):
+        return lambda _: setattr(get_worker_info().dataset, "held", value)
+
+    loader = DataLoader(Holding(0, lambda held, _: held), None, num_workers=1)
+    loader.worker_init_fn = setting(1)
+    with ringloader.patch(persistent_workers=True):
+        assert list(loader) == [1] * 4
+        loader.worker_init_fn = setting(2)
+        with pytest.warns(UserWarning, match="worker_init_fn.* has changed"):
+            assert list(loader) == [2] * 4
+
+
+def test_workers_are_not_kept_for_a_dataset_that_hides_its_state():
+    dataset = Holding(hashlib.md5(), lambda held, _: held.hexdigest())
+    loader = DataLoader(dataset, None, num_workers=1)
+    with ringloader.patch(persistent_workers=True):
+        list(loader)
+        dataset.held.update(b"epoch 2")
+        with pytest.warns(UserWarning, match="dataset.held may have changed"):
+            assert list(loader) == [dataset.held.hexdigest()] * 4
+
+
+def test_a_measurement_leaves_the_start_method_open():
+    multiprocessing.set_start_method(None, force=True)
+    ringloader.profile(DataLoader(range(4)), batches=1)
+    assert multiprocessing.get_start_method(allow_none=True) is None
 
 
 def test_two_passes_at_once_stay_apart_and_a_break_keeps_the_workers():
