@@ -60,6 +60,14 @@ def stream(length=6, **options):
     return StatefulDataLoader(Stream(length), 2, **options)
 
 
+def noisy_validation(**options):
+    return torch.utils.data.DataLoader(Noisy(), 4, **options)
+
+
+def kept_validation():
+    return noisy_validation(num_workers=1, persistent_workers=True)
+
+
 def two_shuffled(_):
     return [shuffled(8), shuffled(4)]
 
@@ -72,7 +80,7 @@ class Case(NamedTuple):
     loaders: Callable  # It is given the epoch.
     options: dict | None = None  # Of the Trainer.
     mode: str | None = None  # Of the CombinedLoader.
-    validates: bool = False
+    validates: Callable | None = None  # It gives the validation loader.
     draws: bool = False  # Whether each step draws from torch's generator, as dropout does.
 
 
@@ -89,9 +97,10 @@ CASES = {
     "endless": Case(lambda _: stream(10**12), {"limit_train_batches": 3}),
     "generator": Case(lambda _: shuffled(generator=torch.Generator().manual_seed(1))),
     "dropout": Case(lambda _: StatefulDataLoader(Noisy(), 2, shuffle=True), draws=True),
-    "validation": Case(lambda _: shuffled(), validates=True),
-    "validations": Case(lambda _: shuffled(), {"val_check_interval": 2}, validates=True),
-    "stream_validation": Case(lambda _: stream(), validates=True),
+    "validation": Case(lambda _: shuffled(), validates=noisy_validation),
+    "validations": Case(lambda _: shuffled(), {"val_check_interval": 2}, None, noisy_validation),
+    "stream_validation": Case(lambda _: stream(), validates=noisy_validation),
+    "validation_workers": Case(lambda _: shuffled(6), validates=kept_validation),
     "reloaded": Case(
         lambda epoch: shuffled(4 + 4 * epoch), {"reload_dataloaders_every_n_epochs": 1}
     ),
@@ -161,7 +170,7 @@ def fit(package, case, folder, resume=None, moments=(), fails_at=None, warns=Fal
             pass
 
         def val_dataloader(self):
-            return torch.utils.data.DataLoader(range(2))
+            return case.validates()
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.01)

@@ -38,6 +38,14 @@ def test_a_run_resumes_from_every_step(case, tmp_path):
     sweep(PACKAGE, case, tmp_path, *((ALL_MOMENTS, 3) if IS_WHOLE else (USUAL_MOMENTS, 5)))
 
 
+@pytest.mark.parametrize("case", ["validation", "validation_workers"])
+def test_a_validation_draws_as_in_the_whole_run(case, tmp_path):
+    moments = ["on_validation_batch_end", "on_train_epoch_end"]
+    whole = fit(PACKAGE, case, tmp_path, moments=moments)
+    for path, done in list(whole.due.items())[:3]:
+        assert fit(PACKAGE, case, tmp_path, path).seen == whole.seen[done:]
+
+
 @pytest.fixture
 def two_ranks(script, run, environment, tmp_path):
     environment.update(GLOO_SOCKET_IFNAME="lo")

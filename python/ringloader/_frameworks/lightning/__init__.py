@@ -93,10 +93,6 @@ class _Hooks:
         if (progress := _fit_of(trainer).progress) and progress.restart:
             progress.restart.finish()
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if (progress := _fit_of(trainer).progress) and progress.restart:
-            progress.restart.undo_repeated_validation()
-
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         _fit_of(trainer).release()
 

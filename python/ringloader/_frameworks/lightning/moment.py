@@ -1,5 +1,6 @@
 """The moment of a fit loop from which a resume goes on."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 FORMAT = 1
@@ -21,12 +22,15 @@ class Moment(NamedTuple):
     length: int | None  # Of the epoch, where Lightning knows it.
     logged_steps: int  # Lightning's count of steps for its loggers.
     built_in_epoch: int  # When Lightning last asked the program for its loaders.
-    validation_is_due: bool
+    validation_is_due: bool  # Also one that has begun. The other fields are then from before it.
     # For each loader that has a state: that state, or None if the loader is not ours.
     states: list[dict[str, Any] | None]
     cycled: list[bool]  # In the mode "max_size_cycle", whether each loader has ended once.
     loaders_generators: States  # The global generators, as they were when `states` was taken.
     generators: States  # As they are. The two differ where Lightning has read a batch ahead.
+    # For each validation loader, whether it has persistent workers that have drawn their seeds.
+    validation_workers: Sequence[bool] = ()
+    validation_built_in_epoch: int = 0
 
 
 def parse(stored: dict[str, Any], rank: int, world_size: int) -> Moment:

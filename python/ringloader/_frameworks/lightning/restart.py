@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._random.states import get_state, global_generators, set_state
+from ..._random.states import global_generators, set_state
 from ..._stateful import StatefulDataLoader
 from . import has_state, own_loader
 from .moment import Moment, States, from_counters, parse
@@ -41,7 +41,8 @@ class Restart:
 
     def __init__(self, loop: Any, moment: Moment) -> None:
         self._loop, self._moment = loop, moment
-        self._is_finished = False
+        self.validation_is_due, self._is_finished = moment.validation_is_due, False
+        self._start_validation_workers()
         self._rests = self._resume(loop._combined_loader.flattened)
 
     @classmethod
@@ -84,6 +85,21 @@ class Restart:
         self._moment = moment._replace(batches=self._batches_behind(combined))
         self._set_counters()
         return self._moment
+
+    def _start_validation_workers(self) -> None:
+        """They draw their seeds as they start, from the generator that shuffles later epochs. So
+        they start before it is set."""
+        trainer, val_loop = self._loop.trainer, self._loop.epoch_loop.val_loop
+        if not any(self._moment.validation_workers):
+            return
+        trainer.validating = True
+        val_loop.setup_data()
+        trainer.training = True
+        val_loop._last_val_dl_reload_epoch = self._moment.validation_built_in_epoch
+        loaders = getattr(val_loop._combined_loader, "flattened", ())
+        for loader, has_workers in zip(loaders, self._moment.validation_workers, strict=False):
+            if has_workers:
+                iter(loader)
 
     def _resume(self, loaders: list[Any]) -> list[Iterator[Any]]:
         states = list(self._moment.states)
@@ -137,6 +153,11 @@ class Restart:
         _set(progress.current, moment.batches, moment.batches)
         progress.is_last_batch = moment.stage == "trained"
         epoch_loop._batches_that_stepped = moment.logged_steps
+        if self.validation_is_due:  # Lightning runs it only if it seems to have been cut off.
+            validated = epoch_loop.val_loop.batch_progress
+            _set(validated.total, validated.total.completed + 1, validated.total.completed)
+            _set(validated.current, 0, 0)
+            validated.is_last_batch = False
         for one in (loop, epoch_loop, epoch_loop.val_loop):
             one._restarting = one._loaded_from_state_dict = one._resuming_from_checkpoint = in_epoch
 
@@ -149,21 +170,6 @@ class Restart:
         earliest = moment.epoch + 1 - loop.trainer.reload_dataloaders_every_n_epochs
         loop._last_train_dl_reload_epoch = max(moment.built_in_epoch, min(earliest, moment.epoch))
         _set_generators(moment.generators)
-        if moment.validation_is_due and moment.generators:
-            self._draw_as_validation_does()
-            self._moment = moment._replace(generators=get_state())
-
-    def _draw_as_validation_does(self) -> None:
-        """Lightning leaves that validation out. Its iterators would have drawn their seeds from the
-        generator that shuffles the next epoch."""
-        trainer, val_loop = self._loop.trainer, self._loop.epoch_loop.val_loop
-        trainer.validating = True
-        val_loop.setup_data()
-        trainer.training = True
-        for loader in val_loop._combined_loader.flattened:
-            iter(loader)
-
-    def undo_repeated_validation(self) -> None:
-        """The generators of the moment have already had its draws."""
-        if self._is_finished:
-            _set_generators(self._moment.generators)
+        if self.validation_is_due:  # The loop has read the counter.
+            validated = loop.epoch_loop.val_loop.batch_progress.total
+            _set(validated, validated.completed, validated.completed)
