@@ -67,6 +67,11 @@ def _fold_tensor(tensor: torch.Tensor, crc: int, depth: int, seen: dict[int, obj
         sparse = tensor.to_sparse_coo().coalesce()
         return _fold((sparse.indices(), sparse.values()), crc, depth, seen)
     crc = _text(f"{tensor.dtype}{tuple(tensor.shape)}", crc)
+    if type(tensor) is torch.Tensor:
+        try:  # NumPy's view takes a fraction of the time, where there is one.
+            return zlib.crc32(tensor.numpy().data, crc)
+        except (TypeError, RuntimeError, ValueError, BufferError):
+            pass
     plain = tensor.int_repr() if tensor.is_quantized else tensor.detach().as_subclass(torch.Tensor)
     flat = plain.cpu().resolve_conj().resolve_neg().contiguous().view(-1)
     return zlib.crc32(flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data, crc)
