@@ -4,14 +4,31 @@ from typing import Any
 
 from .._inspect import launcher
 from .._inspect.samplers import SamplerChain
+from .._signals import IgnoringErrors
 from .checksum import digest
 from .generators import GLOBALS, PackedStates, after_draws, initial_seed
+from .remainder import is_distributed
 from .state import Mark, ResumeState
 
 
 def rank_of(index_sampler: Any, dataset: Any) -> int | None:
     owners = SamplerChain(index_sampler).with_rank + SamplerChain(dataset).with_rank
     return int(owners[0].rank) if owners else launcher.rank()
+
+
+def as_on_rank(sampler: Any, rank: int) -> Any:
+    """A copy that gives that rank's keys, if only torch's `DistributedSampler` knows the rank."""
+    chain = SamplerChain(sampler)
+    if chain.with_rank and all(map(is_distributed, chain.with_rank)):
+        with IgnoringErrors():
+            other = SamplerChain(chain.copy_with(None, chain.with_rank[0].dataset)[0])
+            for one in other.with_rank:
+                one.rank = rank
+            for new, old in zip(other, chain, strict=True):
+                if hasattr(old, "generator"):  # The replay sets it.
+                    new.generator = old.generator
+            return other.samplers[0]
+    return None
 
 
 def seeded_apart(state: ResumeState, here: PackedStates, script_seed: int) -> set[str]:

@@ -113,12 +113,16 @@ class Resumption:
         mark, ahead, pending = position.sampler
         self._generators.shuffle_as_in(self.state.generators)
         scripts_epochs = [sampler.epoch for sampler in cursor.with_epoch]
-        as_saved = self._replay_as_saved(requests, source_of(index_sampler))
+        as_saved, checksum = self._replay_as_saved(requests, source_of(index_sampler))
         if self.sizes and self.skipped:
             self._begin_remainder(cursor, mark._replace(ended=mark.ended and not pending))
             verdict, ahead, pending = as_saved, 0, ()
         else:
             verdict = self._replay(cursor, mark)
+            if self.is_foreign and checksum == cursor.digest and verdict is not Verdict.SAME:
+                as_saved = (
+                    Verdict.UNCHECKED
+                )  # The sampler had taken its rank's keys when it was made.
         first = requests.begin(position.batches, pending)
         requests.draw_ahead(ahead)
         if self.sizes and not mark.ended:  # The saved run had drawn another number of keys ahead.
@@ -137,18 +141,22 @@ class Resumption:
             self._warn("The sampler did not repeat its order", mark.ended)
         return first
 
-    def _replay_as_saved(self, requests: Requests, sampler: Any) -> Verdict:
-        """The checksum is of the saved rank's batches, so those are drawn to compare with it."""
-        state = self.state
+    def _replay_as_saved(self, requests: Requests, sampler: Any) -> tuple[Verdict, int | None]:
+        """The checksum is of the saved rank's batches, so those are drawn to compare with it.
+        Returns the checksum that they have now too."""
+        state, size, saved = self.state, requests.cursor.size, None
         is_shared = is_distributed(sampler) and has_remainder(sampler)
-        if not (is_shared if self.is_foreign else self.sizes):
-            return Verdict.UNCHECKED
-        ranks, size = self.sizes or (sampler.num_replicas, requests.cursor.size)
-        saved = Remainder(sampler, state.scope.skipped, (state.rank or 0, ranks))
+        if is_shared if self.is_foreign else self.sizes:
+            ranks, size = self.sizes or (sampler.num_replicas, size)
+            saved = Remainder(sampler, state.scope.skipped, (state.rank or 0, ranks))
+        elif self.is_foreign:
+            saved = other_rank.as_on_rank(sampler, state.rank or 0)
+        if saved is None:
+            return Verdict.UNCHECKED, None
         before = self._generators.capture()
         try:
             cursor = SamplerCursor(saved, self._generators, size, 0)
-            return replay_of(cursor, state.position.sampler.cursor).run()
+            return replay_of(cursor, state.position.sampler.cursor).run(), cursor.digest
         finally:
             self._generators.restore(before)
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils.data import DistributedSampler, IterableDataset
 
-from resumable import KEYS, Crop, Echo, Rewinding, Urn, as_stream, resumed, stateful
+from resumable import KEYS, Buckets, Crop, Echo, Rewinding, Urn, as_stream, resumed, stateful
 from ringloader._resume.checksum import digest
 from support import assert_same, identity, seed_everything, two_epochs
 
@@ -136,6 +136,28 @@ def test_rank_1_resumes_from_the_state_of_rank_0_without_a_warning(workers, has_
 def test_rank_1_still_notices_another_seed():
     with pytest.warns(RuntimeWarning, match="did not repeat"):
         list(resumed(lambda: distributed(1, 0, seed=5), state_after(distributed(0, 0), 3)))
+
+
+class MadeAtOnce(Buckets):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.batches = list(super().__iter__())
+
+    def __iter__(self):
+        return iter(self.batches)
+
+
+def test_so_it_does_inside_a_batch_sampler():
+    def make(rank, seed=0, kind=Buckets):
+        batches = kind(DistributedSampler(range(40), 2, rank, seed=seed), 2, False)
+        return stateful(range(40), batch_sampler=batches, num_workers=0)
+
+    for kind in (MadeAtOnce, Buckets):
+        state = state_after(make(0, kind=kind), 3)
+        got = list(resumed(lambda kind=kind: make(1, kind=kind), state))
+        assert_same(got, list(make(1))[3:])
+    with pytest.warns(RuntimeWarning, match="did not repeat"):
+        list(resumed(lambda: make(1, seed=5), state))
 
 
 def test_ranks_with_their_own_generators_do_not_go_on_with_one_order():
