@@ -182,6 +182,8 @@ class Cursor:
         fresh = self.restore_point({})
         is_same = fresh.states is None or (fresh.states == saved.states and not is_behind)
         earlier = (mark.snapshots or (saved,)) if is_behind else ()
+        if not (is_behind or mark.ended) and mark.count:  # The state as of the step can be checked.
+            earlier = mark.snapshots
         return mark if is_same else mark._replace(snapshots=(fresh, *earlier))
 
     def attempt(self) -> tuple[Any, Exception | None]:

@@ -131,11 +131,15 @@ class Replay:
     def _may_be_stale(base: RestorePoint) -> bool:
         return base.count == 0 and base.states is not None and not base.is_left_over
 
-    def _skip(self, route: Route) -> None:
-        cursor, count = self._cursor, self._mark.count
+    def _go_on_with_later(self, route: Route) -> None:
+        cursor = self._cursor
         if route.later and route.later is not route.first:
             cursor.peeked = [cursor.attempt()]
             cursor.generators.restore(only(route.later, route.later.keys() - self.loaded))
+
+    def _skip(self, route: Route) -> None:
+        cursor, count = self._cursor, self._mark.count
+        self._go_on_with_later(route)
         for _ in self._steps():
             try:
                 self._last_batch = cursor.skip(min(cursor.size, count - cursor.count))

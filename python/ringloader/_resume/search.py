@@ -1,19 +1,23 @@
 """The routes that a replay tries besides the plain one, each for a kind of source that needs it.
 
 A source's state is not taken on trust. The replay restores the state before the last batch, and
-has to get that batch again. If it does not, the state leaves something out, such as a shuffle
-buffer, and the replay reads from the start of the pass.
+has to get that batch again. A state that is more than a count must also pass a trial. If either
+fails, the state leaves something out, such as a shuffle buffer, and the replay reads from the start
+of the pass.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .._random import states
 from .._signals import IgnoringErrors
+from . import trial
 from .after_break import AfterBreak
 from .cursors import Cursor, StreamCursor
 from .format1 import Format1Replay
+from .generators import only
 from .replay import Replay, Route, Verdict
-from .source import forget_loaded_state, has_unsaved_buffer
+from .source import forget_loaded_state, generators_in, has_unsaved_buffer, is_hugging_face_stream
 from .state import Mark, RestorePoint
 
 
@@ -27,6 +31,9 @@ class Search(Replay):
         super().__init__(cursor, mark)
         self._is_foreign = is_foreign
         self._new = cursor.unbegun().restore_point  # The source's state before any route.
+        # Nor may one route's draws from the source's private generators count in the next.
+        has_routes = any(point.states for point in mark.snapshots)
+        self._private = states.capture(generators_in(cursor.source) if has_routes else {})
 
     def run(self) -> Verdict:
         mark = self._mark
@@ -45,21 +52,26 @@ class Search(Replay):
         cursor, mark = self._cursor, self._mark
         bases = [base for base in mark.snapshots or [self._saved] if base.count < mark.count]
         near, far = list(self._routes(bases[:1])), list(self._routes(bases[1:]))
-        is_lossy = bool(bases and not bases[-1].count) and has_unsaved_buffer(cursor.source)
-        if is_lossy:
-            near, far = [], list(self._routes(bases[-1:]))
-        for route in near:
-            if self._tries(route):
-                return self._settle_on(self._plain if self._loop_has_edited_source() else route)
+        start = bases[-1] if bases and not bases[-1].count else None
+        if start and self._is_lossy_at_once(start):
+            return self._from_start(start)
+        found, unedited = next(filter(self._tries, near), None), self._before_edit()
+        if found or unedited:
+            is_edited = unedited or self._loop_has_edited_source()
+            route = found if found and not is_edited else self._plain
+            if start and not self._is_complete(start, unedited or route.base, bool(found)):
+                return self._from_start(start)
+            return self._settle_on(route)
         # A state that moves, and has come to the saved one, is a true position.
         is_placed = bool(near) and self._stands_at_saved() and bases[0].states != self._saved.states
         has_gone_astray = not is_placed and self._saved.count == mark.count
-        if near and far and not (far[0].base.count or has_gone_astray):
-            far = far if self._is_repeatable(near[-1]) else []
+        has_lost_order = False
+        if near and (far or is_placed) and not (has_gone_astray or (far and far[0].base.count)):
+            is_repeatable = not self._is_foreign and self._is_repeatable(near[-1])
+            has_lost_order = not (is_repeatable or self._is_foreign or self._items_may_vary())
+            far = far if is_repeatable or has_lost_order else []
         for route in far:
             if self._tries(route) or (has_gone_astray and self._stands_at_saved()):
-                return self._settle_on(route)
-            if is_lossy and self._followed and not self._failure:
                 return self._settle_on(route)
         if is_placed and self._saved.generators:
             return self._for_source_that_draws_order_and_items(near[-1])
@@ -68,7 +80,47 @@ class Search(Replay):
         verdict = self._settle_on(self._plain)
         # The loop may have steered a sampler, which no replay repeats.
         is_doubtful = has_gone_astray and far and isinstance(cursor, StreamCursor)
-        return Verdict.DIFFERENT if is_doubtful else verdict
+        return Verdict.DIFFERENT if is_doubtful or has_lost_order else verdict
+
+    def _is_lossy_at_once(self, start: RestorePoint) -> bool:
+        """No batch could tell for another rank's stream, whose samples always differ."""
+        is_foreign_stream = self._is_foreign and isinstance(self._cursor, StreamCursor)
+        if has_unsaved_buffer(self._cursor.source):
+            return True
+        return is_foreign_stream and not self._is_complete(start, self._saved, True)
+
+    def _from_start(self, start: RestorePoint) -> Verdict:
+        """For a state that leaves something out. What the loop has set in the source is lost."""
+        for route in self._routes([start]):
+            has_repeated = self._tries(route) or self._stands_at_saved()
+            if has_repeated or (self._is_foreign and self._followed and not self._failure):
+                break
+        verdict, cursor = self._settle_on(route), self._cursor
+        if self._before_edit() and not self._stands_at_saved():
+            # Some states change whenever they are taken, as with the time in them.
+            once, twice = (cursor.restore_point({}).digest_of_states() for _ in range(2))
+            return Verdict.DIFFERENT if once == twice else verdict
+        return verdict
+
+    def _is_complete(self, start: RestorePoint, base: RestorePoint, items_repeat: bool) -> bool:
+        """Early in the pass, the source has to go on from its state as it does if left alone."""
+        cursor, count = self._cursor, min(base.count, trial.ITEMS)
+        if not count or is_hugging_face_stream(cursor.source) or trial.only_counts(start, base):
+            return True
+        with IgnoringErrors():
+            self._restore(Route(start, self._mark.at_first))
+            lead = trial.read(cursor, count)
+            point = cursor.restore_point(only(cursor.generators.capture(), cursor.drawn))
+            due = trial.read(cursor, trial.ITEMS)
+            points = [point._replace(count=count)] if lead.length == count else []
+            for route in self._routes(points):
+                self._restore(route)
+                self._go_on_with_later(route)
+                got = trial.read(cursor, trial.ITEMS)
+                is_placed = got.length == due.length and got.states == due.states != lead.states
+                if got.items == due.items or (is_placed and not items_repeat):
+                    return True
+        return False
 
     def _routes(self, bases: Sequence[RestorePoint]) -> Iterator[Route]:
         at_first = self._mark.at_first
@@ -84,6 +136,7 @@ class Search(Replay):
 
     def _load(self, route: Route) -> list[Any]:
         cursor = self._cursor
+        states.restore(self._private)
         if route.breaks:
             self._restore(Route(route.base, route.first))
             cursor.attempt()
@@ -101,11 +154,31 @@ class Search(Replay):
 
     def _is_repeatable(self, route: Route) -> bool:
         """Items that vary by themselves would differ from the start of the pass too."""
-        if self._is_foreign:
-            return False
         first, self._followed = self._cursor.digest, None
+        private, self._private = self._private, {}
         self._tries(route)
+        self._private = private
         return self._cursor.digest == first
+
+    def _items_may_vary(self) -> bool:
+        """Otherwise it is their order that has varied: they are keys, or the stream has drawn from
+        a private generator only as it began."""
+        if not isinstance(self._cursor, StreamCursor):
+            return False
+        if not states.changed(self._private):
+            return True
+        before = states.capture({name: one for name, (one, _) in self._private.items()})
+        self._followed = None
+        return not trial.read(self._cursor, self._cursor.size).length or bool(
+            states.changed(before)
+        )
+
+    def _before_edit(self) -> RestorePoint | None:
+        """The state as of the last step, if the source had another by `state_dict()`."""
+        saved, later = self._saved, self._mark.snapshots[1:]
+        points = [one for one in later if one.count == saved.count == self._mark.count]
+        is_edited = points and points[-1].digest_of_states() != saved.digest_of_states()
+        return points[-1] if is_edited and saved.count else None
 
     def _stands_at_saved(self) -> bool:
         cursor, saved = self._cursor, self._saved

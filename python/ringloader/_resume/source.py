@@ -2,12 +2,13 @@
 
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset
 
-from .._inspect.objects import walk
+from .._inspect.objects import Kind, Part, walk
+from .._random.states import can_read
 from .checksum import digest
 from .state import Pickled, pickled
 
@@ -58,13 +59,21 @@ def is_plain_data(value: Any) -> bool:
     return not (issubclass(first, Dataset) or first.__module__ == "datasets.arrow_dataset")
 
 
+def _parts(source: object) -> Iterator[Part]:
+    return walk(source, ignore=lambda part: part.is_global or is_plain_data(part.value))
+
+
+def generators_in(source: object) -> dict[str, Any]:
+    found = (part for part in _parts(source) if part.kind is Kind.GENERATOR)
+    return {part.path: part.value for part in found if can_read(part.value)}
+
+
 def _hugging_face_parts(source: object, kind: str) -> list[Any]:
     """The objects in `source` that are of this class of the package `datasets`."""
     cls = getattr(sys.modules.get("datasets.iterable_dataset"), kind, None)
     if cls is None or not isinstance(source, IterableDataset):
         return []
-    parts = walk(source, ignore=lambda part: part.is_global or is_plain_data(part.value))
-    return [part.value for part in parts if cls in type(part.value).__mro__]
+    return [part.value for part in _parts(source) if cls in type(part.value).__mro__]
 
 
 def hugging_face_streams(source: object) -> list[Any]:
@@ -78,6 +87,9 @@ def forget_loaded_state(source: object) -> None:
 
 
 def has_unsaved_buffer(source: object) -> bool:
-    """A Hugging Face stream leaves its shuffle buffer out of its state. One batch need not show
-    that, where it is mixed with another stream."""
+    """A Hugging Face stream leaves its shuffle buffer out of its state, and nothing else."""
     return bool(_hugging_face_parts(source, "BufferShuffledExamplesIterable"))
+
+
+def is_hugging_face_stream(source: object) -> bool:
+    return type(source).__module__ == "datasets.iterable_dataset"

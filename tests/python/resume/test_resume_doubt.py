@@ -60,6 +60,56 @@ class KnowsNoPosition(Rows):
         return {"at": 0}
 
 
+class BufferedByPrivate(Buffered):
+    def __init__(self):
+        self.private = random.Random(0)
+
+    def generator(self):
+        return self.private
+
+
+class Mixed:
+    """Most batches come from a part whose state is exact."""
+
+    def __init__(self):
+        self.parts = [Rows(), Buffered()]
+
+    order = Rows.order
+
+    def __iter__(self):
+        self.parts[0].order = self.order
+        exact, lossy = map(iter, self.parts)
+        for item in exact:
+            yield item
+            if self.parts[0].at % 4 == 0:
+                yield next(lossy)
+
+    def state_dict(self):
+        return [part.state_dict() for part in self.parts]
+
+    def load_state_dict(self, state):
+        for part, one in zip(self.parts, state, strict=True):
+            part.load_state_dict(one)
+
+
+class Timed(Buffered):
+    clock = itertools.count()
+
+    def state_dict(self):
+        return {"at": self.at, "time": next(self.clock)}
+
+
+LOSSY = [
+    Buffered,
+    BufferedByGlobal,
+    BufferedByPrivate,
+    KnowsItsShard,
+    KnowsNoPosition,
+    Mixed,
+    Timed,
+]
+
+
 def loader_of(source, is_stream, **options):
     options = {"batch_size": 2, "num_workers": 0, "collate_fn": identity, **options}
     if not is_stream:
@@ -86,7 +136,7 @@ def check_cuts(make, cuts, before=lambda loader: None):
 FORKS = pytest.mark.skipif(QUICK != "fork", reason="its classes cannot be pickled")
 
 
-@pytest.mark.parametrize("source", [Buffered, BufferedByGlobal, KnowsItsShard, KnowsNoPosition])
+@pytest.mark.parametrize("source", LOSSY)
 @pytest.mark.parametrize("every", [1, 3, None])
 @pytest.mark.parametrize("is_stream", [False, True])
 def test_a_state_that_leaves_something_out_is_replayed(source, every, is_stream):
@@ -99,7 +149,7 @@ def test_so_it_is_in_a_later_epoch_of_persistent_workers(source):
     check_cuts(lambda: loader_of(source, True, num_workers=1, persistent_workers=True), [5], list)
 
 
-@pytest.mark.parametrize("source", [Rows, Buffered])
+@pytest.mark.parametrize("source", [Rows, Buffered, Mixed])
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=FORKS)])
 def test_so_it_is_from_the_state_of_another_rank(source, workers, monkeypatch):
     def make(rank):
@@ -108,9 +158,9 @@ def test_so_it_is_from_the_state_of_another_rank(source, workers, monkeypatch):
         loader.dataset.order = lambda: range(rank, 2 * LENGTH, 2)
         return loader
 
-    list(itertools.islice(first := make(0), 5))
+    list(itertools.islice(first := make(0), 4))
     state = first.state_dict()
-    assert list(resumed(lambda: make(1), state)) == list(make(1))[5:]
+    assert list(resumed(lambda: make(1), state)) == list(make(1))[4:]
 
 
 class Noisy(Rows):
@@ -134,6 +184,70 @@ def test_a_lost_buffer_that_no_replay_refills_is_reported():
     list(itertools.islice(first := loader_of(BufferedAtRandom, True, batch_size=6), 3))
     with pytest.warns(RuntimeWarning, match="The dataset did not repeat"):
         list(resumed(lambda: loader_of(BufferedAtRandom, True, batch_size=6), first.state_dict()))
+
+
+@pytest.mark.parametrize("source", [Rows, Buffered])
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_a_state_that_the_loop_edits_is_exact_or_reported(source, is_stream):
+    class Steered(source):
+        step = 0
+
+        def __iter__(self):
+            return ((item + self.step) % LENGTH for item in super().__iter__())
+
+        def state_dict(self):
+            return {"at": self.at, "step": self.step}
+
+        def load_state_dict(self, state):
+            self.start, self.step = state["at"], state["step"]
+
+    iterator = iter(first := loader_of(Steered, is_stream))
+    for _ in range(4):
+        next(iterator)
+        (first.dataset if is_stream else first.sampler).step += 1
+    second = resumed(lambda: loader_of(Steered, is_stream), first.state_dict())
+    if source is Rows:
+        assert list(second) == list(iterator)
+    else:
+        with pytest.warns(RuntimeWarning, match="did not repeat"):
+            list(second)
+
+
+class ShuffledByPrivate(Rows):
+    def __init__(self):
+        self.private = random.Random(0)
+
+    def order(self):
+        return self.private.sample(range(LENGTH), LENGTH)
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize("cut", [1, 4])
+def test_an_order_from_a_generator_that_the_state_lacks_is_reported(is_stream, cut):
+    check_cuts(lambda: loader_of(ShuffledByPrivate, is_stream), [cut])
+    first = loader_of(ShuffledByPrivate, is_stream)
+    for batches in (None, None, None, None, cut):
+        list(itertools.islice(first, batches))
+    with pytest.warns(RuntimeWarning, match="did not repeat"):
+        list(resumed(lambda: loader_of(ShuffledByPrivate, is_stream), first.state_dict()))
+
+
+class Sharded(Rows):
+    def order(self):
+        return range(1000)
+
+    def state_dict(self):
+        return divmod(self.at, 100)
+
+    def load_state_dict(self, state):
+        self.start = 100 * state[0] + state[1]
+
+
+def test_the_trial_of_an_exact_state_is_short():
+    list(itertools.islice(first := loader_of(Sharded, True), 425))
+    iterator = iter(second := resumed(lambda: loader_of(Sharded, True), first.state_dict()))
+    assert second.dataset.reads < 200
+    assert next(iterator) == [850, 851]
 
 
 def test_what_the_loop_has_set_in_a_sampler_stays():
