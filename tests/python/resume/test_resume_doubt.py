@@ -89,7 +89,7 @@ class Mixed:
 
     def load_state_dict(self, state):
         for part, one in zip(self.parts, state, strict=True):
-            part.load_state_dict(one)
+            part.at = part.start = one["at"]
 
 
 class Timed(Buffered):
