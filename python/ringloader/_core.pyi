@@ -30,8 +30,6 @@ def read_container(
 ) -> list[tuple[tuple[object, ...], object]]: ...
 def with_signals_held(start: Callable[[], object], /) -> None: ...
 
-class Stacked: ...
-
 class Attachment:
     def detach(self) -> int: ...
 
@@ -41,7 +39,7 @@ class Collator:
         self,
         dataset: object,
         keys: Iterable[Any],
-        will_stack: bool,
+        will_stack: Callable[[], bool],
         on_error: Callable[[Any, Exception], bool],
         /,
     ) -> list[Any] | None: ...

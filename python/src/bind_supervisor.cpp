@@ -34,7 +34,10 @@ class RunnerFrontEnd : public engine::FrontEnd, engine::Launcher {
   explicit RunnerFrontEnd(py::handle runner) : runner_(runner) {}
 
   Launcher& launcher() override { return *this; }
-  Request next_request() override { return next_of(runner_.attr("requests")); }
+  Request next_request() override {
+    static const py::handle name = checked(PyUnicode_InternFromString("requests")).release();
+    return next_of(runner_.attr(name));
+  }
   Request guess_request() override { return next_of(runner_.attr("guesses")); }
   void warn(const std::string& text) override { runner_.attr("warn")(text); }
 

@@ -157,8 +157,8 @@ bool append_sample(py::list& samples, py::handle dataset, py::handle key, py::ha
 
 }  // namespace
 
-py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& keys, bool will_stack,
-                 py::handle on_error) {
+py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& keys,
+                 py::handle will_stack, py::handle on_error) {
   memory.forget_filled();
   py::list samples;
   std::vector<MovedField> fields;
@@ -170,8 +170,9 @@ py::object fetch(BatchMemory& memory, py::handle dataset, const py::iterable& ke
     const bool loaded = append_sample(samples, dataset, key, on_error);
     if (timer != nullptr) timer->end_sample(place++);
     if (!loaded) continue;
-    if (will_stack && samples.size() == 1) {
+    if (samples.size() == 1) {
       fields = large_fields(PyList_GET_ITEM(samples.ptr(), 0), py::len_hint(keys));
+      if (!fields.empty() && !will_stack().cast<bool>()) fields.clear();
     }
     for (MovedField& field : fields) field.move(samples, memory);
   }

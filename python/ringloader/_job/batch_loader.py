@@ -147,14 +147,15 @@ class BatchLoader:
         """The batch of a map-style dataset. If `batched`, the request holds several keys."""
         if not batched:
             return self.images.call(self._load_alone, dataset, request)
-        will_stack, kind = self._engine_may_collate(), type(dataset)
-        may_gather = will_stack and (kind is TensorDataset or kind is Subset)
+        kind = type(dataset)
+        may_gather = (kind is TensorDataset or kind is Subset) and self._engine_may_collate()
         if may_gather and (batch := self._gather(dataset, request)) is not None:
             return batch
         if self.skips_bad_samples or TRANSFORMS in sys.modules or hasattr(dataset, "__getitems__"):
-            return self.images.call(self._load_several, dataset, request, will_stack)
+            return self.images.call(self._load_several, dataset, request)
         # No feature is in use, and each further call would slow a cheap batch down.
-        samples = self._engine.fetch(dataset, request, will_stack, partial(blame, dataset))
+        on_error = partial(blame, dataset)
+        samples = self._engine.fetch(dataset, request, self._engine_may_collate, on_error)
         if samples is None:
             raise Cancelled
         return self.collate(samples)
@@ -169,14 +170,20 @@ class BatchLoader:
     def _load_alone(self, dataset: Any, key: Any) -> Any:
         return self.collate(load_alone(dataset, key, self.skips_bad_samples))
 
-    def _load_several(self, dataset: Any, request: Any, will_stack: bool) -> Any:
+    def _load_several(self, dataset: Any, request: Any) -> Any:
         rows = None
-        if will_stack and type(request) is list and (planner := self.images.planner()):
+        if (
+            (planner := self.images.planner())
+            and type(request) is list
+            and self._engine_may_collate()
+        ):
             in_worker = self._loop is not None
             rows = planner.offer_rows(
                 _under_subsets(dataset), self._engine, len(request), in_worker
             )
-            will_stack = rows is None  # They leave nothing to be moved.
+        will_stack = (
+            self._engine_may_collate if rows is None else bool
+        )  # Rows leave nothing to move.
         failures = Failures(dataset, self.skips_bad_samples)
         if not loads_one_by_one(dataset):
             samples = failures.load_together(request)
@@ -193,7 +200,11 @@ class BatchLoader:
         return PartialBatch(self.collate(samples), bad_samples)
 
     def _fetch(
-        self, dataset: Any, keys: Any, will_stack: bool, on_error: Callable[[Any, Exception], bool]
+        self,
+        dataset: Any,
+        keys: Any,
+        will_stack: Callable[[], bool],
+        on_error: Callable[[Any, Exception], bool],
     ) -> list[Any] | None:
         """A Subset's indices are looked up together, which saves a call for each sample."""
         if type(dataset) is Subset and type(keys) is list and _is_stock(dataset, Subset):
