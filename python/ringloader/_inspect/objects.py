@@ -292,7 +292,10 @@ class Snapshot:
         if items is not None and _length(items) * _ITEM_BYTES > self._most_bytes:
             _core.read_container(_sample_of(items), write, _INLINE_DEPTH, VALUE_TYPES)
             return f"it has {_length(items):,} items"
-        if items is not None:
+        if self._quick and type(items) is list and len(items) <= _SAMPLED_ITEMS:
+            write(b"%d" % len(items))  # Each number in it gets a path, for a warning to name.
+            visits.queue += [Part(part, (at,), f"[{at}]", one) for at, one in enumerate(items)]
+        elif items is not None:
             visits.enter_items(part, items, write)
         return None if memory is None else self._write_memory(part, memory, visits.memory, write)
 

@@ -126,7 +126,7 @@ def test_the_verdict_on_a_slow_start_blames_no_sample(workers):
 @linux_only
 def test_the_verdict_on_persistent_workers_that_wait_for_each_first_batch():
     loader = ours(Calls(wait, 40), batch_size=10, persistent_workers=True)
-    assert "Set prefetch_next_epoch=True" in verdict_after(loader, epochs=2, step=0.15)
+    assert "Set prefetch_next_epoch=True" in verdict_after(loader, epochs=5, step=0.15)
 
 
 @linux_only
