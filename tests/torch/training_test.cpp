@@ -65,6 +65,18 @@ struct SavesNothing : samplers::RandomSampler {
   void load(torch::serialize::InputArchive& /*archive*/) override {}
 };
 
+struct SharedAmongCopies : samplers::Sampler<> {
+  explicit SharedAmongCopies(std::size_t size)
+      : inner(std::make_shared<samplers::SequentialSampler>(size)) {}
+
+  void reset(std::optional<std::size_t> size = std::nullopt) override { inner->reset(size); }
+  std::optional<BatchRequestType> next(std::size_t count) override { return inner->next(count); }
+  void save(torch::serialize::OutputArchive& archive) const override { inner->save(archive); }
+  void load(torch::serialize::InputArchive& archive) override { inner->load(archive); }
+
+  std::shared_ptr<samplers::SequentialSampler> inner;
+};
+
 DataLoaderOptions fours(std::size_t workers) {
   return DataLoaderOptions(4).workers(workers).timeout(kPatience);
 }
@@ -128,6 +140,30 @@ TEST_CASE("a state from between epochs resumes with the next one", "[resume]") {
   train(first, 1);
   torch::load(*first, file);
   CHECK(train(first, 1) == due);
+}
+
+TEST_CASE("a loader that loads ahead keeps the shuffles of a state that did not", "[resume]") {
+  std::stringstream file;
+  auto first = noise_loader(1);
+  train(first, 1);
+  torch::save(*first, file);
+  const Values due = train(first, 2);
+  auto second = noise_loader(1, Options().prefetch_next_epoch(true));
+  torch::load(*second, file);
+  CHECK(train(second, 2) == due);
+}
+
+TEST_CASE("workers refuse to go on from draws that came from the loop's generator", "[resume]") {
+  std::stringstream file;
+  auto first = noise_loader(0);
+  train(first, 1);
+  torch::save(*first, file);
+  CHECK_THROWS_WITH(torch::load(*noise_loader(1), file), ContainsSubstring("seed_per_batch"));
+}
+
+TEST_CASE("loading ahead repeats no batch of a sampler whose copies share their state") {
+  auto loader = noise_loader<SharedAmongCopies>(1, Options().prefetch_next_epoch(true));
+  CHECK(train(loader, 2).size() == std::size_t{2} * (22 + 6));
 }
 
 TEST_CASE("a state that does not fit is refused by the name of its field", "[resume]") {

@@ -95,6 +95,7 @@ void write_state(OutputArchive& archive, const Shape& shape, const State& state,
   ours.write("pending", c10::IValue(requests));
 
   write("shuffles_by_seed", state.shuffles_by_seed);
+  if (state.has_drawn) write("has_drawn", true);
   ours.write("generator", c10::IValue(state.generator));
   ours.write("epoch_generator", c10::IValue(state.epoch_generator));
   OutputArchive sampler(archive.compilation_unit());
@@ -117,6 +118,8 @@ State read_state(InputArchive& archive, const Shape& shape, const LoadSampler& l
   }
   State state{read_position(ours), read_number(ours, "shuffles_by_seed") != 0,
               read_generator(ours, "generator"), read_generator(ours, "epoch_generator")};
+  c10::IValue flag;
+  state.has_drawn = ours.try_read("has_drawn", flag);
   InputArchive sampler;
   if (!ours.try_read("sampler", sampler)) refuse_state("sampler", "is missing");
   load_sampler(sampler.keys().empty() ? nullptr : &sampler, state);

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "native/launchers.hpp"
+#include "native/serve.hpp"
 #include "support/support.hpp"
 
 namespace ringloader::test::scripted {
@@ -82,6 +83,7 @@ struct Run {
   std::optional<bool> begin(const Numbers& numbers, Supervisor::Epoch epoch = {}) {
     REQUIRE(supervisor.drain(script).kind == Kind::kReady);
     script.requests.assign(numbers.begin(), numbers.end());
+    epoch.arguments.assign(Script::kWorkers, detail::request_of(detail::EpochArgument{}));
     epoch.timeout = std::chrono::duration<double>(kPatience).count();
     return supervisor.begin_epoch(script, std::move(epoch));
   }

@@ -68,7 +68,7 @@ class DataLoader {
   /// Saves the place after the batch that the loop has had last, and libtorch's CPU generator.
   void save(OutputArchive& archive) const {
     const detail::State state{loader_.position(), shuffles_by_seed_, detail::generator_state(),
-                              epoch_generator_};
+                              epoch_generator_, has_drawn_};
     detail::write_state(archive, shape(), state, [this](OutputArchive& own) {
       if constexpr (kSamplerSaves) sampler_.save(own);
     });
@@ -79,11 +79,17 @@ class DataLoader {
   void load(InputArchive& archive) {
     detail::State state =
         detail::read_state(archive, shape(), [this](InputArchive* own, const detail::State& saved) {
+          if (saved.has_drawn && settings_.seed_per_batch) {
+            throw std::invalid_argument(
+                "the loader cannot take this state: its seed_per_batch is 0, and its dataset drew "
+                "from the loop's generator, which only a loader with no workers can go on with");
+          }
           if (own == nullptr || !kSamplerSaves) return replay_sampler(saved);
           if constexpr (kSamplerSaves) sampler_.load(*own);
         });
     loader_.resume(std::move(state.position));
-    shuffles_by_seed_ = state.shuffles_by_seed || prefetches_;
+    shuffles_by_seed_ = state.shuffles_by_seed;
+    has_drawn_ = state.has_drawn;
     epoch_generator_ = state.epoch_generator;
     detail::set_generator_state(state.generator);
   }
@@ -137,7 +143,13 @@ class DataLoader {
       if constexpr (std::is_copy_constructible_v<Sampler>) {
         if (!copy) {
           copy = std::make_shared<Sampler>(sampler_);
+          Writer unused;
+          if (write_request(*copy, unused)) return false;  // The epoch has not ended after all.
           reset_by_seed(*copy, loader_.position());
+          if (write_request(sampler_, unused)) {
+            while (write_request(sampler_, unused)) continue;
+            throw std::logic_error("the copies of its sampler share their state");
+          }
         }
         const detail::SeedScope undo_draws(0);
         return write_request(*copy, writer);
@@ -156,7 +168,10 @@ class DataLoader {
   std::optional<BatchType> next() {
     std::optional<BatchType> batch;
     try {
+      const bool may_draw = !settings_.seed_per_batch && !has_drawn_;
+      const std::uint64_t before = may_draw ? detail::generator_position() : 0;
       std::optional<Reader> reader = loader_.next();
+      if (may_draw) has_drawn_ = detail::generator_position() != before;
       if (!reader) return std::nullopt;
       batch = options_.workers == 0 ? std::exchange(loaded_here_, std::nullopt)
                                     : reader->template read<BatchType>();
@@ -202,6 +217,7 @@ class DataLoader {
   const detail::Placer placer_;
   const bool prefetches_;
   bool shuffles_by_seed_ = prefetches_;
+  bool has_drawn_ = false;  // Whether loading has drawn from the loop's own generator.
   std::shared_ptr<Dataset> dataset_;
   Sampler sampler_;
   at::Tensor epoch_generator_ = detail::generator_state();  // As the last reset() found it.

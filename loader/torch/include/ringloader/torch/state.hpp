@@ -8,6 +8,7 @@
 //   pending_numbers, pending   lists: of integers, and of byte tensors as engine::flatten() gives
 //   shuffles_by_seed           whether the sampler's reset() draws by the loader's seed
 //   generator, epoch_generator tensors: libtorch's generator now, and before the last reset()
+//   has_drawn                  present if loading has drawn from that generator, with no workers
 //   sampler                    an archive, which the sampler has written
 #pragma once
 
@@ -31,6 +32,7 @@ struct State {
   bool shuffles_by_seed = false;
   at::Tensor generator;
   at::Tensor epoch_generator;
+  bool has_drawn = false;
 };
 
 using SaveSampler = std::function<void(torch::serialize::OutputArchive&)>;
