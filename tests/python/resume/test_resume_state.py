@@ -146,8 +146,8 @@ def test_other_formats_and_other_numbers_of_workers_are_refused(kind):
             LOADERS[kind](num_workers=1).load_state_dict(wrong)
 
 
-def test_the_manual_describes_every_field():
-    manual = (Path(__file__).parents[3] / "docs" / "resume.md").read_text(encoding="utf-8")
+def test_the_reference_lists_every_field():
+    manual = (Path(__file__).parents[3] / "docs" / "reference.md").read_text(encoding="utf-8")
     records = ["ResumeState", "Position", "SamplerPosition", "Mark", "RestorePoint", "Scope"]
     fields = {name for record in records for name in getattr(formats, record)._fields}
     assert {name for name in fields if not re.search(rf"[`.]{name}`", manual)} == set()
