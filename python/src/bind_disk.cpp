@@ -32,7 +32,7 @@ bool is_opened_for_python_itself() {
 // Null for what is no path, such as a descriptor.
 py::object encoded_path(PyObject* path) {
   PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(path, &encoded) == 0) PyErr_Clear();
+  if (PyUnicode_FSConverter(path, static_cast<void*>(&encoded)) == 0) PyErr_Clear();
   return py::reinterpret_steal<py::object>(encoded);
 }
 

@@ -147,7 +147,7 @@ class Collator {
         const auto plain = plain_array(item);
         return plain && plain->dtype().num() == type_number;
       };
-      if (!(array->descr == model->descr || is_alike()) ||
+      if ((array->descr != model->descr && !is_alike()) ||
           !std::ranges::equal(row.shape, std::span(array->dimensions, rank)) ||
           !std::ranges::all_of(std::span(array->strides, rank), whole_items)) {
         return {};
