@@ -82,7 +82,9 @@ class WorkerWatch:
         elif self._batches == self._next_rehearsal and not self._has_been_ahead:
             start = time.process_time()
             self._rehearse(job)
-            self._next_rehearsal *= 2 if time.process_time() - start < _QUICK_SECONDS else 32
+            # The first batch is often unlike the others, so the second is always rehearsed too.
+            is_quick = time.process_time() - start < _QUICK_SECONDS
+            self._next_rehearsal *= 2 if is_quick or self._batches == 1 else 32
 
     def _rehearse(self, job: object) -> None:
         if not self._verdicts:
