@@ -37,8 +37,13 @@ def attributes(value: object) -> dict[Any, Any]:
 
 @functools.cache
 def _is_installed(path: str) -> bool:
+    """On Windows, the standard library's extension modules have a folder of their own."""
+    path = os.path.normcase(path)
+    standard = sysconfig.get_path("stdlib"), os.path.join(sys.base_exec_prefix, "DLLs")
     folders = {"site-packages", "dist-packages"} & set(path.split(os.sep))
-    return bool(folders) or path.startswith(sysconfig.get_path("stdlib") + os.sep)
+    return bool(folders) or path.startswith(
+        tuple(os.path.normcase(one) + os.sep for one in standard)
+    )
 
 
 def _is_library(namespace: Mapping[str, Any]) -> bool:
