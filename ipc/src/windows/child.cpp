@@ -22,6 +22,7 @@ int name_length(std::wstring_view entry) {
 
 // Windows orders and matches names by their upper case, whatever the locale.
 int compare_names(std::wstring_view one, std::wstring_view other) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): each has its length.
   return ::CompareStringOrdinal(one.data(), name_length(one), other.data(), name_length(other),
                                 TRUE);
 }
