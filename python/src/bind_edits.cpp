@@ -1,5 +1,5 @@
 // Tells, in a few nanoseconds for each, whether containers still hold the objects that they held.
-// ringloader._cache.edits makes the entries, and keeps those objects alive.
+// ringloader._cache.edits and _inspect.guard make the entries, and keep those objects alive.
 #include <algorithm>
 #include <cstring>
 
@@ -85,6 +85,12 @@ bool still_holds(PyObject* entry, Py_ssize_t index) {
 }  // namespace
 
 void bind_edits(py::module_& module) {
+  module.attr("REFERENTS") = static_cast<long>(kReferents);
+  module.attr("ITEMS") = static_cast<long>(kItems);
+  module.attr("ROW") = static_cast<long>(kRow);
+  module.attr("VARIABLE") = static_cast<long>(kVariable);
+  module.attr("MEMORY") = static_cast<long>(kMemory);
+  module.attr("RESULT") = static_cast<long>(kResult);
   module.def("first_edited", [](const py::list& entries, py::ssize_t index, py::ssize_t first) {
     for (py::ssize_t at = first; at < PyList_GET_SIZE(entries.ptr()); ++at) {
       const auto entry = py::reinterpret_borrow<py::object>(PyList_GET_ITEM(entries.ptr(), at));

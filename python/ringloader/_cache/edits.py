@@ -21,11 +21,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _core
+from .._core import ITEMS, MEMORY, REFERENTS, RESULT, ROW, VARIABLE
 from .._inspect import program
 from .._inspect.objects import Kind, Part
-
-# The kinds of entries, as in bind_edits.cpp.
-_REFERENTS, _ITEMS, _ROW, _VARIABLE, _MEMORY, _RESULT = range(6)
 
 # Costs are in nanoseconds for each check.
 _FOR_OBJECTS, _FOR_BULK_DATA = 20_000, 4_000
@@ -56,13 +54,13 @@ def is_under(pattern: str, patterns: Iterable[str]) -> bool:
 
 
 def _saved(kind: int, target: Any, detail: Any) -> Any:
-    if kind == _REFERENTS:
+    if kind == REFERENTS:
         return gc.get_referents(target)
-    if kind == _VARIABLE:
+    if kind == VARIABLE:
         return [target[detail]] if detail in target else []
-    if kind == _MEMORY:
+    if kind == MEMORY:
         return target.tobytes() if type(target) is np.ndarray else bytes(memoryview(target))
-    if kind == _RESULT:
+    if kind == RESULT:
         return target()
     if isinstance(target, dict):
         return [*itertools.chain.from_iterable(dict.items(target))]
@@ -76,12 +74,12 @@ def _is_number(value: object) -> bool:
 def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
     """The patterns that have been edited, and for each whether that looks like counting."""
     kind, target, before, _, pattern, names_keys = entry
-    if kind == _MEMORY:
+    if kind == MEMORY:
         return {pattern: 0 < entry.detail <= 8 or len(now) <= _MOST_ROW_BYTES}
-    if kind == _RESULT:
+    if kind == RESULT:
         return {pattern: target.func is _tensor_state and 0 < len(now[-1]) <= _MOST_ROW_BYTES}
     if (
-        kind == _ITEMS
+        kind == ITEMS
         and isinstance(target, dict)
         and (names_keys or len(now) <= 2 * _MOST_SMALL_ITEMS)
     ):
@@ -101,7 +99,7 @@ def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
     added = [value for value in now if id(value) not in known]
     is_log = type(target) is list and len(added) == 1 and isinstance(added[0], (str, os.PathLike))
     is_counting = is_log or all(map(_is_number, added))
-    if kind == _VARIABLE or type(target) is types.CellType:
+    if kind == VARIABLE or type(target) is types.CellType:
         is_counting = is_counting and all(map(_is_number, before)) and before != now
     return {pattern: is_counting}
 
@@ -149,18 +147,18 @@ class Edits:
 
     def _renew(self, at: int) -> dict[str, bool]:
         kind, target, _, detail, pattern, names_keys = entry = self.entries[at]
-        if kind == _RESULT and detail is not None:
+        if kind == RESULT and detail is not None:
             self.entries[at] = entry._replace(saved=target())
             return {pattern: detail}
         now = _saved(kind, target, detail)
         found = _differences(entry, now)
         self.entries[at] = entry._replace(saved=now)
         # To save a large object anew after each load would take too long. A walk brings it back.
-        if kind == _MEMORY and len(now) > 8 * _MOST_SMALL_BYTES:
-            self.entries[at] = _Entry(_RESULT, bool, False, None, pattern)
-        elif kind in (_ITEMS, _ROW) and not names_keys and len(now) > 4 * _MOST_SMALL_ITEMS:
+        if kind == MEMORY and len(now) > 8 * _MOST_SMALL_BYTES:
+            self.entries[at] = _Entry(RESULT, bool, False, None, pattern)
+        elif kind in (ITEMS, ROW) and not names_keys and len(now) > 4 * _MOST_SMALL_ITEMS:
             length = functools.partial((dict if isinstance(target, dict) else list).__len__, target)
-            self.entries[at] = _Entry(_RESULT, length, length(), all(found.values()), pattern)
+            self.entries[at] = _Entry(RESULT, length, length(), all(found.values()), pattern)
         return found
 
     def _add(
@@ -184,7 +182,7 @@ class Edits:
     def _add_call(
         self, is_bulk: bool, pattern: str, function: Callable[..., Any], *arguments: Any
     ) -> None:
-        self._add(_CALL, is_bulk, _RESULT, functools.partial(function, *arguments), pattern)
+        self._add(_CALL, is_bulk, RESULT, functools.partial(function, *arguments), pattern)
 
     def _add_part(self, part: Part, is_bulk: bool) -> None:
         value, pattern, kind = part.value, part.pattern, type(part.value)
@@ -209,7 +207,7 @@ class Edits:
         elif issubclass(kind, _SEQUENCES) or (
             kind in _SHOWN_BY_REFERENTS and id(value) in self._owners
         ):
-            self._add(_CALL / 4, is_bulk, _REFERENTS, value, pattern)
+            self._add(_CALL / 4, is_bulk, REFERENTS, value, pattern)
         elif kind is not bytes:
             self._add_memory(value, pattern, is_bulk)
         if kind is types.FunctionType:
@@ -223,7 +221,7 @@ class Edits:
         for cls in program.of_class(type(owner), "__mro__"):
             namespace = program.of_class(cls, "__dict__")
             if "_walked" in namespace and name in program.attributes(owner):
-                self._add(_ENTRY, is_bulk, _VARIABLE, program.attributes(owner), part.pattern, name)
+                self._add(_ENTRY, is_bulk, VARIABLE, program.attributes(owner), part.pattern, name)
             elif (
                 "__slots__" in namespace and type(namespace.get(name)) is types.MemberDescriptorType
             ):
@@ -248,18 +246,18 @@ class Edits:
             namespace = program.attributes(value)
         else:
             return
-        self._add(_DICT_ITEM * len(namespace), is_bulk, _ITEMS, namespace, pattern, names_keys=True)
+        self._add(_DICT_ITEM * len(namespace), is_bulk, ITEMS, namespace, pattern, names_keys=True)
 
     def _add_function(self, function: types.FunctionType, pattern: str, is_bulk: bool) -> None:
         code, namespace = function.__code__, function.__globals__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._add(_ENTRY, is_bulk, _REFERENTS, cell, f"{pattern}.{name}")
+            self._add(_ENTRY, is_bulk, REFERENTS, cell, f"{pattern}.{name}")
         if program.is_own_namespace(namespace):
             if id(function) not in self._owners:
-                self._add(_CALL / 4, is_bulk, _REFERENTS, function, pattern)
+                self._add(_CALL / 4, is_bulk, REFERENTS, function, pattern)
             module, read = program.module_name(namespace.get("__name__")), program.read_code(code)
             for name in read.names:
-                self._add(_ENTRY, is_bulk, _VARIABLE, namespace, f"{module}.{name}", name)
+                self._add(_ENTRY, is_bulk, VARIABLE, namespace, f"{module}.{name}", name)
             for name in read.variables:
                 self._add_call(is_bulk, f"os.environ[{name!r}]", os.environ.get, name)
 
@@ -271,12 +269,12 @@ class Edits:
         cost = length * (_DICT_ITEM if base is dict else _LIST_ITEM)
         if cost > self._left[is_bulk]:
             if base is list and length == self._length:
-                self._add(0, False, _ROW, items, pattern)
+                self._add(0, False, ROW, items, pattern)
             elif base is not tuple and not depth:
                 self._add_call(False, pattern, base.__len__, items)
             return
         if base is not tuple:
-            self._add(cost, is_bulk, _ITEMS, items, pattern)
+            self._add(cost, is_bulk, ITEMS, items, pattern)
         # The walk makes no parts of the small containers inside a large one.
         if (is_large or depth) and depth < 2:
             inside = list(dict.values(items) if base is dict else base.__iter__(items))
@@ -308,5 +306,5 @@ class Edits:
         has_rows = rows == self._length and 0 < size <= min(
             _MOST_SAVED_BYTES, rows * _MOST_ROW_BYTES
         )
-        if not self._add(cost, is_bulk, _MEMORY, value, pattern, 0) and has_rows:
-            self._add(_CALL / 2, False, _MEMORY, value, pattern, size // rows)
+        if not self._add(cost, is_bulk, MEMORY, value, pattern, 0) and has_rows:
+            self._add(_CALL / 2, False, MEMORY, value, pattern, size // rows)

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from .. import _torch
-from .guard import Guard
+from .._inspect.guard import Guard
 
 # A name in a class, or in the globals of a module.
 Place = tuple[Any, str]

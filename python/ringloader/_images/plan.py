@@ -8,11 +8,11 @@ from PIL import Image
 
 from .. import _core
 from .._cache.images import Pixels
+from .._inspect.guard import Guard
 from .._random import states
 from . import thumbnails
 from .checks import DIFFERS, UNCHECKED, Checks
 from .findings import Findings
-from .guard import Guard
 from .pending import Undecodable, objection_to
 from .rows import Rows
 from .run import Run

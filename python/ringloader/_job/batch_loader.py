@@ -13,8 +13,8 @@ from torch.utils.data import Subset, TensorDataset, default_collate
 from .. import _core, _torch
 from .._cache.wrapping import Wrapper, fails_singly
 from .._cached_dataset import CachedDataset
-from .._images.guard import Guard
 from .._images.seam import TRANSFORMS, Seam
+from .._inspect.guard import Guard
 from .._threaded_dataset import ThreadedDataset
 from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, blame, load_alone

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 
 from .. import _core
+from .._core import ITEMS, REFERENTS, RESULT, VARIABLE
 
-# Kinds of entries, as in bind_edits.cpp.
-_REFERENTS, _ITEMS, _VARIABLE, _RESULT = 0, 1, 3, 5
 _DEPTH = 1  # No known step has a setting that is nested deeper.
 # Of all that a module has, only its forward hooks bear on a call that needs no gradient.
 _IDLE_ATTRIBUTES = {
@@ -35,7 +34,7 @@ class Guard:
         """A dict or a class keeps what it has under that name, or keeps lacking it."""
         [namespace] = [owner] if isinstance(owner, dict) else gc.get_referents(vars(owner))
         saved = [namespace[name]] if name in namespace else []
-        self._entries.append((_VARIABLE, namespace, saved, name))
+        self._entries.append((VARIABLE, namespace, saved, name))
 
     def watch_object(self, value: object) -> None:
         """It keeps its class and its attributes, with their contents."""
@@ -43,7 +42,7 @@ class Guard:
         for name, setting in vars(value).items():
             if name not in _IDLE_ATTRIBUTES:
                 self.watch_contents(setting, _DEPTH)
-        self._entries.append((_REFERENTS, value, gc.get_referents(value), None))
+        self._entries.append((REFERENTS, value, gc.get_referents(value), None))
 
     def watch_contents(self, value: Any, depth: int = 0) -> None:
         """A container keeps its items, and so do those within `depth` levels below it."""
@@ -53,10 +52,10 @@ class Guard:
             items = list(value)
         else:
             if type(value) is torch.Tensor or type(value) is np.ndarray:
-                self._entries.append((_RESULT, value.tolist, value.tolist(), None))
+                self._entries.append((RESULT, value.tolist, value.tolist(), None))
             return
         if type(value) is not tuple:
-            self._entries.append((_ITEMS, value, items, None))
+            self._entries.append((ITEMS, value, items, None))
         for item in items if depth else ():
             if type(item) is not str:
                 self.watch_contents(item, depth - 1)
