@@ -1,20 +1,21 @@
 """The drop-in DataLoader."""
 
 import inspect
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.utils.data
 from torch.utils.data import RandomSampler
 
 from ._cache.version import expect_changes
-from ._diagnosis import measure
 from ._iteration.iterators import LocalIterator, RingIterator, ThreadedIterator
 from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options, mark_as_own_shuffle
 from ._iteration.sources import starts_processes
 from ._iteration.torch_warnings import call_as_torch
-from ._stats import Stats
+
+if TYPE_CHECKING:
+    from ._stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
 Self = TypeVar("Self", bound="DataLoader[Any]")
@@ -91,8 +92,10 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     # The functions of these names call the next three methods with stock loaders too.
 
-    def stats(self) -> Stats:
+    def stats(self) -> "Stats":
         """What this loader has delivered so far, and where the time went."""
+        from ._diagnosis import measure
+
         state, description = LoaderState.of(self), measure.describe(self)
         has_threads = self.num_workers and description.left_alone
         if not (has_threads or isinstance(self, DataLoader) or state.seeds.epochs):

@@ -238,17 +238,11 @@ py::object collate(BatchMemory& memory, const py::list& samples,
 }
 
 py::object gather(BatchMemory& memory, const py::tuple& tensors, const py::list& indices) {
-  std::vector<std::int64_t> rows;
-  rows.reserve(indices.size());
-  for (const py::handle index : indices) {
-    const auto row = small_int(index.ptr());
-    if (!row) return py::none();
-    rows.push_back(*row);
-  }
-  if (rows.empty()) return py::none();
+  const auto rows = small_ints(indices.ptr());
+  if (!rows || rows->empty()) return py::none();
   py::list batch;
   for (const py::handle tensor : tensors) {
-    const py::object stacked = gather_rows(memory, tensor, rows);
+    const py::object stacked = gather_rows(memory, tensor, *rows);
     if (!stacked) return py::none();
     batch.append(stacked);
   }

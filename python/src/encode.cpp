@@ -113,15 +113,9 @@ class Walk {
   }
 
   bool indices(PyObject* list) {
-    std::vector<std::int64_t> numbers;
-    for (Py_ssize_t index = 0; index < PyList_GET_SIZE(list); ++index) {
-      const auto number = small_int(PyList_GET_ITEM(list, index));
-      if (!number) return false;
-      if (index == 0) numbers.reserve(static_cast<std::size_t>(PyList_GET_SIZE(list)));
-      numbers.push_back(*number);
-    }
-    encoder_.indices(numbers);
-    return true;
+    const auto numbers = small_ints(list);
+    if (numbers) encoder_.indices(*numbers);
+    return numbers.has_value();
   }
 
   bool items(Tag tag, PyObject* sequence, std::size_t depth) {

@@ -3,8 +3,10 @@
 
 #include <pybind11/pybind11.h>
 
+#include <algorithm>
 #include <exception>
 #include <optional>
+#include <vector>
 
 #include "ringloader/batch/bytes.hpp"
 #include "ringloader/supervisor/waiting.hpp"
@@ -54,6 +56,23 @@ inline std::optional<std::int64_t> small_int(PyObject* value) {
   int overflow = 0;
   const std::int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
   return overflow == 0 ? std::optional(number) : std::nullopt;
+}
+
+/// The same for all the items of a list. It spares the making of an optional for each, which costs
+/// GCC's code more than the reading does.
+inline std::optional<std::vector<std::int64_t>> small_ints(PyObject* list) {
+  const std::span items(PySequence_Fast_ITEMS(list),
+                        static_cast<std::size_t>(PyList_GET_SIZE(list)));
+  if (!std::ranges::all_of(items, [](PyObject* item) { return PyLong_CheckExact(item); })) {
+    return std::nullopt;
+  }
+  std::vector<std::int64_t> numbers(items.size());
+  for (std::size_t index = 0; index < items.size(); ++index) {
+    int overflow = 0;
+    numbers[index] = PyLong_AsLongLongAndOverflow(items[index], &overflow);
+    if (overflow != 0) return std::nullopt;
+  }
+  return numbers;
 }
 
 inline py::bytes to_bytes(engine::ByteSpan bytes) {

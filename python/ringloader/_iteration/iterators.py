@@ -5,6 +5,8 @@ attributes. Torch's base class also draws the seeds and starts the sampler, at t
 torch's own iterators do.
 """
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import functools
@@ -13,7 +15,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -24,7 +26,6 @@ from .._placement.placer import Placer
 from .._prefetch.guesser import make_shuffle_foreseeable
 from .._random.seeds import draw_base_seed
 from .._resume.state import Position
-from .._resume.trackers import Tracker
 from .._signals import ordinary_errors
 from .._workers.runner import Delivery, EpochPlan, PipelineOptions
 from .bad_samples import BadSampleBudget
@@ -33,6 +34,9 @@ from .options import Options, check_arguments
 from .plan import plan_epoch
 from .sources import LocalSource, RingSource, TrackedLocalSource
 from .torch_warnings import call_as_torch, length_warning
+
+if TYPE_CHECKING:
+    from .._resume.trackers import Tracker
 
 ReadOptions = Callable[[Any], Options]
 

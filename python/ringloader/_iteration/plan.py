@@ -1,17 +1,21 @@
 """Plans an epoch once, from the loader's options, its seeds and any state that it has loaded."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _torch
 from .._job.job import EpochArgument
 from .._prefetch.guesser import Guesser
 from .._random.seeds import MarkingRepeats, has_several_ranks
 from .._resume.state import Position
-from .._resume.trackers import Tracker
 from .._workers.runner import EpochPlan
 from .loader_state import LoaderState
 from .options import Options
+
+if TYPE_CHECKING:
+    from .._resume.trackers import Tracker
 
 
 def plan_epoch(

@@ -1,11 +1,13 @@
 """Where an iterator's batches come from: workers on the ring, or the loop's own process."""
 
+from __future__ import annotations
+
 import functools
 import multiprocessing
 import warnings
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data.graph_settings import apply_sharding
 
@@ -20,7 +22,6 @@ from .._placement.device_queue import CudaQueue
 from .._prefetch.next_epoch import Prefetcher
 from .._random import states
 from .._random.seeds import batch_seed, keys_of, seed_batch
-from .._resume.trackers import Tracker
 from .._signals import ordinary_errors
 from .._workers.group import WorkerGroup
 from .._workers.idle import keeping_is_on
@@ -29,6 +30,9 @@ from .._workers.reaper import reaper
 from .._workers.runner import CLOSED_MESSAGE, Delivery, EpochPlan, EpochRunner, PipelineOptions
 from .loader_state import LoaderState
 from .staleness import StalenessCheck
+
+if TYPE_CHECKING:
+    from .._resume.trackers import Tracker
 
 _core.set_device_queue(CudaQueue)
 

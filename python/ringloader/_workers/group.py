@@ -1,13 +1,15 @@
 """The workers of one iterator, as the supervisor's launcher."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .main import AheadWatch, Job, Setup
 from .process import WorkerProcess
 from .reaper import reaper
-from .receiver import JobSource
+
+if TYPE_CHECKING:
+    from .receiver import JobSource
 
 
 class WorkerGroup:
@@ -52,5 +54,5 @@ class WorkerGroup:
         """The last iterator's workers have gone on exiting. Only after that does user code run."""
         reaper().join_stopping()
 
-    def _job_source(self, process: Any) -> JobSource | None:
+    def _job_source(self, process: Any) -> "JobSource | None":
         return None

@@ -6,12 +6,14 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .. import _core
 from .._transport.errors import Failure
 from .._transport.handles import InheritedHandle
-from .receiver import JobReceiver, JobSource
+
+if TYPE_CHECKING:
+    from .receiver import JobReceiver, JobSource
 
 Status = _core.Status
 
@@ -89,19 +91,23 @@ class AheadWatch(Protocol):
 
 # The request of a Start message: the job's own setup, a predecessor's `Job.hand_over()`, where a
 # spawned worker finds the job, and the watch for a loader that loads ahead.
-Setup = tuple[Any, Any, JobSource | None, AheadWatch | None]
+Setup = tuple[Any, Any, "JobSource | None", AheadWatch | None]
 
 
 class _Server:
     """Answers the parent's messages."""
 
     _job: Job
+    _receiver: "JobReceiver"  # Only a spawned worker has one, and only it is used again.
 
     def __init__(self, loop: _core.WorkerLoop, job: Job | None, inherited: Sequence[Any]) -> None:
-        if job is not None:
+        if job is None:
+            from .receiver import JobReceiver
+
+            self._receiver = JobReceiver(loop, inherited)
+        else:
             self._job = job
         self._loop = loop
-        self._receiver = JobReceiver(loop, inherited)
         self._has_served = False
         self._has_pickled = False
         self._where = ""
@@ -198,7 +204,7 @@ class _Server:
         return Status.DONE if stays else Status.LEAVING
 
     def _start(
-        self, start: _core.Start, setup: Any, handed_over: Any, source: JobSource | None
+        self, start: _core.Start, setup: Any, handed_over: Any, source: "JobSource | None"
     ) -> bool:
         """False if a new process might do better, as where an earlier job may be to blame."""
         if source is not None and not self._receiver.accepts(source):

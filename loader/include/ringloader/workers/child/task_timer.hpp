@@ -15,10 +15,8 @@ class TaskTimer : public StageTimer {
  public:
   void begin(const Message& message) {
     restart();
-    if (std::holds_alternative<BeginEpoch>(message)) {
-      is_first_ = true;
-      queued_ = ipc::run_queue_time();
-    }
+    if (std::holds_alternative<Start>(message)) queued_ = ipc::run_queue_time();
+    if (std::holds_alternative<BeginEpoch>(message)) is_first_ = true;
     if (is_fetch(message)) timing_.is_first = std::exchange(is_first_, false) ? 1U : 0U;
   }
 
