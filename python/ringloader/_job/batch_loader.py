@@ -14,7 +14,6 @@ from .. import _core, _torch
 from .._cache.wrapping import Wrapper, fails_singly
 from .._cached_dataset import CachedDataset
 from .._images.seam import TRANSFORMS, Seam
-from .._inspect.guard import Guard
 from .._threaded_dataset import ThreadedDataset
 from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, blame, load_alone
@@ -29,11 +28,11 @@ def _is_torchs(function: object, module: str) -> bool:
     return getattr(function, "__globals__", {}).get("__name__") == module
 
 
-def _is_stock(dataset: object, kind: type) -> bool:
+def _is_stock(dataset: object, kind: Any) -> bool:
     if type(dataset) is not kind or "__getitems__" in vars(dataset):
         return False
-    methods = [getattr(kind, name, None) for name in ("__getitem__", "__getitems__")]
-    return all(_is_torchs(method, kind.__module__) for method in filter(None, methods))
+    module, several = kind.__module__, getattr(kind, "__getitems__", None)
+    return _is_torchs(kind.__getitem__, module) and (not several or _is_torchs(several, module))
 
 
 def _under_subsets(dataset: Any) -> Any:
@@ -61,18 +60,6 @@ def loads_one_by_one(dataset: Any) -> bool:
     return _is_stock(dataset, Subset) and loads_one_by_one(dataset.dataset)
 
 
-def _guard_of_collate() -> Guard:
-    """It watches all that `collate_is_unchanged` reads, but for the modes."""
-    guard, module = Guard(), vars(sys.modules[_torch.COLLATE_MODULE])
-    for name in ("collate", "default_collate_fn_map"):
-        guard.watch_name(module, name)
-    for name in ("stack", "tensor", "as_tensor"):
-        guard.watch_name(vars(torch), name)
-    guard.watch_contents(module["default_collate_fn_map"])
-    guard.watch_contents(vars(torch.autograd.forward_ad))
-    return guard
-
-
 def _summary(error: Exception) -> str:
     text = traceback.format_exception_only(type(error), error)[0].strip()
     return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
@@ -97,7 +84,6 @@ class BatchLoader:
     open, torch's collate functions write into the slot."""
 
     skips_bad_samples = False
-    _stock: Guard | None = None  # While it holds, torch's collate functions are as they were.
 
     def __init__(self, loop: _core.WorkerLoop | None, collate_fn: Callable[[Any], Any]) -> None:
         self._loop = loop
@@ -136,12 +122,7 @@ class BatchLoader:
             _torch.attach_descriptor = None
 
     def _engine_may_collate(self) -> bool:
-        if not self._is_default:
-            return False
-        if self._stock is not None and self._stock.first_edited() < 0:
-            return not _torch.has_modes()
-        self._stock = _guard_of_collate() if _torch.collate_is_unchanged() else None
-        return self._stock is not None
+        return self._is_default and _torch.collate_is_unchanged()
 
     def load(self, dataset: Any, request: Any, batched: bool) -> Any:
         """The batch of a map-style dataset. If `batched`, the request holds several keys."""
@@ -181,9 +162,8 @@ class BatchLoader:
             rows = planner.offer_rows(
                 _under_subsets(dataset), self._engine, len(request), in_worker
             )
-        will_stack = (
-            self._engine_may_collate if rows is None else bool
-        )  # Rows leave nothing to move.
+        # Rows leave nothing to move.
+        will_stack = self._engine_may_collate if rows is None else bool
         failures = Failures(dataset, self.skips_bad_samples)
         if not loads_one_by_one(dataset):
             samples = failures.load_together(request)
