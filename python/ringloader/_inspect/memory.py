@@ -86,7 +86,11 @@ class MemoryReader:
         """A write through a mapping need not change the file's times."""
         return {region.file for region in self._regions if region.shared and region.writable}
 
-    def _region_of(self, memory: Memory) -> Region | None:
+    @functools.cached_property
+    def _is_file(self) -> Callable[[bytes], bool]:
+        return functools.cache(os.path.isfile)
+
+    def region_of(self, memory: Memory) -> Region | None:
         if not memory.may_be_mapped:
             return None
         at = bisect.bisect(self._regions, memory.address, key=lambda region: region.begin) - 1
@@ -94,26 +98,24 @@ class MemoryReader:
 
     def is_shared(self, memory: Memory) -> bool:
         """Whether this process and others may see each other's writes to it."""
-        region = self._region_of(memory)
+        region = self.region_of(memory)
         return region is not None and region.shared and self._file_of(region) is None
 
     def _file_of(self, region: Region) -> str | None:
         """The file, if its identity says all about the region."""
-        if region.writable or not region.file or region.file in self._written_files:
-            return None
-        name = os.fsdecode(region.file)
-        return name if os.path.isfile(name) else None
+        is_fixed = not region.writable and region.file not in self._written_files
+        return os.fsdecode(region.file) if is_fixed and self._is_file(region.file) else None
 
     def identity(self, memory: Memory) -> str | None:
         """What stands for memory that shows a file and is read-only."""
-        if (region := self._region_of(memory)) is None or (file := self._file_of(region)) is None:
+        if (region := self.region_of(memory)) is None or (file := self._file_of(region)) is None:
             return None
         place = region.offset + memory.address - region.begin
         return f"{file_identity(os.stat(file))} {place} {memory.strides}"
 
     def exceeds_memory(self, memory: Memory, size: int) -> bool:
         """Whether reading it would push the program's own data out of memory."""
-        is_mapped = size > 1 << 30 and self._region_of(memory) is not None
+        is_mapped = size > 1 << 30 and self.region_of(memory) is not None
         return is_mapped and size > _core.available_memory()
 
     def hash(self, memory: Memory, elements: Array) -> bytes:

@@ -22,7 +22,7 @@ from .. import _core
 from .._signals import ordinary_errors
 from .contents import VALUE_TYPES, Contents, Kind, unreadable
 from .layout import Layout, layout_of
-from .memory import Memory, MemoryReader
+from .memory import Memory, MemoryReader, Region
 
 __all__ = ["Comparison", "Kind", "Part", "Snapshot", "walk"]
 
@@ -89,11 +89,14 @@ class Part:
 
     @property
     def kind(self) -> Kind:
-        if self._mapped is not None:  # Asking for the mappings takes a millisecond.
-            memory, reader = self._mapped
-            self._kind = Kind.SHARED_MEMORY if reader.is_shared(memory) else Kind.DATA
-            self._mapped = None
+        if self._mapped is not None and self._mapped[1].is_shared(self._mapped[0]):
+            return Kind.SHARED_MEMORY
         return self._kind
+
+    @property
+    def region(self) -> Region | None:
+        """The mapping that its memory lies in, unless NumPy or torch has allocated that."""
+        return None if self._mapped is None else self._mapped[1].region_of(self._mapped[0])
 
     def __repr__(self) -> str:
         return f"<{self.path}>"

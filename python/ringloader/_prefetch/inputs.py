@@ -6,10 +6,9 @@ import os
 import pathlib
 from typing import Any
 
-import numpy as np
-
 from .._cached_dataset import CachedDataset
 from .._inspect.objects import Kind, Part, walk
+from .._inspect.program import of_class
 from .._shared_list import Packed
 
 _MOST_PARTS = 50_000  # Looking through more would take longer than loading ahead can save.
@@ -21,10 +20,28 @@ def name_of(part: Part) -> str:
     return part.path.removeprefix("job.")
 
 
-def _shows_a_file(value: Any) -> bool:
-    while issubclass(type(value), np.ndarray):
-        value = value.base
-    return issubclass(type(value), mmap.mmap)
+def _mapped_file(part: Part) -> str | None:
+    region = part.region
+    return os.fsdecode(region.file) if region and os.path.isfile(region.file) else None
+
+
+def _obstacle_in(part: Part) -> str | None:
+    """Why a change to this part could not be noticed, or not be taken back."""
+    kind, region = part.kind, part.region
+    if kind is Kind.PROXY:
+        return "has its state in another process"
+    if kind is Kind.UNREADABLE:
+        return "does not show its state"
+    if kind is Kind.GENERATOR and str(getattr(part.value, "device", "cpu")) != "cpu":
+        return "is on a device"
+    if kind is not Kind.DATA:
+        return None
+    if region and region.writable and _mapped_file(part):  # Either side may have written to it.
+        return "is a copy-on-write mapping of a file"
+    is_native = not part.has_attributes
+    if is_native and "__next__" in of_class(type(part.value), "__dict__"):
+        return "is an iterator, which cannot go back"
+    return None
 
 
 def _may_be_a_path(value: Any) -> bool:
@@ -39,11 +56,10 @@ def is_large(value: Any) -> bool:
 
 def is_outside_state(part: Part) -> bool:
     """Whether it is no part of what a worker's copy of the dataset keeps for itself."""
-    value = part.value
-    if part.kind is Kind.SHARED_MEMORY or type(value) is Packed:
+    if part.kind is Kind.SHARED_MEMORY or type(part.value) is Packed:
         return True
-    if issubclass(type(value), np.ndarray) and not value.flags.writeable:
-        return _shows_a_file(value)
+    if (region := part.region) is not None and region.file and not region.writable:
+        return type(part.value) is not mmap.mmap  # That has a position.
     return part.pattern.endswith(".truncation_and_padding")  # Each call of a tokenizer sets them.
 
 
@@ -55,7 +71,6 @@ class Inputs:
         they have kept their length."""
         self.obstacle: str | None = None  # Why changes cannot be noticed.
         self.shared: dict[str, Any] = {}
-        self.mapped_files: dict[str, Any] = {}  # Read-only ones.
         self.caches: dict[str, Any] = {}
         self.generators: dict[str, Any] = {}
         self.libraries: set[str] = set(earlier.libraries if earlier else ())
@@ -76,21 +91,16 @@ class Inputs:
 
     def _add(self, part: Part) -> None:
         value, kind = part.value, part.kind
-        if kind is Kind.PROXY:
-            self.obstacle = self.obstacle or f"{name_of(part)} has its state in another process"
-        elif kind is Kind.UNREADABLE:
-            self.obstacle = self.obstacle or f"{name_of(part)} does not show its state"
+        if obstacle := _obstacle_in(part):
+            self.obstacle = self.obstacle or f"{name_of(part)} {obstacle}"
         elif kind is Kind.SHARED_MEMORY:
             self.shared[name_of(part)] = value
         elif kind is Kind.GENERATOR:
-            if str(getattr(value, "device", "cpu")) == "cpu":
-                self.generators[name_of(part)] = value
-            else:
-                self.obstacle = self.obstacle or f"{name_of(part)} is on a device"
+            self.generators[name_of(part)] = value
         elif kind is Kind.FILE:
             self._add_paths([getattr(value, "name", None)] if value.readable() else [])
-        elif _shows_a_file(value):
-            self.mapped_files[name_of(part)] = value
+        elif file := _mapped_file(part):
+            self.paths.append(file)
         elif issubclass(type(value), CachedDataset):
             self.caches[name_of(part)] = value
         else:

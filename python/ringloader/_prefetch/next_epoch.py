@@ -42,7 +42,6 @@ class Prefetcher:
         self.reports = WorkerReports()
         self._record = record
         self._misses = 0
-        self._has_guessed = False  # Since the last look at shared memory.
         self._awaits_guess = False
 
     def find_inputs(self, job: object) -> None:
@@ -50,7 +49,8 @@ class Prefetcher:
         self._edits = SharedEdits(Inputs(job))
 
     def begin_epoch(self, runner: EpochRunner, plan: EpochPlan) -> None:
-        has_guessed, self._has_guessed = self._has_guessed, False  # So an interrupt drops it.
+        # After an interrupt in here, the next call drops the guess.
+        has_guessed, self.reports.has_guessed = self.reports.has_guessed, False
         if not (self._is_up_to_date(has_guessed) and has_guessed):
             runner.supervisor.drop_guess()
         if self._awaits_guess:
@@ -86,14 +86,9 @@ class Prefetcher:
         if name := self._edits.changed_since_prefetch():
             self._record.skip(f"{name} has changed during an epoch")
             return
-        if left := self.reports.verdict("left"):
-            self._record.give_up(f"a batch that was dropped could not be undone: {left}")
+        if obstacle := self.reports.workers_obstacle():
+            self._record.skip(obstacle)
             return
-        if unseen := self.reports.verdict("unseen"):
-            self._record.skip(unseen)
-            return
-        if lasting := self.reports.verdict("lasting"):
-            self._record.skip(f"a wrong guess could not be undone: as batches load, {lasting}")
-            return
-        self._has_guessed = True
-        yield from guesses
+        for guess in guesses:
+            self.reports.has_guessed = True
+            yield guess

@@ -56,7 +56,7 @@ class SharedEdits:
 
     def __init__(self, inputs: Inputs) -> None:
         installed = InstalledState(inputs.libraries).snapshot.shared_memory
-        self.pieces = inputs.shared | inputs.mapped_files
+        self.pieces = dict(inputs.shared)
         self.pieces |= {part.path.removeprefix("installed."): part.value for part in installed}
         self.obstacle = inputs.obstacle
         self._caches = inputs.caches

@@ -1,13 +1,13 @@
 """Takes back what loading has done to a worker's copy of the dataset, such as a count or a memo.
 
-It keeps shallow copies of all that is small. What is large has to stay as it is.
+A checkpoint has a shallow copy of each small object. Large objects are only hashed, so a change to
+one of them is noticed but cannot be taken back.
 """
 
 import collections
 import contextlib
 import functools
 import io
-import itertools
 import mmap
 import operator
 import os
@@ -45,7 +45,7 @@ class _Place(NamedTuple):
 
 
 _FileIds = set[tuple[int, int]]
-_Changes = list[tuple[_Place, Any]]  # Each with the reading to put back.
+_Readings = list[tuple[_Place, Any]]
 
 
 def _are_identical(one: list[Any], other: list[Any]) -> bool:
@@ -179,34 +179,8 @@ def _attributes_of(value: object) -> Iterator[_Place]:
         yield from (_slot(value, slot) for _, slot in layout.slots)
 
 
-class _Checkpoint:
-    """The present state of a job, but for the parts that are to be ignored."""
-
-    def __init__(self, job: object, ignore: Callable[[Part], bool], inherited: _FileIds) -> None:
-        self._snapshot = functools.partial(Snapshot, job, "job", ignore)
-        self._before = self._snapshot()
-        parts = list(walk(job, "job", ignore))
-        self._files = {part.pattern for part in parts if _is_on_disk(part)}
-        places = (place for part in parts for place in _places_in(part, inherited))
-        # Many functions have the same globals.
-        unique = {id(one.owner if type(one.owner) is dict else one): one for one in places}
-        self._saved = [(place, place.read(place.owner)) for place in unique.values()]
-
-    def draws(self) -> _Changes:
-        return [(place, old) for place, old in self._saved if place.read is states.state_of]
-
-    def changes(self) -> _Changes | None:
-        """None if a file has been closed, which nothing can take back."""
-        if any(place.read is _tell and place.owner.closed for place, _ in self._saved):
-            return None
-        return [(one, old) for one, old in self._saved if not one.is_same(one.read(one.owner), old)]
-
-    def difference(self) -> str | None:
-        return _difference(self._before, self._snapshot(), self._files)
-
-
-def _put_back(changes: _Changes) -> None:
-    for place, saved in changes:
+def _put_back(readings: _Readings) -> None:
+    for place, saved in readings:
         place.write(place.owner, saved)
 
 
@@ -217,7 +191,7 @@ def _difference(before: Snapshot, after: Snapshot, but_for: Container[str] = ())
 
 
 class Undo:
-    """Make one before a job's first batch. Its methods return what they cannot take back."""
+    """Holds a checkpoint of a job. Its methods return what they cannot take back, if anything."""
 
     def __init__(self, job: Any, libraries: set[str], inherited: _FileIds) -> None:
         """Other processes share the positions of the `inherited` files."""
@@ -228,14 +202,14 @@ class Undo:
         self._inherited = inherited
         self._fixed: set[int] = set()
         self._hashes: list[tuple[object, Snapshot]] = []
-        self._checkpoint: _Checkpoint | None = None
         self._fix(lambda part: is_large(part.value) or _is_bulk(part))
-        self.begin()
+        self._take_checkpoint()
 
     def _is_ignored(self, part: Part) -> bool:
         return id(part.value) in self._fixed or is_outside_state(part)
 
     def _fix(self, is_too_large: Callable[[Part], bool]) -> None:
+        """Hashes these parts now, and leaves them out of all checkpoints."""
         found = types.SimpleNamespace()
 
         def ignore(part: Part) -> bool:
@@ -247,44 +221,50 @@ class Undo:
         collections.deque(walk(self._job, "job", ignore), 0)
         self._hashes.append((found, Snapshot(found, "job", is_outside_state)))
 
-    def _change_of_fixed(self) -> str | None:
-        now = ((was, Snapshot(found, "job", is_outside_state)) for found, was in self._hashes)
-        return next(filter(None, itertools.starmap(_difference, now)), None)
+    def _take_checkpoint(self) -> None:
+        self._before = Snapshot(self._job, "job", self._is_ignored)
+        parts = list(walk(self._job, "job", self._is_ignored))
+        self._on_disk = {part.pattern for part in parts if _is_on_disk(part)}
+        places = (place for part in parts for place in _places_in(part, self._inherited))
+        # Many functions have the same globals.
+        unique = {id(one.owner if type(one.owner) is dict else one): one for one in places}
+        self._saved = [(place, place.read(place.owner)) for place in unique.values()]
 
-    def begin(self) -> None:
-        self._checkpoint = None  # In case that the next line raises.
-        self._checkpoint = _Checkpoint(self._job, self._is_ignored, self._inherited)
+    def _changes(self) -> _Readings | None:
+        """The saved readings that no longer hold. None if a file has been closed."""
+        if any(place.read is _tell and place.owner.closed for place, _ in self._saved):
+            return None
+        return [(one, old) for one, old in self._saved if not one.is_same(one.read(one.owner), old)]
 
-    def rehearse(self) -> str | None:
-        """Goes back to where it began, sees whether all is as it was, and goes forward again."""
-        assert self._checkpoint is not None
-        if (changes := self._checkpoint.changes()) is None:
+    def _go_back(self, changes: _Readings, reads_large: bool) -> str | None:
+        _put_back(changes)
+        now = Snapshot(self._job, "job", self._is_ignored)
+        difference = _difference(self._before, now, self._on_disk)
+        for large, before in self._hashes if reads_large else ():
+            difference = difference or _difference(before, Snapshot(large, "job", is_outside_state))
+        return difference
+
+    def rewind(self) -> str | None:
+        """Goes back to the checkpoint."""
+        changes = self._changes()
+        return _CLOSED if changes is None else self._go_back(changes, reads_large=True)
+
+    def rehearse(self, is_thorough: bool) -> str | None:
+        """Goes back to the checkpoint, sees whether all is as it was, returns to the present, and
+        takes a new checkpoint. Only a thorough rehearsal reads large objects and packages."""
+        if (changes := self._changes()) is None:
             return _CLOSED
         if changes and has_company():
             return "the dataset has changed, and another thread may be using it"
         present = [(place, place.read(place.owner)) for place, _ in changes]
         try:
-            _put_back(changes)
-            difference = self._checkpoint.difference() or self._change_of_fixed()
-            difference = difference or self._installed.change()
+            difference = self._go_back(changes, is_thorough)
+            difference = difference or (self._installed.change() if is_thorough else None)
         finally:
             _put_back(present)
-        if len(self._hashes) == 1:  # What the first batch has loaded may be meant to stay.
+        if len(self._hashes) == 1:  # Arrays that the first batch has loaded are meant to stay.
             self._fix(_is_bulk)
-        return difference
-
-    def end(self, rewinds: bool) -> str | None:
-        """Generators aside, it puts back all or nothing: one part may say what another holds."""
-        checkpoint, self._checkpoint = self._checkpoint, None
-        if checkpoint is None or not rewinds:
-            return None
-        _put_back(checkpoint.draws())
-        if (others := checkpoint.changes()) is None:
-            return _CLOSED
-        if others and (difference := self._change_of_fixed()):
+        elif not changes:
             return difference
-        present = [(place, place.read(place.owner)) for place, _ in others]
-        _put_back(others)
-        if difference := checkpoint.difference():
-            _put_back(present)
+        self._take_checkpoint()
         return difference

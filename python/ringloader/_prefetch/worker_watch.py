@@ -18,7 +18,9 @@ from .inputs import Inputs
 from .shared_memory import SharedEdits, flags_among, marks_of
 from .undo import Undo
 
-LOG_BYTES = 1 << 20
+_LOG_BYTES = 1 << 20
+_BEGUN = ("begun", None, None)  # A worker logs any obstacle to a guess before this record.
+_POLL_SECONDS = 0.0002
 _QUICK_SECONDS = 0.03
 _MOST_ENTRIES = 1024  # Of a larger folder, only the arrival and removal of files is noticed.
 
@@ -39,7 +41,8 @@ class WorkerWatch:
         self._log_id = log_id
         self._inputs: Inputs | None = None
         self._undo: Undo | None = None
-        self._verdicts: dict[str, str] = {}  # They stay in the log.
+        self._obstacle: str | None = None  # Why this worker must never load ahead again.
+        self._trace: str | None = None  # What a dropped batch has changed for good.
         self._is_ahead = self._has_been_ahead = False
         self._batches, self._next_rehearsal = 0, 1
         self._flags: dict[str, Any] = {}
@@ -49,29 +52,39 @@ class WorkerWatch:
         self._log = WorkerLog(loop.take_segment(self._log_id))
         self._inherited = _core.open_files()
 
-    def _judge(self, kind: str, find_fault: Callable[[], str | None]) -> None:
-        """The kinds are "unseen" for an input whose changes cannot be noticed, "lasting" for an
-        effect of loading that could not be undone, and "left" for one that a dropped batch had."""
-        try:
-            fault = find_fault()
-        except Exception as error:
-            fault = f"a worker's look at its dataset has raised {error!r}"
-        if fault and kind not in self._verdicts:
-            self._verdicts[kind] = fault
-            self._log.append((kind, fault, None))
+    def _try(self, find_obstacle: Callable[[], str | None]) -> None:
+        if self._obstacle is None:
+            try:
+                self._obstacle = find_obstacle()
+            except Exception as error:
+                self._obstacle = f"a worker's look at its dataset has raised {error!r}"
+            if self._obstacle:
+                self._log.append(("obstacle", self._obstacle, None))
 
-    def _look(self, job: object) -> str | None:
-        self._inputs = Inputs(job, self._inputs)
-        if self._undo is None and not self._inputs.obstacle:
-            self._undo = Undo(job, self._inputs.libraries, self._inherited)
-        return self._inputs.obstacle
+    def _rehearse(self, job: object) -> str | None:
+        inputs = self._inputs = Inputs(job, self._inputs)
+        if inputs.obstacle:
+            return inputs.obstacle
+        if self._undo is None:
+            self._undo = Undo(job, inputs.libraries, self._inherited)
+        elif lasting := self._undo.rehearse(is_thorough=not self._has_been_ahead):
+            return f"a wrong guess could not be undone: as batches load, {lasting}"
+        return None
 
     def before_batch(self, job: object) -> None:
+        if self._trace:
+            raise RuntimeError(
+                "prefetch_next_epoch has loaded a batch that was not needed, and cannot undo what "
+                f"that did to the worker's dataset: {self._trace}. Later samples could differ from "
+                "torch's. Leave the option out for this dataset."
+            )
+        if self._is_ahead and self._obstacle:  # The parent reads the obstacle, and drops the guess.
+            raise RuntimeError(f"the batch could not be loaded ahead, because {self._obstacle}")
         if self._is_ahead:
             self._note_flags()
             passed_paths.watch(self._note_path)
-        elif self._inputs is None and not self._verdicts:
-            self._judge("unseen", lambda: self._look(job))
+        elif self._inputs is None:
+            self._try(lambda: self._rehearse(job))
 
     def after_batch(self, job: object) -> None:
         """The first ones show what loading opens and changes, before anything is loaded ahead."""
@@ -81,25 +94,16 @@ class WorkerWatch:
             self._note_flags()
         elif self._batches == self._next_rehearsal and not self._has_been_ahead:
             start = time.process_time()
-            self._rehearse(job)
+            self._try(lambda: self._rehearse(job))
             # The first batch is often unlike the others, so the second is always rehearsed too.
             is_quick = time.process_time() - start < _QUICK_SECONDS
             self._next_rehearsal *= 2 if is_quick or self._batches == 1 else 32
 
-    def _rehearse(self, job: object) -> None:
-        if not self._verdicts:
-            self._judge("unseen", lambda: self._look(job))
-        if not self._verdicts and self._undo is not None:
-            self._judge("lasting", self._undo.rehearse)
-
     def begin(self, job: object) -> None:
-        if self._batches and not self._has_been_ahead:
-            self._rehearse(job)
+        self._try(lambda: self._rehearse(job))
+        self._try(self._log_inputs)
         self._is_ahead = self._has_been_ahead = True
-        self._judge("unseen", lambda: self._look(job))
-        self._judge("unseen", self._log_inputs)
-        if self._undo is not None:
-            self._judge("lasting", self._undo.begin)
+        self._log.append(_BEGUN)
         read_files.watch(*(functools.partial(self._note, kind) for kind in ("file", "log")))
 
     def _log_inputs(self) -> None:
@@ -135,15 +139,20 @@ class WorkerWatch:
             self._log.append(("flags", None, marks_of(self._flags)))
 
     def end(self, rewinds: bool) -> None:
-        if not self._is_ahead:
-            return
         read_files.watch(None)
-        self._log.clear()
         self._is_ahead, self._flags, self._noted = False, {}, set()
-        for kind, fault in self._verdicts.items():
-            self._log.append((kind, fault, None))
-        if self._undo is not None:
-            self._judge("left", functools.partial(self._undo.end, rewinds))
+        if rewinds:
+            self._try(self._rewind)
+        else:
+            self._log.clear()
+            if self._obstacle:
+                self._log.append(("obstacle", self._obstacle, None))
+
+    def _rewind(self) -> str | None:
+        assert self._undo is not None
+        self._trace = "an attempt to undo it has failed"  # In case that the next line raises.
+        self._trace = self._undo.rewind()
+        return self._trace
 
 
 class WorkerReports:
@@ -151,27 +160,40 @@ class WorkerReports:
 
     def __init__(self) -> None:
         self.obstacle: str | None = None
+        self.has_guessed = False  # Whether all the present workers have been sent a guess.
         self._logs: dict[int, WorkerLog] = {}
 
     def watch_for(self, index: int, worker: _core.Worker) -> WorkerWatch:
-        segment = _core.Segment(LOG_BYTES)
+        self.has_guessed = False
+        segment = _core.Segment(_LOG_BYTES)
         self._logs[index] = WorkerLog(segment)
         return WorkerWatch(worker.share(segment))
 
-    def verdict(self, kind: str) -> str | None:
-        """A worker's, of one of the kinds in `WorkerWatch._judge`."""
+    def workers_obstacle(self) -> str | None:
         records = (record for log in self._logs.values() for record in log.read() or ())
-        return next((fault for found, fault, _ in records if found == kind), None)
+        return next((text for kind, text, _ in records if kind == "obstacle"), None)
+
+    def _await_workers(self) -> bool:
+        """Each worker decides whether it can load ahead just before it would."""
+        deadline = time.monotonic() + _core.GRACE_SECONDS
+        for log in self._logs.values():
+            while (records := log.read()) is not None and _BEGUN not in records:
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(_POLL_SECONDS)
+        return True
 
     def faults(self, edits: SharedEdits) -> Iterator[str]:
         """The reasons to drop the batches. What a worker has not logged yet, it reads later."""
+        if not self._await_workers():
+            yield "a worker was too slow to begin"
         found: dict[str, list[tuple[str, Any]]] = collections.defaultdict(list)
         for records in (log.read() for log in self._logs.values()):
             if records is None:
                 yield "the workers have opened more files than the loader can keep track of"
             for kind, subject, details in records or ():
                 found[kind].append((subject, details))
-        obstacles = [obstacle for obstacle, _ in found["unseen"]]
+        obstacles = [obstacle for obstacle, _ in found["obstacle"]]
         obstacles += [_unknown_memory(names, edits) or "" for _, names in found["shared"]]
         for self.obstacle in filter(None, obstacles):
             yield self.obstacle

@@ -20,6 +20,7 @@ import torch
 from torch.utils.data import DistributedSampler
 
 import ringloader
+from ringloader._prefetch.worker_watch import WorkerWatch
 from support import Calls, linux_only, ours, side_by_side
 
 pytestmark = [linux_only, pytest.mark.filterwarnings("error:prefetch_next_epoch")]
@@ -119,7 +120,10 @@ def age(path):
     return path
 
 
-@pytest.mark.parametrize("way", ["opened", "kept open", "mapped", "natively", "in a folder"])
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize(
+    "way", ["opened", "kept open", "mapped", "a tensor", "copy-on-write", "natively", "in a folder"]
+)
 def test_a_file(tmp_path, way):
     path = tmp_path / "label"
     path.write_bytes(b"\0")
@@ -137,10 +141,12 @@ def test_a_file(tmp_path, way):
         "opened": lambda: np.fromfile(name, np.uint8)[0],
         "kept open": lambda: os.pread(once(open).fileno(), 1, 0)[0],
         "mapped": lambda: once(lambda name: np.memmap(name, mode="r"))[0],
+        "a tensor": lambda: once(lambda name: torch.from_numpy(np.memmap(name, mode="r")))[0],
+        "copy-on-write": lambda: once(lambda name: np.memmap(name, mode="c"))[0],
         "natively": lambda: torch.from_file(str(path), size=1, dtype=torch.uint8),
         "in a folder": lambda: torch.from_file(f"{tmp_path}/label", size=1, dtype=torch.uint8),
     }
-    check(readers[way], write, "label has been written")
+    check(readers[way], write, way if way == "copy-on-write" else "label has been written")
 
 
 def test_a_database_that_the_worker_connects_to(tmp_path):
@@ -288,8 +294,8 @@ class Remembers:
         self.way, self.path, self.count, self.slotted = way, path, 0, Slotted()
         self.memo, self.recent = {}, collections.deque()
         self.array, self.tensor, self.large = np.zeros(6), torch.zeros(6), np.zeros(100_000)
-        self.records, self.counter = [{"seen": 0} for _ in range(2000)], itertools.count()
-        self.later, self.few_records = iter(range(99)), [{"seen": 0} for _ in range(100)]
+        self.records, self.few_records = ([{"seen": 0} for _ in range(n)] for n in (2000, 100))
+        self.counter, self.later = itertools.count() if way == "counter" else None, set()
 
     def __len__(self):
         return 6
@@ -317,7 +323,7 @@ class Remembers:
                 return getattr(self, self.way)[index]["seen"]
             case "later":
                 self.count += 1
-                return self.count > 1 and next(self.later)
+                return self.count > 1 and (self.later.add(self.count), len(self.later))
             case "counter":
                 return next(self.counter)
             case "file":
@@ -367,14 +373,70 @@ def test_a_position_that_other_processes_share_is_not_moved_back(tmp_path):
         assert "file.tell() has changed" in skips(loader)
 
 
-def test_a_trace_that_no_batch_of_the_first_epoch_has_foretold_is_reported():
+def after_wrong_guess(dataset, epochs):
+    """The samples of that many foreseen epochs and of one that was not, and the skips."""
+    with ahead(dataset, sampler=DistributedSampler(dataset, 1, 0)) as loader:
+        samples = []
+        for epoch in (*range(epochs), 50):
+            loader.sampler.set_epoch(epoch)
+            samples += loader
+        return samples, skips(loader)
+
+
+@pytest.mark.parametrize("first", [6, 9, 12])
+@pytest.mark.parametrize("slow", [False, True])
+def test_a_change_that_begins_late_keeps_the_worker_from_loading_ahead(first, slow, monkeypatch):
+    def load(_):
+        count.append(0)
+        if len(count) >= first:
+            seen.add(len(count))
+        return len(seen)
+
+    def begin_late(watch, job, begin=WorkerWatch.begin):
+        time.sleep(0.1 * slow)
+        begin(watch, job)
+
+    monkeypatch.setattr(WorkerWatch, "begin", begin_late)
+    count, seen = [], set()
+    samples, reasons = after_wrong_guess(Calls(load, 6), epochs=(first + 5) // 6)
+    assert samples == [max(0, number + 2 - first) for number in range(len(samples))]
+    assert "seen has changed" in reasons
+
+
+def test_an_iterator_that_no_batch_has_used_yet_keeps_the_worker_from_loading_ahead():
     count, later = [], iter(range(99))
     dataset = Calls(lambda _: count.append(0) or (len(count) > 6 and next(later)), 6)
+    samples, reasons = after_wrong_guess(dataset, epochs=1)
+    assert samples[6:] == list(range(6)) and "later is an iterator" in reasons
+
+
+def test_a_dataset_that_closes_one_file_for_the_next_is_not_loaded_ahead(tmp_path):
+    def load(_):
+        if files:
+            files.pop().close()
+        files.append(path.open("rb"))
+        return files[0].read(1)[0]
+
+    files, path = [], tmp_path / "shard"
+    path.write_bytes(b"\7")
+    age(path)
+    samples, reasons = after_wrong_guess(Calls(load, 6), epochs=1)
+    assert samples == [7] * 12 and "closed" in reasons
+
+
+@pytest.mark.parametrize("way", ["seen", "large"])
+def test_a_trace_that_only_a_dropped_batch_leaves_is_an_error_and_no_wrong_batch(way):
+    def load(_):
+        if count.append(0) or len(count) > 6:
+            seen.add(len(count)) if way == "seen" else large.fill(len(count))
+
+    count, seen, large = [], set(), np.zeros(100_000)
+    dataset = Calls(load, 6)
     with ahead(dataset, sampler=DistributedSampler(dataset, 1, 0)) as loader:
         list(loader), wait_for_workers(loader)
         loader.sampler.set_epoch(5)
-        with pytest.warns(UserWarning, match="could not be undone: .*later"):
-            list(loader)
+        with pytest.raises(RuntimeError, match=f"cannot undo .*{way} has changed"):
+            next(iter(loader))
 
 
 @pytest.fixture
