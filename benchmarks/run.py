@@ -112,10 +112,10 @@ def main() -> None:
         print_tables(results)
         if suite == "peers" and results and all("torch" in rows for rows in results.values()):
             importlib.import_module("chart").draw(results, options.output / "peers.png")
-    if not options.only and {"peers", "caching", "epochs"} <= {
-        path.stem for path in options.output.iterdir()
-    }:
-        importlib.import_module("expectations").report(options.output)
+    expectations = importlib.import_module("expectations")
+    written = {path.stem for path in options.output.iterdir()}
+    if not options.only and written >= expectations.SUITES:
+        expectations.report(options.output)
     print(f"\nThe results are in {options.output}/.")
 
 
