@@ -23,7 +23,6 @@ from .. import _torch
 from .._job.job import TorchJob
 from .._placement.move import mover_to
 from .._placement.placer import Placer
-from .._prefetch.guesser import make_shuffle_foreseeable
 from .._random.seeds import draw_base_seed
 from .._resume.state import Position
 from .._signals import ordinary_errors
@@ -218,6 +217,8 @@ class RingIterator(_Iterator, _torch.WorkersIterator):
         make_job = functools.partial(self._make_job, loader)
         self._source.prepare(make_job, self._shared_seed, pipeline, options.prefetch_next_epoch)
         if options.prefetch_next_epoch and options.shuffles_itself:
+            from .._prefetch.guesser import make_shuffle_foreseeable
+
             make_shuffle_foreseeable(_torch.index_sampler(loader))
         if options.seed_per_batch and not first_iter:
             # The shuffle must not depend on the workers, so draw as a new iterator would.

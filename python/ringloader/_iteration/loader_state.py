@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._images.findings import Facts
-from .._prefetch.next_epoch import PrefetchRecord
+from .._prefetch.record import PrefetchRecord
 from .._random.seeds import KeyedSeeds
 from .._workers.idle import ReuseKey, spare_segments
 from .._workers.reaper import reaper

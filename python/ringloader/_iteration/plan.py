@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _torch
 from .._job.job import EpochArgument
-from .._prefetch.guesser import Guesser
 from .._random.seeds import MarkingRepeats, has_several_ranks
 from .._resume.state import Position
 from .._workers.runner import EpochPlan
@@ -40,6 +39,8 @@ def plan_epoch(
     next_seeds, guesses = state.seeds.peek_epoch(has_ranks), None
     if window and options.prefetch_next_epoch and state.prefetch.is_on:
         if tracker is None or tracker.allows_guesses:
+            from .._prefetch.guesser import Guesser
+
             guesser = Guesser(
                 loader,
                 sampler,

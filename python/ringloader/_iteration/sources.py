@@ -19,7 +19,6 @@ from .._job.stream import StreamReader
 from .._job.watcher import Watcher
 from .._placement import pinning
 from .._placement.device_queue import CudaQueue
-from .._prefetch.next_epoch import Prefetcher
 from .._random import states
 from .._random.seeds import batch_seed, keys_of, seed_batch
 from .._signals import ordinary_errors
@@ -32,6 +31,7 @@ from .loader_state import LoaderState
 from .staleness import StalenessCheck
 
 if TYPE_CHECKING:
+    from .._prefetch.next_epoch import Prefetcher
     from .._resume.trackers import Tracker
 
 _core.set_device_queue(CudaQueue)
@@ -94,7 +94,11 @@ class RingSource:
         ):
             runner.hand_over()
         if not runner.supervisor.running:
-            self._prefetcher = Prefetcher(self._state.prefetch) if prefetches else None
+            self._prefetcher = None
+            if prefetches:
+                from .._prefetch.next_epoch import Prefetcher
+
+                self._prefetcher = Prefetcher(self._state.prefetch)
             self._start(make_job(), shared_seed, pipeline)
             return
         if pipeline != self._pipeline:

@@ -14,7 +14,7 @@ from .._random import states
 from .._random.seeds import draw_base_seed
 from .._signals import ordinary_errors
 from .inputs import Inputs
-from .next_epoch import PrefetchRecord
+from .record import PrefetchRecord
 
 _HARMLESS = ("torch", "builtins", "numpy", "ringloader")  # Their samplers change only themselves.
 _MOST_BYTES = 1 << 20

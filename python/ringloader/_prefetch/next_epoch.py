@@ -1,36 +1,15 @@
 """Decides whether the next epoch is loaded ahead, and whether those batches may be delivered."""
 
-import collections
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from .._workers.runner import EpochPlan, EpochRunner
 from .inputs import Inputs
+from .record import PrefetchRecord
 from .shared_memory import SharedEdits
 from .worker_watch import WorkerReports
 
 _MOST_MISSES = 3  # In a row.
-
-
-class PrefetchRecord:
-    """How `prefetch_next_epoch` has fared with one loader."""
-
-    def __init__(self) -> None:
-        self.is_on = True
-        self.skips = collections.Counter[str]()  # Why nothing was loaded ahead, or it was dropped.
-
-    def skip(self, reason: str) -> None:
-        self.skips[reason] += 1
-
-    def give_up(self, reason: str) -> None:
-        self.is_on = False
-        self.skip(reason)
-        warnings.warn(
-            f"prefetch_next_epoch is now off for this loader, because {reason}. Each epoch now "
-            "waits for its first batch.",
-            stacklevel=2,
-        )
 
 
 class Prefetcher:
