@@ -26,6 +26,12 @@ def _is_record(value: object) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
+def _fields_of(record: Any) -> dict[str, Any]:
+    """A field that `__init__` leaves out may have no value yet."""
+    names = [field.name for field in dataclasses.fields(record)]
+    return {name: getattr(record, name) for name in names if hasattr(record, name)}
+
+
 def _is_dense(value: object) -> TypeGuard[torch.Tensor]:
     return (
         isinstance(value, torch.Tensor)
@@ -50,6 +56,31 @@ def _to(device: torch.device, value: Any) -> Any:
     return value if result is None else result
 
 
+def _mapping_like(original: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
+    if isinstance(original, MutableMapping):
+        mapping = copy.copy(original)
+        for key, item in items.items():  # A Counter's `update` would add.
+            mapping[key] = item
+        return mapping
+    if all(original[key] is item for key, item in items.items()):
+        return original
+    try:
+        return type(original)(items)  # type: ignore[call-arg]
+    except TypeError:  # Torch's pinning gives a dict too.
+        return items
+
+
+def _tuple_like(original: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    """It goes around a subclass's constructor, which may take anything."""
+    try:
+        result = tuple.__new__(type(original), items)
+    except TypeError:  # A native class, such as torch.Size, takes one sequence.
+        return type(original)(items)
+    if hasattr(original, "__dict__"):
+        vars(result).update(vars(original))
+    return result
+
+
 def _mapped(move: Callable[[Any], Any], value: Any) -> Any:
     """Calls `move` for each occurrence of a tensor, and of an object that has its own `to`."""
     if isinstance(value, torch.Tensor):
@@ -59,17 +90,11 @@ def _mapped(move: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (list, tuple) and _are_scalars(value):
         return value[:]
     if isinstance(value, Mapping):
-        items = {key: _mapped(move, item) for key, item in value.items()}
-        if not isinstance(value, MutableMapping):
-            return type(value)(items)  # type: ignore[call-arg]
-        mapping = copy.copy(value)
-        mapping.update(items)
-        return mapping
+        return _mapping_like(value, {key: _mapped(move, item) for key, item in value.items()})
     if _has_own_to(value):
         return move(value)
     if isinstance(value, tuple):
-        parts = [_mapped(move, item) for item in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+        return _tuple_like(value, [_mapped(move, item) for item in value])
     if isinstance(value, MutableSequence) and not isinstance(value, bytearray):
         sequence = copy.copy(value)
         for index, item in enumerate(value):
@@ -77,8 +102,8 @@ def _mapped(move: Callable[[Any], Any], value: Any) -> Any:
         return sequence
     if _is_record(value):
         record = copy.copy(value)
-        for field in dataclasses.fields(value):
-            object.__setattr__(record, field.name, _mapped(move, getattr(value, field.name)))
+        for name, item in _fields_of(value).items():
+            object.__setattr__(record, name, _mapped(move, item))
         return record
     return value
 
@@ -89,7 +114,7 @@ def _parts_of(value: Any) -> Collection[Any]:
     if isinstance(value, (tuple, MutableSequence)):
         return value
     if _is_record(value):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return _fields_of(value).values()
     return getattr(value, "__dict__", {}).values() if _has_own_to(value) else ()
 
 

@@ -12,6 +12,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
+from ringloader._placement.move import pin_sources
 from support import (
     Calls,
     assert_same,
@@ -181,6 +182,59 @@ def test_every_tensor_reaches_the_device(workers):
     assert moved["pair"].second[0].tensor is not moved["pair"].first
     assert moved["packed"].data.is_meta
     assert_same(moved["packed"].batch_sizes, batch["packed"].batch_sizes)
+
+
+class Row(tuple):
+    def __new__(cls, *items):
+        return super().__new__(cls, items)
+
+
+class Fields(collections.abc.Mapping):
+    def __init__(self, **fields):
+        self.fields = fields
+
+    def __getitem__(self, key):
+        return self.fields[key]
+
+    def __iter__(self):
+        return iter(self.fields)
+
+    def __len__(self):
+        return len(self.fields)
+
+
+@dataclasses.dataclass
+class PartlySet:
+    tensor: torch.Tensor
+    later: int = dataclasses.field(init=False)
+
+
+def on_meta(batch):
+    (moved,) = ours([batch], batch_size=None, collate_fn=identity, num_workers=0, device="meta")
+    return moved
+
+
+def test_a_mapping_with_an_update_of_its_own_keeps_its_values():
+    assert on_meta(collections.Counter(cats=2)) == collections.Counter(cats=2)
+
+
+def test_a_tuple_keeps_its_class_its_items_and_its_attributes():
+    row = Row(torch.ones(2), 3)
+    row.name = "first"
+    moved, size, largest = on_meta([row, torch.Size([2]), torch.ones(2).max(0)])
+    assert (type(moved), moved[1:], moved.name) == (Row, (3,), "first") and moved[0].is_meta
+    assert type(size) is torch.Size and largest.values.is_meta
+
+
+def test_a_mapping_that_cannot_be_made_from_a_dict_becomes_one_if_it_has_tensors():
+    moved, left = on_meta([Fields(tensor=torch.ones(2)), Fields(label=3)])
+    assert moved["tensor"].is_meta and type(left) is Fields
+
+
+def test_a_field_of_a_dataclass_may_be_unset():
+    batch = PartlySet(torch.ones(2, device="meta"))
+    pin_sources(batch)
+    assert on_meta(batch).tensor.is_meta
 
 
 def fail_at_two(index):
