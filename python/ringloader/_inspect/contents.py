@@ -73,6 +73,10 @@ def hidden(value: object) -> Contents:
     return unreadable(f"a {class_name(type(value))} does not show its state")
 
 
+def _container(items: object) -> Contents:
+    return Contents("", (), items)
+
+
 def _spelled(spell: Callable[[Any], str | bytes]) -> Reader:
     return lambda value: Contents(spell(value))
 
@@ -198,23 +202,33 @@ def _buffer(value: Any) -> Contents:
         return Contents(f"{view.format} {view.shape}", memory=memory)
 
 
-def _tensor(value: Any) -> Contents:
+@functools.cache
+def _torch_module() -> Any:
     from .. import _torch
 
-    with _torch.without_overrides():
-        state = f"{value.dtype} {value.device} {value.requires_grad}"
-        if not (value.is_cpu or value.is_meta):
-            return unreadable(f"it is on {value.device}")._replace(state=state)
-        if not _torch.is_plain_memory(value):
+    return _torch
+
+
+_name_of = functools.cache(str)  # Torch is slow to spell a dtype.
+
+
+def _tensor(value: Any) -> Contents:
+    torch = _torch_module()
+    with torch.without_overrides():
+        device = "cpu" if value.is_cpu else str(value.device)
+        state = f"{_name_of(value.dtype)} {device} {value.requires_grad}"
+        if device not in ("cpu", "meta"):
+            return unreadable(f"it is on {device}")._replace(state=state)
+        if not torch.is_plain_memory(value):
             return reduced(value) if class_name(type(value)) == "torch.Tensor" else hidden(value)
         shape, size, storage = tuple(value.shape), value.element_size(), value.untyped_storage()
         state += f" {shape} {value.is_conj()} {value.is_neg()}"
-        strides = tuple(size * step for step in value.stride())
+        strides = tuple([size * step for step in value.stride()])
         may_be_mapped = not storage.resizable() or storage.is_shared()
         memory = Memory(
-            value.data_ptr(), shape, strides, size, may_be_mapped, _torch.edit_count(value)
+            value.data_ptr(), shape, strides, size, may_be_mapped, torch.edit_count(value)
         )
-        return Contents(state, memory=None if value.is_meta else memory)
+        return Contents(state, memory=None if device == "meta" else memory)
 
 
 def _storage(storage: Any) -> Contents:
@@ -308,8 +322,8 @@ READERS: dict[str, Reader] = {
     "functools.partial": _members(functools.partial, "func", "args", "keywords"),
     "functools._lru_cache_wrapper": _memoized,
     "collections.deque": lambda queue: Contents(items=[*collections.deque.__iter__(queue)]),
-    "collections.OrderedDict": lambda ordered: Contents(
-        items=dict(collections.OrderedDict.items(ordered))
+    "collections.OrderedDict": lambda ordered: _container(
+        dict(collections.OrderedDict.items(ordered))
     ),
     "collections.defaultdict": lambda mapping: _members(collections.defaultdict, "default_factory")(
         mapping
@@ -329,7 +343,7 @@ READERS: dict[str, Reader] = {
     **_each(_picture, "builtins.ImagingCore PIL._imaging.ImagingCore"),
     **_each(_builtin, "builtins.builtin_function_or_method builtins.method-wrapper"),
     **_each(
-        lambda items: Contents(items=items),
+        _container,
         "builtins.list builtins.tuple builtins.dict builtins.set builtins.frozenset",
     ),
     **_each(

@@ -3,9 +3,10 @@
 import contextlib
 import types
 
+from .. import _core
 from . import program
 from .contents import NOTHING, READERS, Contents, Reader, Step, hidden, reduced
-from .program import attributes, class_name, of_class
+from .program import class_name, of_class
 
 _POINTER = tuple.__itemsize__
 _ATTRIBUTES_ONLY = Contents()
@@ -16,13 +17,13 @@ class Layout:
     """A class of ringloader's may define `_walked`, which gives the attributes that count."""
 
     def __init__(self, cls: type) -> None:
-        self.cls, self.name, self.is_own = cls, class_name(cls), program.is_own_class(cls)
         bases = of_class(cls, "__mro__")
-        names = [class_name(base) for base in bases]
+        names, are_own = list(map(class_name, bases)), list(map(program.is_own_class, bases))
+        self.cls, self.name, self.is_own = cls, names[0], are_own[0]
         self.packages = {
             name.partition(".")[0]
-            for name, base in zip(names, bases, strict=True)
-            if not program.is_own_class(base)
+            for name, is_own in zip(names, are_own, strict=True)
+            if not is_own
         }
         namespaces = [of_class(base, "__dict__") for base in bases]
         self.slots = [
@@ -65,9 +66,13 @@ class Layout:
         )
 
     def attributes(self, value: object) -> list[Step]:
-        found = self._walked(value) if self._walked else attributes(value) if self._has_dict else {}
-        steps: list[Step] = [(f".{name}", one) for name, one in dict.copy(found).items()]
-        for name, slot in self.slots if not self._walked else ():
+        if self._walked:
+            return [(f".{name}", one) for name, one in self._walked(value).items()]
+        found = _core.instance_dict(value) if self._has_dict else {}
+        steps: list[Step] = []
+        for name, one in dict.copy(found).items():
+            steps.append((f".{name}", one))
+        for name, slot in self.slots:
             with contextlib.suppress(AttributeError):  # It has not been set.
                 steps.append((name, slot.__get__(value)))
         return steps

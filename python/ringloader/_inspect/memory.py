@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import math
 import os
 import types
 from collections.abc import Callable, Sequence
@@ -34,17 +35,35 @@ class Memory(NamedTuple):
         address = array.__array_interface__["data"][0]
         return cls(address, array.shape, array.strides, array.itemsize, not owner.flags.owndata)
 
-    def elements(self, writable: bool = False) -> Array:
-        """Without the repeats of a broadcast."""
-        shape = [n if step else min(n, 1) for n, step in zip(self.shape, self.strides, strict=True)]
-        layout = {"shape": tuple(shape), "strides": self.strides, "typestr": f"|V{self.itemsize}"}
-        layout |= {"data": (self.address, not writable), "version": 3}  # type: ignore[dict-item]
-        is_empty = 0 in (self.itemsize, *shape)
-        return (
-            np.empty(0)
-            if is_empty
-            else np.asarray(types.SimpleNamespace(__array_interface__=layout))
+    @property
+    def _counts(self) -> tuple[int, ...]:
+        """The shape without the repeats of a broadcast."""
+        if 0 not in self.strides:
+            return self.shape
+        return tuple(
+            n if step else min(n, 1) for n, step in zip(self.shape, self.strides, strict=True)
         )
+
+    @property
+    def size(self) -> int:
+        return self.itemsize * math.prod(self._counts)
+
+    def elements(self, writable: bool = False) -> Array:
+        if not self.size:
+            return np.empty(0)
+        layout = {
+            "shape": self._counts,
+            "strides": self.strides,
+            "typestr": f"|V{self.itemsize}",
+            "data": (self.address, not writable),
+            "version": 3,
+        }
+        return np.asarray(types.SimpleNamespace(__array_interface__=layout))
+
+    def sample(self, count: int) -> bytes:
+        """About that many elements, from all over it."""
+        elements = self.elements()
+        return bytes(elements.flat[:: elements.size // count + 1].tobytes())
 
 
 class Region(NamedTuple):
@@ -113,16 +132,16 @@ class MemoryReader:
         place = region.offset + memory.address - region.begin
         return f"{file_identity(os.stat(file))} {place} {memory.strides}"
 
-    def exceeds_memory(self, memory: Memory, size: int) -> bool:
+    def exceeds_memory(self, memory: Memory) -> bool:
         """Whether reading it would push the program's own data out of memory."""
-        is_mapped = size > 1 << 30 and self.region_of(memory) is not None
-        return is_mapped and size > _core.available_memory()
+        is_mapped = memory.size > 1 << 30 and self.region_of(memory) is not None
+        return is_mapped and memory.size > _core.available_memory()
 
-    def hash(self, memory: Memory, elements: Array) -> bytes:
+    def hash(self, memory: Memory) -> bytes:
         """Many slices may show one buffer. The walk keeps the owners of such memory alive."""
         if (known := self._hashes.get(memory)) is None:
             hasher = xxhash.xxh3_128()
-            _write_elements(elements, hasher.update)
+            _write_elements(memory.elements(), hasher.update)
             known = hasher.digest()
             if memory.may_be_mapped:
                 self._hashes[memory] = known

@@ -12,6 +12,7 @@ reports.
 
 import collections
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,17 +24,21 @@ from .._signals import ordinary_errors
 from .contents import VALUE_TYPES, Contents, Kind, unreadable
 from .layout import Layout, layout_of
 from .memory import Memory, MemoryReader, Region
+from .program import no_collections
 
 __all__ = ["Comparison", "Kind", "Part", "Snapshot", "walk"]
 
 Ignore = Callable[["Part"], bool]
+Write = Callable[[bytes], object]
 
 _MOST_NAMED_ITEMS = 64  # The items of a larger container share one pattern.
 _MOST_NAMED_STEPS = 48  # So do the parts below this depth.
 _INLINE_DEPTH = 2
 _ITEM_BYTES = 32  # What an item of a container counts for, against `most_bytes`.
 _QUICK_BYTES, _QUICK_PARTS, _SAMPLED_ITEMS = 1 << 11, 200, 16
+_DATA = Kind.DATA  # An enum's members are slow to look up.
 _SCALARS = {id(kind) for kind in (type(None), bool, int, float, str, bytes)}
+_CONTAINERS: dict[int, Any] = {id(kind): kind for kind in (list, dict, tuple, set, frozenset)}
 
 
 def _key_text(key: object) -> str:
@@ -47,30 +52,20 @@ class Part:
     Its `pattern` is its `path`, with `[*]` for any item of a large container.
     """
 
-    __slots__ = (
-        "_kind",
-        "_mapped",
-        "_serial",
-        "_step",
-        "depth",
-        "has_attributes",
-        "parent",
-        "pattern",
-        "value",
-    )
+    depth = 0  # The number of steps from the root, or from a global.
+    has_attributes = False  # Whether the walk enters them.
+    _kind = Kind.DATA
+    _mapped: tuple[Memory, MemoryReader] | None = None
+    _serial = 0  # Its number among the parts that have its pattern.
 
     def __init__(self, parent: "Part | None", step: Any, name: str, value: Any) -> None:
-        self.parent, self._step, self.value = parent, step, value
-        self._kind, self._serial = Kind.DATA, 0
-        self._mapped: tuple[Memory, MemoryReader] | None = None
-        self.has_attributes = False  # Whether the walk enters them.
-        self.depth: int = 0
-        self.pattern: str = name
+        """`step` is `name`, or else the keys that lead to an item."""
+        self.parent, self._step, self.value, self.pattern = parent, step, value, name
         if parent is not None and name[0] in ".[":
-            self.depth = parent.depth + 1
-            is_named = self.depth < _MOST_NAMED_STEPS
-            below = "" if self.depth > _MOST_NAMED_STEPS else "..."
-            self.pattern = parent.pattern + (name if is_named else below)
+            self.depth = depth = parent.depth + 1
+            if depth >= _MOST_NAMED_STEPS:
+                name = "..." if depth == _MOST_NAMED_STEPS else ""
+            self.pattern = parent.pattern + name
 
     @property
     def path(self) -> str:
@@ -105,10 +100,10 @@ class Part:
 class _Walk:
     """Visits each object once, breadth first."""
 
-    def __init__(self, root: object, name: str, ignore: Ignore | None) -> None:
+    def __init__(self, root: object, name: str, ignore: Ignore | None, libraries: set[str]) -> None:
         self.queue = collections.deque([Part(None, name, name, root)])
         self.memory = MemoryReader()
-        self.libraries: set[str] = set()
+        self._libraries = libraries
         self._ignore = ignore
         self._seen: dict[int, Part] = {}
         self._layouts: dict[int, Layout] = {}
@@ -116,20 +111,27 @@ class _Walk:
         self._namesakes: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[tuple[Part, Layout, Contents | Part]]:
-        """Yields each part with its contents, or with the part that is the same object."""
+        """Yields each part with its contents, or with an earlier part that is the same object."""
         queue, seen, layouts, ignore = self.queue, self._seen, self._layouts, self._ignore
         while queue:
             part = queue.popleft()
-            kind = type(part.value)
-            layout = layouts.get(id(kind)) or self._layout(kind)
-            if (first := seen.get(id(part.value))) is not None:
+            value = part.value
+            kind = id(type(value))
+            layout = layouts.get(kind) or self._layout(type(value))
+            if (first := seen.get(id(value))) is not None:
                 part._kind, part._mapped = first._kind, first._mapped
                 if ignore is None or not ignore(part):
                     yield part, layout, first
                 continue
-            contents = self._read(part, layout)
+            try:
+                contents = layout.read(value)
+            except ordinary_errors() as error:
+                contents = unreadable(f"reading a {layout.name} raises {type(error).__name__}")
+            part._kind, part.has_attributes = contents.kind, contents.has_attributes
+            if contents.memory is not None and contents.memory.may_be_mapped:
+                part._mapped = contents.memory, self.memory
             if ignore is None or not ignore(part):
-                if id(kind) not in _SCALARS:
+                if kind not in _SCALARS:
                     self._enter(part, layout, contents)
                 yield part, layout, contents
 
@@ -140,35 +142,30 @@ class _Walk:
             layout.name += f"#{count}" if count else ""
         return layout
 
-    def _read(self, part: Part, layout: Layout) -> Contents:
-        try:
-            contents = layout.read(part.value)
-        except ordinary_errors() as error:
-            contents = unreadable(f"reading a {layout.name} raises {type(error).__name__}")
-        part._kind, part.has_attributes = contents.kind, contents.has_attributes
-        if contents.memory is not None and contents.memory.may_be_mapped:
-            part._mapped = contents.memory, self.memory
-        return contents
-
     def _enter(self, part: Part, layout: Layout, contents: Contents) -> None:
-        steps = layout.attributes(part.value) if contents.has_attributes else []
-        steps[:0] = contents.parts
-        has_data = contents.items is not None or contents.memory is not None
+        value, steps = part.value, contents.parts
+        if contents.has_attributes and (attributes := layout.attributes(value)):
+            steps = [*steps, *attributes]
         # Whether two equal numbers, paths or constants are one object is an accident.
-        is_value = not (steps or has_data) and contents.kind in (Kind.DATA, Kind.CODE)
-        if not (is_value or _is_constant(part.value)):
-            self._seen[id(part.value)] = part
+        if contents.items is not None:
+            is_value = type(value) is tuple and _is_constant(value)
+        else:
+            is_value = not (steps or contents.memory) and contents.kind in (Kind.DATA, Kind.CODE)
+        if not is_value:
+            self._seen[id(value)] = part
         if layout not in self._entered:
             self._entered.add(layout)
-            self.libraries |= layout.packages
-            steps += [(layout.name, layout.cls)] if layout.is_own else []
+            self._libraries |= layout.packages
+            if layout.is_own:
+                steps = [*steps, (layout.name, layout.cls)]
         for name in contents.libraries:
-            self.libraries.add(name.partition(".")[0])
-        self.queue += [Part(part, step, step, value) for step, value in steps]
+            self._libraries.add(name.partition(".")[0])
+        for step, inner in steps:
+            self.queue.append(Part(part, step, step, inner))
 
-    def enter_items(self, part: Part, items: Any, write: Callable[[bytes], object] | None) -> None:
+    def enter_items(self, part: Part, items: Any, length: int, write: Write | None) -> None:
         """Writes the plain data in a container, and goes on to the rest."""
-        is_large = _length(items) > _MOST_NAMED_ITEMS
+        is_large = length > _MOST_NAMED_ITEMS
         if not is_large and issubclass(type(items), dict):
             pairs = list(dict.items(items))
             if all(id(type(key)) in _SCALARS for key, _ in pairs):
@@ -180,15 +177,16 @@ class _Walk:
 
 
 def _length(items: Any) -> int:
-    for base in (list, dict, tuple, set):
-        if issubclass(type(items), base):
-            return int(base.__len__(items))
-    return frozenset.__len__(items)
+    """It does not call a subclass's `__len__`."""
+    if id(type(items)) in _CONTAINERS:
+        return len(items)
+    return int(
+        next(one for one in _CONTAINERS.values() if issubclass(type(items), one)).__len__(items)
+    )
 
 
-def _is_constant(value: object) -> bool:
-    is_small_tuple = type(value) is tuple and len(value) <= _MOST_NAMED_ITEMS
-    return is_small_tuple and _SCALARS.issuperset(map(id, map(type, value)))  # type: ignore[call-overload]
+def _is_constant(items: tuple[object, ...]) -> bool:
+    return len(items) <= _MOST_NAMED_ITEMS and _SCALARS.issuperset(map(id, map(type, items)))
 
 
 def walk(
@@ -202,12 +200,11 @@ def walk(
     A part for which `ignore` is true is left out, with all that only it leads to. The packages
     that the walk meets are added to `libraries`.
     """
-    visits = _Walk(root, name, ignore)
-    visits.libraries = set() if libraries is None else libraries
+    visits = _Walk(root, name, ignore, set() if libraries is None else libraries)
     for part, _, contents in visits:
         if not isinstance(contents, Part):
-            if contents.items is not None:
-                visits.enter_items(part, contents.items, None)
+            if contents.items is not None and (length := _length(contents.items)):
+                visits.enter_items(part, contents.items, length, None)
             yield part
 
 
@@ -237,6 +234,7 @@ class Snapshot:
     more than `most_bytes`. A `quick` snapshot reads only what is near and small.
     """
 
+    @no_collections()
     def __init__(
         self,
         root: object,
@@ -247,76 +245,84 @@ class Snapshot:
         quick: bool = False,
     ) -> None:
         self.unread: dict[str, str] = {}
+        self.libraries: set[str] = set()
         self._special: list[Part] = []
         self._quick = quick
         self._most_bytes = _QUICK_BYTES if quick else math.inf if most_bytes is None else most_bytes
         hashers: dict[str, xxhash.xxh3_128] = collections.defaultdict(xxhash.xxh3_128)
-        counts: dict[str, int] = collections.defaultdict(int)
-        visits = _Walk(root, name, ignore)
-        for number, (part, layout, contents) in enumerate(visits):
-            write = hashers[part.pattern].update
-            part._serial = counts[part.pattern]
-            counts[part.pattern] += 1
+        counts: dict[str, int] = {}
+        visits = _Walk(root, name, ignore, self.libraries)
+        for part, layout, contents in itertools.islice(visits, _QUICK_PARTS if quick else None):
+            pattern, depth = part.pattern, part.depth
+            write = hashers[pattern].update
+            part._serial = counts[pattern] = counts.get(pattern, -1) + 1
             # Among the parts that share a pattern, this says whose it is.
-            owner = part.parent._serial if part.parent and part.depth else 0
-            step = part._step if part.depth >= _MOST_NAMED_STEPS and type(part._step) is str else ""
-            write(_encoded(f"\0{owner} {part.depth} {step} {layout.name} "))
+            owner = part.parent._serial if part.parent and depth else 0
+            step = part._step if depth >= _MOST_NAMED_STEPS and type(part._step) is str else ""
+            header = f"\0{owner} {depth} {step} {layout.name} "
             if isinstance(contents, Part):
-                write(_encoded(f"is {contents.pattern} {contents._serial}"))
+                write(_encoded(f"{header}is {contents.pattern} {contents._serial}"))
                 continue
             try:
-                why = self._write(part, contents, visits, write) or contents.unread
+                why = self._write(part, header, contents, visits, write) or contents.unread
             except ordinary_errors() as error:
                 why = f"reading it raises {type(error).__name__}"
             if why:
-                self.unread.setdefault(part.pattern, why)
-            if part._kind is not Kind.DATA or part._mapped is not None:
+                self.unread.setdefault(pattern, why)
+            if part._kind is not _DATA or part._mapped is not None:
                 self._special.append(part)
-            if quick and number >= _QUICK_PARTS:
-                break
         for part in visits.queue:
             self.unread[part.pattern] = "it is too far away"
             hashers.pop(part.pattern, None)
         self.marks = {pattern: hasher.digest() for pattern, hasher in hashers.items()}
-        self.libraries = visits.libraries - {"builtins"}
+        self.libraries.discard("builtins")
 
     def _write(
-        self, part: Part, contents: Contents, visits: _Walk, write: Callable[[bytes], object]
+        self, part: Part, header: str, contents: Contents, visits: _Walk, write: Write
     ) -> str | None:
         """Returns the reason if it leaves something out."""
-        state, items, memory = contents.state, contents.items, contents.memory
-        if callable(state):
-            if self._quick:
-                return "reading it takes time"
-            state = state()
-        state = _encoded(state) if isinstance(state, str) else state
-        write(b"%d " % len(state))
-        write(state)
-        if items is not None and _length(items) * _ITEM_BYTES > self._most_bytes:
-            _core.read_container(_sample_of(items), write, _INLINE_DEPTH, VALUE_TYPES)
-            return f"it has {_length(items):,} items"
-        if self._quick and type(items) is list and len(items) <= _SAMPLED_ITEMS:
-            write(b"%d" % len(items))  # Each number in it gets a path, for a warning to name.
-            visits.queue += [Part(part, (at,), f"[{at}]", one) for at, one in enumerate(items)]
-        elif items is not None:
-            visits.enter_items(part, items, write)
-        return None if memory is None else self._write_memory(part, memory, visits.memory, write)
+        state, items = contents.state, contents.items
+        if type(state) is str and state.isascii():
+            write(f"{header}{len(state)} {state}".encode("utf-8", "surrogatepass"))
+        else:
+            write(_encoded(header))
+            if callable(state):
+                if self._quick:
+                    return "reading it takes time"
+                state = state()
+            state = _encoded(state) if isinstance(state, str) else state
+            write(b"%d %b" % (len(state), state))
+        if items is not None:
+            return self._write_items(part, items, visits, write)
+        return contents.memory and self._write_memory(contents.memory, visits.memory, write)
 
-    def _write_memory(
-        self, part: Part, memory: Memory, reader: MemoryReader, write: Callable[[bytes], object]
-    ) -> str | None:
-        elements = memory.elements()
-        is_large = elements.nbytes > self._most_bytes
+    def _write_items(self, part: Part, items: Any, visits: _Walk, write: Write) -> str | None:
+        if not (length := _length(items)):
+            write(b")")  # This is what `read_container` would write.
+        elif length * _ITEM_BYTES > self._most_bytes:
+            is_sequence = type(items) is list or type(items) is tuple
+            sample = items[:: length // _SAMPLED_ITEMS + 1] if is_sequence else ()
+            _core.read_container([length, *sample], write, _INLINE_DEPTH, VALUE_TYPES)
+            return f"it has {length:,} items"
+        elif self._quick and type(items) is list and length <= _SAMPLED_ITEMS:
+            write(b"%d" % length)  # Each number in it gets a path, for a warning to name.
+            visits.queue += [Part(part, (at,), f"[{at}]", one) for at, one in enumerate(items)]
+        else:
+            visits.enter_items(part, items, length, write)
+        return None
+
+    def _write_memory(self, memory: Memory, reader: MemoryReader, write: Write) -> str | None:
+        size = memory.size
+        is_large = size > self._most_bytes
         if is_large and self._quick:
-            write(elements.flat[:: elements.size // _SAMPLED_ITEMS + 1].tobytes())
-            write(str(memory.edits).encode())
+            write(b"%b%a" % (memory.sample(_SAMPLED_ITEMS), memory.edits))
         elif not self._quick and (identity := reader.identity(memory)):
             write(identity.encode())
             return None
-        elif not (is_large or reader.exceeds_memory(memory, elements.nbytes)):
-            write(reader.hash(memory, elements))
+        elif not (is_large or reader.exceeds_memory(memory)):
+            write(reader.hash(memory))
             return None
-        return f"it has {elements.nbytes:,} bytes"
+        return f"it has {size:,} bytes"
 
     @functools.cached_property
     def digest(self) -> bytes:
@@ -350,11 +356,4 @@ class Snapshot:
 
 
 def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
-
-
-def _sample_of(items: Any) -> list[object]:
-    """The length of a container, and a few items if it is a plain sequence."""
-    length = _length(items)
-    is_sequence = type(items) is list or type(items) is tuple
-    return [length, *(items[:: length // _SAMPLED_ITEMS + 1] if is_sequence else ())]
+    return text.encode("utf-8", "surrogatepass")

@@ -1,25 +1,42 @@
 """Tells the program's own code from that of libraries, and reads both without running any."""
 
+import contextlib
 import dis
 import functools
+import gc
 import importlib.util
 import os
 import sys
 import sysconfig
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .. import _core
 
 _MAIN = {"__mp_main__": "__main__"}
+_OF_TYPE = dict(vars(type))
 _IMMUTABLE = 1 << 8
 _GLOBAL_ACCESS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 
 
+@contextlib.contextmanager
+def no_collections() -> Iterator[None]:
+    """For work that makes objects by the thousand and no garbage. Looking for garbage among them
+    would take as long as the work itself."""
+    if not gc.isenabled():  # Another thread may be in such a block, and about to leave it.
+        yield
+        return
+    try:
+        gc.disable()
+        yield
+    finally:
+        gc.enable()
+
+
 def of_class(cls: type, name: str) -> Any:
     """One of the attributes that every class has. A metaclass has no say in it."""
-    return vars(type)[name].__get__(cls)
+    return _OF_TYPE[name].__get__(cls)
 
 
 def module_name(name: object) -> str:
@@ -64,10 +81,6 @@ def is_own_namespace(namespace: Mapping[str, Any]) -> bool:
 
 def is_own_module(module: object) -> bool:
     return issubclass(type(module), types.ModuleType) and is_own_namespace(attributes(module))
-
-
-def own_modules() -> dict[str, types.ModuleType]:
-    return {name: module for name, module in sys.modules.copy().items() if is_own_module(module)}
 
 
 def is_own_class(cls: type) -> bool:

@@ -4,13 +4,11 @@ Tensors and arrays stay out of the pickle. They are its *leaves*: the engine pla
 memory, and the pickle refers to them by number.
 """
 
-import contextlib
-import gc
 import io
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -24,19 +22,6 @@ PROTOCOL = 4
 # Classes that went to spawned workers by value, under the same token on both sides. No name finds
 # them, so their instances come back by token.
 sent_by_value: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
-
-
-@contextlib.contextmanager
-def no_collections() -> Iterator[None]:
-    """Sending a dataset makes objects by the thousand and no garbage. Looking for it would take as
-    long as the work itself."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _leaf(number: int) -> Any:

@@ -5,7 +5,7 @@ import threading
 import weakref
 
 from .. import _core
-from .._transport.pickling import no_collections
+from .._inspect.program import no_collections
 from .idle import spare_segments
 from .job_pickler import dump_job
 from .process import WorkerProcess

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
+from .._inspect.program import no_collections
 from .._transport import pickling
 from . import read_files
 from .imported import ImportedState
@@ -60,7 +61,7 @@ class JobReceiver:
             gc.freeze()  # No later collection need visit the modules, nor what earlier jobs left.
         inherited = [self._inherited[place] for place in source.inherited_places]
         beside: dict[str, Any] = {"inherited_object": inherited.__getitem__}
-        with pickling.no_collections():
+        with no_collections():
             if segments := list(map(self._loop.take_segment, source.tensor_segments)):
                 tensors = MappedTensors(segments, source.tensor_layout)
                 beside["shared_storage"] = tensors.shared_storage
