@@ -1,7 +1,6 @@
 """What each kind of object holds. Classes are known by name, so no library has to be imported."""
 
 import collections
-import contextlib
 import copyreg
 import enum
 import functools
@@ -103,13 +102,13 @@ def _function(function: types.FunctionType) -> Contents:
     namespace, code = function.__globals__, function.__code__
     module = module_name(namespace.get("__name__"))
     named = Contents(f"{module}.{function.__qualname__}", kind=Kind.CODE, libraries=[module])
+    if program.gives_annotations(function):
+        return NOTHING
     if program.is_library_global(function, function.__module__, function.__qualname__):
         return named._replace(has_attributes=False, libraries=[function.__module__])
     parts: list[Step] = [(".__defaults__", function.__defaults__)]
     parts.append((".__kwdefaults__", function.__kwdefaults__))
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The cell is empty.
-            parts.append((f".{name}", cell.cell_contents))
+    parts += [(f".{name}", value) for name, value in program.closed_over(function)]
     parts = [part for part in parts if part[1] is not None]
     if not program.is_own_namespace(namespace):
         return named._replace(state=f"{named.state!s} {code.co_firstlineno}", parts=parts)

@@ -1,14 +1,13 @@
 """The state of installed packages, which the walk does not enter by itself."""
 
-import contextlib
 import functools
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .objects import Snapshot
-from .program import attributes, is_own_module, of_class
+from .program import attributes, closed_over, gives_annotations, is_own_module, of_class
 
 MEMOIZED = type(functools.cache(len))
 # These are large, and fill caches of their own all the time. Any other package may be the user's.
@@ -17,12 +16,6 @@ _LARGE = """ringloader torch torchvision torchaudio torchdata torch_geometric nu
     huggingface_hub fsspec accelerate lightning pytorch_lightning timm monai tqdm cloudpickle
     typing_extensions pytest _pytest"""
 UNWATCHED = sys.stdlib_module_names | frozenset(_LARGE.split())
-
-
-def _closed_over(function: types.FunctionType) -> Iterator[object]:
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # The cell is empty.
-            yield cell.cell_contents
 
 
 def _variables(namespace: Mapping[str, Any], module: str | None = None) -> types.SimpleNamespace:
@@ -34,8 +27,9 @@ def _variables(namespace: Mapping[str, Any], module: str | None = None) -> types
         elif issubclass(type(value), type) and of_class(value, "__module__") == module:
             found[name] = _variables(vars(value))
         elif type(value) is types.FunctionType and value.__module__ == module:
-            state = value.__defaults__, value.__kwdefaults__, vars(value)
-            found[name] = value, *filter(None, state), *_closed_over(value)
+            if not gives_annotations(value):
+                state = value.__defaults__, value.__kwdefaults__, vars(value)
+                found[name] = value, *filter(None, state), *(one for _, one in closed_over(value))
         elif not name.startswith("__"):
             found[name] = value
     return types.SimpleNamespace(**found)

@@ -95,6 +95,19 @@ def is_library_global(value: object, module: object, name: object) -> bool:
     return type(name) is str and attributes(found).get(name) is value and not is_own_module(found)
 
 
+def gives_annotations(function: types.FunctionType) -> bool:
+    """Python 3.14 makes such a function for a class. It holds the whole namespace of the class,
+    with the notes that Python keeps there, and has no bearing on what the class does."""
+    return function.__code__.co_name == "__annotate__"
+
+
+def closed_over(function: types.FunctionType) -> Iterator[tuple[str, object]]:
+    """The variables of its closure that have been set."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):
+            yield name, cell.cell_contents
+
+
 class Code(NamedTuple):
     """A code object and those inside it, apart from their place in a file."""
 

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import inspect
 import io
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ import sqlite3
 import sys
 import threading
 import types
+import typing
 import warnings
 import weakref
 
@@ -213,6 +215,19 @@ def test_globals_class_attributes_and_variables_that_the_code_names_are_followed
     assert found == [f"{__name__}.Scaled.offset"]
     assert changes(root, lambda: monkeypatch.setenv("SHIFT", "1")) == ["os.environ['SHIFT']"]
     assert changes(root, lambda: monkeypatch.setattr(module, "LEAVES", [])) == []
+
+
+def test_annotations_are_no_state():
+    class Row(typing.NamedTuple):
+        label: int
+
+    class Annotated:
+        row: Row
+
+    root = Annotated(), Row(1)
+    before = Snapshot(root)
+    copy.copy(root[0]), inspect.get_annotations(Annotated)  # Both leave a note in the class.
+    assert before.compare(Snapshot(root)).unchanged
 
 
 def test_what_is_ignored_does_not_hide_what_the_rest_leads_to():
