@@ -24,7 +24,8 @@ from . import program
 from .memory import Memory, file_identity
 from .program import attributes, class_name, module_name, of_class
 
-Step = tuple[str, object]  # ".name" or "[key]" goes on from the owner. Any other starts a new path.
+# A name and an object. ".name" and "[key]" extend the owner's path, and others start a new path.
+Step = tuple[str, object]
 
 
 class Kind(enum.Enum):
@@ -201,18 +202,11 @@ def _buffer(value: Any) -> Contents:
         return Contents(f"{view.format} {view.shape}", memory=memory)
 
 
-@functools.cache
-def _torch_module() -> Any:
-    from .. import _torch
-
-    return _torch
-
-
 _name_of = functools.cache(str)  # Torch is slow to spell a dtype.
 
 
 def _tensor(value: Any) -> Contents:
-    torch = _torch_module()
+    torch = program.import_torch()
     with torch.without_overrides():
         device = "cpu" if value.is_cpu else str(value.device)
         state = f"{_name_of(value.dtype)} {device} {value.requires_grad}"

@@ -19,7 +19,7 @@ UNWATCHED = sys.stdlib_module_names | frozenset(_LARGE.split())
 
 
 def _variables(namespace: Mapping[str, Any], module: str | None = None) -> types.SimpleNamespace:
-    """Those of an installed module and of its classes, which the walk would not enter."""
+    """The variables of an installed module and of its classes, in a form that the walk enters."""
     found: dict[str, object] = {}
     for name, value in namespace.items():
         if type(value) is MEMOIZED:

@@ -6,6 +6,7 @@ import types
 from .. import _core
 from . import program
 from .contents import NOTHING, READERS, Contents, Reader, Step, hidden, reduced
+from .memory import Memory
 from .program import class_name, of_class
 
 _POINTER = tuple.__itemsize__
@@ -14,7 +15,10 @@ _of_libraries: dict[int, "Layout"] = {}
 
 
 class Layout:
-    """A class of ringloader's may define `_walked`, which gives the attributes that count."""
+    """How the walk reads the instances of one class.
+
+    A class of ringloader's may define `_walked`, which returns the only attributes that count.
+    """
 
     def __init__(self, cls: type) -> None:
         bases = of_class(cls, "__mro__")
@@ -76,6 +80,11 @@ class Layout:
             with contextlib.suppress(AttributeError):  # It has not been set.
                 steps.append((name, slot.__get__(value)))
         return steps
+
+
+def memory_of(value: object) -> Memory | None:
+    """Where an array, a tensor or a buffer has its elements now."""
+    return layout_of(type(value)).read(value).memory
 
 
 def layout_of(cls: type) -> Layout:

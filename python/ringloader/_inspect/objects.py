@@ -98,7 +98,7 @@ class Part:
 
 
 class _Walk:
-    """Visits each object once, breadth first."""
+    """Visits each object once, breadth first. The caller enters the items of containers."""
 
     def __init__(self, root: object, name: str, ignore: Ignore | None, libraries: set[str]) -> None:
         self.queue = collections.deque([Part(None, name, name, root)])
@@ -209,7 +209,7 @@ def walk(
 
 
 class Comparison(NamedTuple):
-    """Unchanged, changed at these patterns, or else there is no telling."""
+    """The patterns that have changed, and those that could not be read, each with the reason."""
 
     changed: list[str]  # The nearest comes first.
     unread: dict[str, str]

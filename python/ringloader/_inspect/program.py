@@ -34,6 +34,14 @@ def no_collections() -> Iterator[None]:
         gc.enable()
 
 
+@functools.cache
+def import_torch() -> Any:
+    """Our module of torch's private names, for the layers that must also work without torch."""
+    from .. import _torch
+
+    return _torch
+
+
 def of_class(cls: type, name: str) -> Any:
     """One of the attributes that every class has. A metaclass has no say in it."""
     return _OF_TYPE[name].__get__(cls)

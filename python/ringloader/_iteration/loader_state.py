@@ -9,9 +9,9 @@ from .. import _core
 from .._images.findings import Facts
 from .._prefetch.record import PrefetchRecord
 from .._random.seeds import KeyedSeeds
-from .._workers.idle import ReuseKey, spare_segments
+from .._workers.idle import spare_segments
 from .._workers.reaper import reaper
-from .._workers.restarts import Restarts
+from .._workers.restarts import Restarts, ReuseKey
 
 
 class LoaderState:

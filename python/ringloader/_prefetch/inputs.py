@@ -69,7 +69,7 @@ class Inputs:
     def __init__(self, job: object, earlier: "Inputs | None" = None) -> None:
         """Large containers in which an `earlier` look found only plain data are passed over, if
         they have kept their length."""
-        self.obstacle: str | None = None  # Why changes cannot be noticed.
+        self.obstacle: str | None = None  # Why nothing may be loaded ahead.
         self.shared: dict[str, Any] = {}
         self.caches: dict[str, Any] = {}
         self.generators: dict[str, Any] = {}
@@ -111,7 +111,7 @@ class Inputs:
             else:
                 self._add_paths([value])
             return
-        while part.parent is not None:
+        while part.parent is not None:  # The containers around it hold more than plain data.
             part = part.parent
             self._plain.pop(id(part.value), None)
 

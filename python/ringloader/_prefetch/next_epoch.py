@@ -13,7 +13,7 @@ _MOST_MISSES = 3  # In a row.
 
 
 class Prefetcher:
-    """It serves one group of persistent workers."""
+    """Guards the guesses of one group of persistent workers, in the parent."""
 
     _edits: SharedEdits
 
@@ -59,8 +59,11 @@ class Prefetcher:
         return not reason
 
     def _if_safe(self, guesses: Iterator[Any]) -> Iterator[Any]:
-        """Memory that has changed during the epoch would change again. And if it is the workers
-        that write to it, the program would see the writes of batches that it has not asked for."""
+        """Yields the guesses, unless something has spoken against them by the end of the epoch.
+
+        Shared memory that has changed during the epoch would change again. If the workers write to
+        it, the program would also see the writes of batches that it has not asked for.
+        """
         self._awaits_guess = False
         if name := self._edits.changed_since_prefetch():
             self._record.skip(f"{name} has changed during an epoch")

@@ -19,7 +19,7 @@ from .._workers.read_files import is_the_programs
 Report = Callable[[str, bool], object]  # It gets a path, and whether that is only tested for.
 
 _monitoring: Any = getattr(sys, "monitoring", None)
-_TOOL = 4  # No debugger or profiler has a claim to this one.
+_TOOL = 4  # This tool id of sys.monitoring is not reserved for debuggers or profilers.
 _TEXT = (str, bytes, pathlib.PurePath)
 _PATH = re.compile(r"[^\0\n]*([/\\][^\0\n]*|\.\w{1,10})")
 _LONGEST_PATH, _LONGEST_NAME = 4096, 255

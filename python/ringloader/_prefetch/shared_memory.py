@@ -5,9 +5,8 @@ have not seen such an edit, and so have to be dropped. Nobody can tell who has w
 memory, so the workers' own writes count too.
 """
 
-import ctypes
 import itertools
-import mmap
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ import torch
 
 from .. import _torch
 from .._inspect.installed import InstalledState
+from .._inspect.layout import memory_of
 from .._inspect.objects import Snapshot
 from .inputs import Inputs
 
@@ -25,11 +25,8 @@ _MOST_FLAG_BYTES, _MOST_FLAGS = 1 << 16, 64
 Marks = dict[str, object]
 
 
-def _size_of(value: Any) -> int:
-    if isinstance(value, (ctypes.Array, ctypes.Structure, ctypes.c_int.__mro__[1])):
-        return ctypes.sizeof(value)  # type: ignore[arg-type]
-    size = len(value) if isinstance(value, mmap.mmap) else getattr(value, "nbytes", 0)
-    return int(size() if callable(size) else size)
+def _size_of(value: object) -> int:
+    return memory.size if (memory := memory_of(value)) else 0
 
 
 def flags_among(shared: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,15 +37,10 @@ def flags_among(shared: Mapping[str, Any]) -> dict[str, Any]:
 
 def marks_of(pieces: Mapping[str, Any]) -> Marks:
     """A hash of each, which is the same in every process. None for one that cannot be read."""
-    marks: Marks = {}
-    names = list(pieces)
-    for start in range(0, len(names), _MOST_FLAGS):  # A snapshot names the items of a short list.
-        some = names[start : start + _MOST_FLAGS]
-        snapshot = Snapshot([pieces[name] for name in some], "piece", most_bytes=_MOST_BYTES)
-        for place, name in enumerate(some):
-            pattern = f"piece[{place}]"
-            marks[name] = None if pattern in snapshot.unread else snapshot.marks[pattern]
-    return marks
+    numbered = {str(place): piece for place, piece in enumerate(pieces.values())}
+    snapshot = Snapshot(types.SimpleNamespace(**numbered), "piece", most_bytes=_MOST_BYTES)
+    marks = snapshot.marks | dict.fromkeys(snapshot.unread)
+    return {name: marks[f"piece.{place}"] for place, name in enumerate(pieces)}
 
 
 class SharedEdits:

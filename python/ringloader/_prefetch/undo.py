@@ -31,7 +31,7 @@ _MOST_COPIED_BYTES = 1 << 16
 _SEQUENCES = (list, collections.deque)
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _tell = operator.methodcaller("tell")
-_EMPTY = object()  # In a slot or a cell.
+_EMPTY = object()  # The reading of a slot or a cell that has not been set.
 _CLOSED = "a file has been closed"
 
 
@@ -53,6 +53,7 @@ def _are_identical(one: list[Any], other: list[Any]) -> bool:
 
 
 def _pairs(mapping: Mapping[Any, Any], base: Any = dict) -> list[Any]:
+    """All the keys and then all the values, in one list that is quick to compare."""
     return [*base.keys(mapping), *base.values(mapping)]
 
 
@@ -118,7 +119,7 @@ def _write_numbers(value: Any, saved: bytes) -> None:
 
 
 def _is_bulk(part: Part) -> bool:
-    """Whether it is memory that is not copied."""
+    """Whether it is an array that is too large to copy, or one of too many."""
     numbers = _numbers_of(part.value)
     return numbers is not None and (numbers.nbytes > _MOST_COPIED_BYTES or "[*]" in part.pattern)
 
@@ -174,7 +175,7 @@ def _places_in(part: Part, inherited: _FileIds) -> Iterator[_Place]:
 
 def _attributes_of(value: object) -> Iterator[_Place]:
     layout = layout_of(type(value))
-    if not layout.name.startswith("ringloader."):  # Those look after themselves.
+    if not layout.name.startswith("ringloader."):  # Its caches and pools are meant to last.
         yield _mapping(program.attributes(value))
         yield from (_slot(value, slot) for _, slot in layout.slots)
 

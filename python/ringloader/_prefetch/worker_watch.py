@@ -1,4 +1,9 @@
-"""What a worker reads as it loads ahead. It logs that, and the parent judges it at `iter()`."""
+"""Follows a worker while it loads ahead.
+
+The worker logs the files and the shared memory that it reads, and the parent checks at `iter()`
+that none has changed. Before each guess, the worker also rehearses undoing its loads. If that
+fails, it logs the obstacle and loads nothing ahead, and the parent drops the guess.
+"""
 
 import collections
 import contextlib
@@ -87,7 +92,7 @@ class WorkerWatch:
             self._try(lambda: self._rehearse(job))
 
     def after_batch(self, job: object) -> None:
-        """The first ones show what loading opens and changes, before anything is loaded ahead."""
+        """Rehearses ever less often during the first epoch, to learn what loading changes."""
         self._batches += 1
         if self._is_ahead:
             passed_paths.watch(None)
@@ -122,7 +127,7 @@ class WorkerWatch:
     def _note_path(self, path: str, is_test: bool) -> None:
         if not os.path.isdir(path):
             self._note("file" if is_test else "named", path)
-        elif is_test:  # Checkpoints may come and go in it.
+        elif is_test:  # Only its removal counts, since checkpoints may come and go in it.
             self._note("tested folder", path)
         else:
             self._note_folder(path)

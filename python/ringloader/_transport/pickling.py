@@ -15,30 +15,25 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._inspect.program import import_torch
 from . import module_globals
 
 PROTOCOL = 4
+Sources = dict[str, Callable[..., Any]]
 
 # Classes that went to spawned workers by value, under the same token on both sides. No name finds
 # them, so their instances come back by token.
 sent_by_value: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 
 
+# Pickles name these two functions, and `_Unpickler` puts others in their place.
 def _leaf(number: int) -> Any:
     raise pickle.UnpicklingError("this pickle can only be loaded together with its tensors")
 
 
-# These three stand for functions that a worker gives to `load_job`.
-def inherited_object(number: int) -> Any:
+def from_worker(source: str, *arguments: Any) -> Any:
+    """Stands for a call of one of the `sources` that a worker gives to `load_job`."""
     raise pickle.UnpicklingError("this pickle can only be loaded by a ringloader worker")
-
-
-def shared_storage(number: int) -> Any:
-    return inherited_object(number)
-
-
-def shared_tensor(number: int, *view: Any) -> Any:
-    return inherited_object(number)
 
 
 def _class_by_token(token: int) -> type:
@@ -77,9 +72,7 @@ class Leaves:
             return _retype, (obj.reshape(-1).view(np.uint8), obj.dtype, obj.shape)
         if "torch" not in sys.modules:
             return NotImplemented
-        from .._torch import divert
-
-        return divert(obj, PROTOCOL, self._keep_shared)
+        return import_torch().divert(obj, PROTOCOL, self._keep_shared)
 
 
 class _Diverting(pickle.Pickler):
@@ -94,13 +87,16 @@ class _DivertingForWorkers(_Diverting, ForkingPickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, leaves: list[Any], **beside: Callable[..., Any]) -> None:
+    def __init__(self, data: bytes, leaves: list[Any], sources: Sources) -> None:
         super().__init__(io.BytesIO(data))
-        self._beside = {_leaf.__name__: leaves.__getitem__, **beside}
+        self._stand_ins = {
+            _leaf.__name__: leaves.__getitem__,
+            from_worker.__name__: lambda source, *arguments: sources[source](*arguments),
+        }
 
     def find_class(self, module: str, name: str) -> Any:
-        if module == __name__ and name in self._beside:
-            return self._beside[name]
+        if module == __name__ and name in self._stand_ins:
+            return self._stand_ins[name]
         return super().find_class(module, name)
 
 
@@ -113,12 +109,12 @@ def dumps(value: object, keep_shared: bool) -> tuple[bytes, list[Any]]:
 
 
 def loads(data: bytes, leaves: list[Any]) -> Any:
-    return _Unpickler(data, leaves).load()
+    return _Unpickler(data, leaves, {}).load()
 
 
-def load_job(data: bytes, leaves: list[Any], **beside: Callable[..., Any]) -> Any:
+def load_job(data: bytes, leaves: list[Any], sources: Sources) -> Any:
     """Loads what `job_pickler` wrote: the job, then the classes that came by value."""
-    unpickler = _Unpickler(data, leaves, **beside)
+    unpickler = _Unpickler(data, leaves, sources)
     with module_globals.loading() as loaded:
         loaded.append(unpickler.load())
         sent_by_value.update(unpickler.load())

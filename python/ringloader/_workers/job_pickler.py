@@ -200,7 +200,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             type(obj) in self._also_inherited or _must_be_inherited(obj)
         ):
             self.inherited.append(obj)
-            return pickling.inherited_object, (len(self.inherited) - 1,)
+            return pickling.from_worker, ("inherited", len(self.inherited) - 1)
         return reduction
 
 

@@ -11,7 +11,7 @@ from .job_pickler import dump_job
 from .process import WorkerProcess
 
 _MOST_SPARES = 2
-_IDLE_SECONDS = 1.7  # As for the ring.
+_IDLE_SECONDS = 1.7  # An idle ring gives its memory back after the same time.
 _LEAST_EXPIRING = 16 * 2**20  # A smaller spare is not worth a thread.
 
 
@@ -24,7 +24,8 @@ class JobSegment:
         self.memory = self.segment.map(writable=True)
         self.readers: weakref.WeakSet[WorkerProcess] = weakref.WeakSet()
         self.job: weakref.ref[PackedJob]  # While it lives, a dead reader gets a successor.
-        self.deaths: queue.SimpleQueue[object] = queue.SimpleQueue()  # Its jobs', and its own.
+        # It gets an item when a job in this segment dies, and when the segment does.
+        self.deaths: queue.SimpleQueue[object] = queue.SimpleQueue()
         if size >= _LEAST_EXPIRING:
             arguments = (weakref.ref(self, self.deaths.put), self.deaths)
             threading.Thread(target=_expire, args=arguments, name="ringloader", daemon=True).start()

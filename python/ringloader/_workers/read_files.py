@@ -91,8 +91,11 @@ class _WatchImports:
 
 
 class WatchingName(str):
-    """As a process's name, this starts `watch_imports` there. The name is all that a spawned
-    process unpickles of ours before it imports the main script. It is sent once more after that."""
+    """A process name that starts `watch_imports` in the process as it is unpickled.
+
+    The name is the only object of ours that a spawned process unpickles before it imports the main
+    script. multiprocessing sends it a second time after that import, and it is then a plain str.
+    """
 
     _was_sent = False
 

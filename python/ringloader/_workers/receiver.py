@@ -60,14 +60,13 @@ class JobReceiver:
             self._leftovers = self._leftovers or Leftovers()
             gc.freeze()  # No later collection need visit the modules, nor what earlier jobs left.
         inherited = [self._inherited[place] for place in source.inherited_places]
-        beside: dict[str, Any] = {"inherited_object": inherited.__getitem__}
+        sources: pickling.Sources = {"inherited": inherited.__getitem__}
         with no_collections():
             if segments := list(map(self._loop.take_segment, source.tensor_segments)):
                 tensors = MappedTensors(segments, source.tensor_layout)
-                beside["shared_storage"] = tensors.shared_storage
-                beside["shared_tensor"] = tensors.shared_tensor
+                sources |= {"storage": tensors.storage, "tensor": tensors.tensor}
                 self._tensor_mappings = tensors.mappings
-            return pickling.load_job(*self._mapped.load(), **beside)
+            return pickling.load_job(*self._mapped.load(), sources)
 
     def watch(self, owned_objects: Iterable[object]) -> None:
         """Call this before the job is dropped, and `can_stay` after."""

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
+from .._inspect.program import import_torch
 from .._transport import pickling
 
 _ALIGNMENT = 64
@@ -43,11 +44,9 @@ class SharedTensors:
     """The parent's side. It collects the storages as the job is pickled, and then moves them."""
 
     def __init__(self) -> None:
-        from .. import _torch
-
         self.segments: list[_core.Segment] = []
         self.layout: Layout = []
-        self._torch = _torch
+        self._torch = import_torch()
         self._storages: list[Any] = []
         self._holders: list[Any] = []  # For each storage, a tensor on it or None.
         self._numbers: dict[int, int] = {}
@@ -58,13 +57,13 @@ class SharedTensors:
         if type(obj) is self._torch.Tensor and _core.is_leaf(obj, True):
             if (number := self._number(obj.untyped_storage(), obj)) is not None:
                 view = obj.dtype, obj.storage_offset(), tuple(obj.shape), obj.stride()
-                return pickling.shared_tensor, (number, *view, obj.requires_grad)
+                return pickling.from_worker, ("tensor", number, *view, obj.requires_grad)
         elif (
             type(obj) is self._torch.UntypedStorage
             and obj.device.type == "cpu"
             and (number := self._number(obj, None)) is not None
         ):
-            return pickling.shared_storage, (number,)
+            return pickling.from_worker, ("storage", number)
         return NotImplemented
 
     def _number(self, storage: Any, holder: Any) -> int | None:
@@ -116,20 +115,18 @@ class MappedTensors:
     """A worker's side. Only the tensors that it has made keep the segments mapped."""
 
     def __init__(self, segments: Sequence[_core.Segment], layout: Layout) -> None:
-        from .. import _torch
-
-        self._torch = _torch
+        self._torch = import_torch()
         self._memories = [segment.map(writable=True) for segment in segments]
         self._layout = layout
         self._storages: dict[int, Any] = {}
         self.mappings = list(map(weakref.ref, self._memories))
 
-    def shared_storage(self, number: int) -> Any:
+    def storage(self, number: int) -> Any:
         if number not in self._storages:
             self._first_tensor(number, self._torch.BYTE)
         return self._storages[number]
 
-    def shared_tensor(
+    def tensor(
         self,
         number: int,
         dtype: Any,
@@ -140,7 +137,7 @@ class MappedTensors:
     ) -> Any:
         size = self._layout[number][2]
         if number in self._storages or size % dtype.itemsize:
-            storage = self.shared_storage(number)
+            storage = self.storage(number)
             tensor = self._torch.tensor_on(storage, dtype, offset, shape, strides)
         else:
             tensor = self._first_tensor(number, dtype)

@@ -2,16 +2,23 @@
 
 import contextlib
 import time
-import weakref
 from typing import Any
 
 from .. import _core
 from .group import WorkerGroup
-from .idle import IdlePool, KeptProcess, ReuseKey, keeping_is_on
+from .idle import IdlePool, KeptProcess, keeping_is_on
 from .main import Job
 from .packed_job import PackedJob
 from .receiver import USED_CUDA, JobSource
-from .restarts import Restarts, Served, Surroundings
+from .restarts import Needs, Restarts, ReuseKey, WorkerRecord
+
+
+def _why_not_kept(last: WorkerRecord, needs: Needs) -> str:
+    if not keeping_is_on():
+        return "RINGLOADER_RESTART_WORKERS is set"
+    return last.mismatch(needs) or (
+        "the last worker has ended, is busy, or had to give way to another loader's"
+    )
 
 
 class SpawnedGroup(WorkerGroup):
@@ -37,40 +44,33 @@ class SpawnedGroup(WorkerGroup):
         had_ended, self._has_ended = self._has_ended, True
         if had_ended or not (self._restarts.reasons and keeping_is_on()):
             return
-        for served in list(map(self._restarts.last.get, self.processes)):
-            if served and served.reason_given() not in (
-                None,
-                USED_CUDA,
-            ):  # Importing may use it too.
+        for index in self.processes:
+            record = self._restarts.last.get(index)
+            # A successor would hold memory on the device if the script uses CUDA as it is imported.
+            if record and record.reason_to_leave() not in (None, USED_CUDA):
                 with contextlib.suppress(OSError):  # The next epoch tries again, and reports it.
-                    successor = self._start_process()
-                    successor.assign(self._owner, self._key)
-                    successor.worker.park()
+                    self._start_process(self._needs()).worker.park()
 
-    def _start_process(self) -> KeptProcess:
+    def _needs(self) -> Needs:
+        return Needs(self._context, self._key, self._packed.inherited)
+
+    def _start_process(self, needs: Needs) -> KeptProcess:
         # Those that were started just now have yet to take their memory.
         starting = sum(not one.worker.joined for one in self.processes.values())
         IdlePool.free_memory_for(starting + 1)
-        return KeptProcess(self._context, self._owner, self._packed.inherited)
+        return KeptProcess(needs, self._owner)
 
     def _get_process(self, index: int) -> KeptProcess:
-        needs = Surroundings.now(), self._key, self._packed.inherited
-        kept, last = None, self._restarts.last.get(index)
+        needs, last = self._needs(), self._restarts.last.get(index)
         is_first = index not in self.processes  # The successor of one that has failed is new.
-        if is_first and keeping_is_on():
-            kept = IdlePool.claim(self._owner, lambda idle: idle.suits(self._context, *needs))
-        process = kept or self._start_process()
-        process.assign(self._owner, self._key)
-        process.has_waited = kept is not None
-        if last is not None and last.log is not process.log:
-            reason = last.reason_given()
-            if is_first and kept is None and not reason:
-                is_set = not keeping_is_on()
-                reason = "RINGLOADER_RESTART_WORKERS is set" if is_set else last.unfit_for(*needs)
-            self._restarts.reasons.update([reason] if reason else [])
-        inherited = list(map(weakref.ref, self._packed.inherited))
-        served = Served(process.log, process.surroundings, weakref.ref(self._key), inherited)
-        self._restarts.last[index] = served
+        kept = IdlePool.claim(self._owner, needs) if is_first and keeping_is_on() else None
+        process = kept or self._start_process(needs)
+        if last is not None and last is not process.record:
+            if reason := last.reason_to_leave():
+                self._restarts.reasons[reason] += 1
+            elif is_first and kept is None:
+                self._restarts.reasons[_why_not_kept(last, needs)] += 1
+        self._restarts.last[index] = process.record
         return process
 
     def _prepare(self) -> None:
@@ -91,7 +91,7 @@ class SpawnedGroup(WorkerGroup):
             share(packed.segment),
             list(map(share, tensors.segments)) if tensors else [],
             tensors.layout if tensors else [],
-            process.places_of(self._packed.inherited),
+            [process.record.places[id(item)] for item in self._packed.inherited],
             self._packed.modules if keeping_is_on() else None,
             self._packed.packages,
             process.share_log(),

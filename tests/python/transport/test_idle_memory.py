@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from ringloader import _core
-from ringloader._workers.idle import IdlePool, ReuseKey
+from ringloader._workers.idle import IdlePool
 from ringloader._workers.reaper import reaper
+from ringloader._workers.restarts import ReuseKey
 from ringloader._workers.runner import EpochPlan, EpochRunner, PipelineOptions
 from ringloader._workers.spawned import SpawnedGroup
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from ringloader import SharedList, _core
-from ringloader._workers.idle import ReuseKey
 from ringloader._workers.reaper import reaper
+from ringloader._workers.restarts import ReuseKey
 from ringloader._workers.runner import EpochPlan, EpochRunner, PipelineOptions
 from ringloader._workers.spawned import SpawnedGroup
 
