@@ -40,7 +40,8 @@ def _torch_modes() -> list[_Mode]:
     for kind in filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES):
         dtype = torch.get_autocast_dtype(kind)
         modes.append(functools.partial(torch.autocast, kind, dtype, cache_enabled=caches))
-    if (device := torch.get_default_device()).type != "cpu":
+    # The get_default_device() of torch 2.6 overlooks `with torch.device(...)`.
+    if (device := torch.empty(0).device).type != "cpu":
         modes.append(functools.partial(torch.device, device))
     if torch.cuda.is_initialized():
         modes.append(functools.partial(torch.cuda.stream, torch.cuda.current_stream()))

@@ -72,6 +72,7 @@ def test_tensors_of_every_kind_arrive_as_they_are(any_torch):
         assert_same(list(loader), items)
 
 
+@pytest.mark.skipif(_torch._swap_memory is None, reason="this torch frees the memory as it moves")
 def test_an_array_from_before_the_move_keeps_its_values():
     values = torch.arange(100_000.0)
     array = values.numpy()
@@ -81,6 +82,7 @@ def test_an_array_from_before_the_move_keeps_its_values():
     assert array.tolist() == values.tolist() != others[0].tolist()
 
 
+@pytest.mark.skipif(_torch._storage_use_count is None, reason="this torch shares it by itself")
 def test_a_batch_is_not_the_datasets_memory():
     items = [torch.zeros(2)]
     with ours(items, **ONE_WORKER) as loader:
