@@ -21,7 +21,7 @@ ringloader_add_library(ipc
   src/mapping.cpp ${os}/child.cpp ${os}/handle_channel.cpp ${os}/doorbell.cpp ${os}/fork.cpp
   ${os}/handle.cpp ${os}/library.cpp ${os}/process.cpp ${os}/segment.cpp ${os}/this_process.cpp
   ${os}/handle_queue.cpp ${os}/open_files.cpp ${os}/file.cpp ${os}/library_opens.cpp
-  ${os}/signals.cpp ${os}/wait.cpp)
+  ${os}/held_inputs.cpp ${os}/signals.cpp ${os}/wait.cpp)
 target_include_directories(ringloader_ipc PRIVATE src ${os})
 target_include_directories(ringloader_ipc SYSTEM PRIVATE ${RINGLOADER_BOOST_INCLUDE_DIR})
 target_compile_definitions(ringloader_ipc PRIVATE BOOST_ALL_NO_LIB)

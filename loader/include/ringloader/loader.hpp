@@ -52,6 +52,8 @@ class Loader {
     bool in_turn = false;  ///< Even with `seed_per_batch`, a batch does not go to any free worker.
     std::size_t max_worker_restarts = 0;
     std::size_t max_bad_samples = 0;  ///< In each epoch, of those that Source::samples() loads.
+    /// You promise that what the source reads never changes, so a guess needs no check of that.
+    bool has_fixed_inputs = false;
     std::optional<Pinning> pinning;
     /// Hears of restarts, bad samples and the like. By default they go to std::cerr.
     std::function<void(const std::string&)> warn;
@@ -68,7 +70,7 @@ class Loader {
   /// An unfinished epoch is dropped. `reset` readies the sampler, unless the epoch is a resumed
   /// one. `guess` writes what it expects the next epoch's requests to be, and needs
   /// `seed_per_batch`. The workers load those as this epoch ends, and the loop gets them if the
-  /// sampler then agrees.
+  /// sampler then agrees and their files and shared memory have not changed. Only Linux shows that.
   void begin_epoch(Sampler sampler, const std::function<void()>& reset = {}, Sampler guess = {});
   /// Empty at the end of the epoch. A batch may outlive the loader.
   std::optional<Reader> next();

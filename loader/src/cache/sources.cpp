@@ -20,8 +20,8 @@ struct Watches {
 constinit std::atomic<int> active_watches{0};
 constinit thread_local std::int64_t place_of_thread = SourceWatch::kAll;
 
-// A file's times move in ticks, so a second write within a tick leaves them as they were. Once the
-// tick is over, what is read belongs to the stamp for as long as the stamp holds.
+}  // namespace
+
 void wait_for_end_of_tick(const ipc::FileStamp& stamp) {
   using namespace std::chrono_literals;
   const std::chrono::nanoseconds changed(std::max(stamp.changed, stamp.modified));
@@ -29,8 +29,6 @@ void wait_for_end_of_tick(const ipc::FileStamp& stamp) {
   const auto left = changed + tick - std::chrono::system_clock::now().time_since_epoch();
   if (left > 0s && left <= 2 * tick) std::this_thread::sleep_for(left);
 }
-
-}  // namespace
 
 bool sources_are_unchanged(ByteSpan sources) {
   for (ByteReader reader(sources); reader.left() > 0;) {

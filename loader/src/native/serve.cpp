@@ -51,16 +51,25 @@ class Server {
       failure_ = failure_of([&] { start(*job, request.read<detail::FactoryCall>()); });
     } else if (const auto* epoch = std::get_if<engine::BeginEpoch>(&message); epoch && source_) {
       seeds_ = epoch->seeds;
-      std::tie(numbering_, skips_) = request.read<detail::EpochArgument>();
-      ahead_.reset();
+      std::optional<detail::InputLogAddress> logs;
+      std::tie(numbering_, skips_, logs) = request.read<detail::EpochArgument>();
+      end_guess();
       exhausted_ = false;
-      failure_ = failure_of([&] { source_->begin_epoch(); });
+      failure_ = failure_of([&] {
+        if (logs) detail::input_log::open(*logs, this_worker.id);
+        source_->begin_epoch();
+      });
     } else if (const auto* ahead = std::get_if<engine::LoadAhead>(&message)) {
       ahead_ = ahead->seeds;
+      detail::input_log::begin();
     } else if (std::holds_alternative<engine::Rewind>(message)) {
-      ahead_.reset();  // Each batch is seeded, so there is nothing else to undo.
+      end_guess();  // Each batch is seeded, so there is nothing else to undo.
     }
     return Status::kSkipped;
+  }
+
+  void end_guess() {
+    if (std::exchange(ahead_, std::nullopt)) detail::input_log::clear();
   }
 
   void start(const engine::Start& job, const detail::FactoryCall& call) {
@@ -96,9 +105,14 @@ class Server {
   }
 
   Status load(engine::Fetch fetch, engine::Payload keys) {
+    if (ahead_) detail::input_log::note_memory();
     const auto failure =
         failure_ ? failure_
                  : failure_of([&] { make_batch(fetch, std::move(keys)); }, source_->samples());
+    if (ahead_) {
+      detail::input_log::note_memory();
+      if (failure || !source_->samples().left_out().empty()) detail::input_log::note_failure();
+    }
     if (!failure) return exhausted_ ? Status::kExhausted : Status::kDone;
     Writer message;
     message.write(*failure);

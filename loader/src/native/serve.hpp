@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "input_log.hpp"
 #include "progress.hpp"
 #include "ringloader/ipc/handle.hpp"
 #include "ringloader/source.hpp"
@@ -12,7 +13,7 @@ namespace ringloader::detail {
 using FactoryCall = std::tuple<std::string, Buffer>;
 
 /// The request of a BeginEpoch message. The flag says whether bad samples are left out.
-using EpochArgument = std::tuple<Numbering, bool>;
+using EpochArgument = std::tuple<Numbering, bool, std::optional<InputLogAddress>>;
 
 /// Whether this thread runs main(), or a worker's loop.
 bool is_main_thread();

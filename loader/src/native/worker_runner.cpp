@@ -37,7 +37,11 @@ class WorkerRunner : public Runner, public engine::FrontEnd {
 
   void begin_epoch(Loader::Sampler guess) override {
     const Progress& progress = run_.progress;
-    const EpochArgument argument{progress.numbering(), options_.max_bad_samples > 0};
+    if (inputs_have_changed()) supervisor_.drop_guess();
+    if (guess && !options_.has_fixed_inputs && !input_logs_) input_logs_.emplace(options_.workers);
+    const EpochArgument argument{
+        progress.numbering(), options_.max_bad_samples > 0,
+        input_logs_ ? std::optional(input_logs_->address()) : std::nullopt};
     Supervisor::Epoch epoch{.arguments = std::vector(options_.workers, request_of(argument)),
                             .seeds = progress.seeds(),
                             .max_restarts = options_.max_worker_restarts,
@@ -45,10 +49,6 @@ class WorkerRunner : public Runner, public engine::FrontEnd {
     if (options_.timeout) epoch.timeout = std::chrono::duration<double>(*options_.timeout).count();
     guess_ = std::move(guess);
     if (guess_) epoch.load_ahead = {progress.seeds(/*epochs_ahead=*/1)};
-    if (const std::uint64_t clears = ExampleCache::clears();
-        std::exchange(cache_clears_, clears) != clears) {
-      supervisor_.drop_guess();
-    }
     has_begun_ = true;
     clock_.begin_epoch();
     if (const auto was_right = supervisor_.begin_epoch(*this, std::move(epoch))) judge(*was_right);
@@ -124,6 +124,15 @@ class WorkerRunner : public Runner, public engine::FrontEnd {
     if (event.kind == Kind::kClosed) throw WorkerDied("this epoch was cut short: begin another");
   }
 
+  bool inputs_have_changed() {
+    const std::uint64_t clears = ExampleCache::clears();
+    if (std::exchange(cache_clears_, clears) != clears) return true;
+    if (!input_logs_ || wrong_guesses_ >= kMostWrongGuesses) return input_logs_.has_value();
+    const auto [has_changed, obstacle] = input_logs_->check();
+    if (obstacle) stop_guessing(*obstacle);
+    return has_changed || obstacle;
+  }
+
   void judge(bool guess_was_right) {
     if (wrong_guesses_ >= kMostWrongGuesses) return;
     wrong_guesses_ = guess_was_right ? 0 : wrong_guesses_ + 1;
@@ -139,6 +148,7 @@ class WorkerRunner : public Runner, public engine::FrontEnd {
 
   Run& run_;
   const Loader::Options& options_;
+  std::optional<InputLogs> input_logs_;  // It outlasts the workers, which open it by its handle.
   ProcessLauncher launcher_;
   FenceAtEnd fence_;  // Before the supervisor, so that it comes after the end of the epoch.
   Supervisor supervisor_;

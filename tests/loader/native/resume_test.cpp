@@ -136,6 +136,7 @@ TEST_CASE("a worker's error names its sample, and with no workers it keeps its t
 TEST_CASE("a guess at the next epoch changes no batch, and three wrong ones end the guessing") {
   Loader::Options options = seeded_with(2);
   options.in_turn = GENERATE(false, true);
+  options.has_fixed_inputs = true;
   int warnings = 0;
   options.warn = [&](const std::string& /*text*/) { ++warnings; };
   Loader plain(kPicky(), seeded_with(0));

@@ -15,6 +15,10 @@ namespace ringloader::engine {
 
 bool sources_are_unchanged(ByteSpan sources);
 
+/// A file's times move in ticks, so a second write within a tick leaves them as they were. Once the
+/// tick is over, what is read belongs to the stamp for as long as the stamp holds.
+void wait_for_end_of_tick(const ipc::FileStamp& stamp);
+
 /// Collects the files that any thread of the process opens while this object lives.
 class SourceWatch {
  public:
