@@ -25,12 +25,14 @@ struct Noise : torch::data::datasets::Dataset<Noise> {
 
   Example<> get(std::size_t index) override {
     if (index == bad) throw std::out_of_range("no such file");
-    return {at::rand({1}), at::full({}, static_cast<std::int64_t>(index), at::kLong)};
+    const int other = draws_in_c ? std::rand() % 1000 : 0;
+    return {at::rand({1}) + other, at::full({}, static_cast<std::int64_t>(index), at::kLong)};
   }
   std::optional<std::size_t> size() const override { return length; }
 
   std::size_t length;
   std::size_t bad;
+  bool draws_in_c = false;
 };
 
 // It loads a batch by itself, and so does not say which index has failed.
@@ -54,7 +56,13 @@ auto make_rejected_noise() {
   };
   return Noise().map(torch::data::transforms::Lambda<Example<>>(reject)).map(Stack<>());
 }
+auto make_noise_in_c() {
+  Noise noise;
+  noise.draws_in_c = true;
+  return noise.map(Stack<>());
+}
 
+const ringloader::DatasetFactory kNoiseInC("noise in C", make_noise_in_c);
 const ringloader::DatasetFactory kNoise("noise", make_noise);
 const ringloader::DatasetFactory kNoiseInBatches("noise in batches", make_noise_in_batches);
 const ringloader::DatasetFactory kRejectedNoise("rejected noise", make_rejected_noise);
@@ -63,6 +71,16 @@ struct SavesNothing : samplers::RandomSampler {
   using RandomSampler::RandomSampler;
   void save(torch::serialize::OutputArchive& /*archive*/) const override {}
   void load(torch::serialize::InputArchive& /*archive*/) override {}
+};
+
+// It samples with replacement, and draws as it is asked.
+struct DrawsLate : samplers::SequentialSampler {
+  using SequentialSampler::SequentialSampler;
+  std::optional<BatchRequestType> next(std::size_t count) override {
+    auto indices = SequentialSampler::next(count);
+    if (indices) std::ranges::generate(*indices, [] { return at::randint(22, {}).item<int>(); });
+    return indices;
+  }
 };
 
 struct SharedAmongCopies : samplers::Sampler<> {
@@ -121,7 +139,60 @@ void check_resume(std::size_t workers, std::size_t workers_later, const Options&
   CHECK(train(second, 3 - ((step - 1) / 6)) == due);
 }
 
+// From every step of three epochs.
+void sweep_resumes(const auto& make_sampler, const Options& ours) {
+  const auto make = [&](std::size_t workers) {
+    Options own = ours;
+    own.prefetch_next_epoch(ours.prefetch_next_epoch() && workers > 0);
+    return ringloader::make_data_loader(kNoise(22, ours.max_bad_samples() > 0 ? 5 : 99),
+                                        make_sampler(), fours(workers), own);
+  };
+  auto first = make(2);
+  std::vector<std::pair<std::string, std::ptrdiff_t>> states;
+  const Values all = train(first, 3, [&](Values& values) {
+    std::stringstream file;
+    torch::save(*first, file);
+    states.emplace_back(file.str(), std::ssize(values));
+  });
+  for (std::size_t step = 0; step < states.size(); ++step) {
+    for (const std::size_t workers : {0, 1, 3}) {
+      CAPTURE(step, workers);
+      auto second = make(workers);
+      std::stringstream file(states[step].first);
+      torch::load(*second, file);
+      const auto epochs = static_cast<int>(3 - (3 * step / states.size()));
+      CHECK(train(second, epochs) == Values(all.begin() + states[step].second, all.end()));
+    }
+  }
+}
+
 }  // namespace
+
+// It runs only if its tag is given.
+TEST_CASE("a loop resumes from every step, with every sampler and option", "[.sweep]") {
+  const Options ours = GENERATE(Options(), Options().prefetch_next_epoch(true).max_bad_samples(1),
+                                Options().seed_per_batch(true).max_bad_samples(1));
+  sweep_resumes([] { return samplers::RandomSampler(22); }, ours);
+  sweep_resumes([] { return samplers::SequentialSampler(19); }, ours);
+  sweep_resumes([] { return SavesNothing(22); }, ours);
+  sweep_resumes([] { return samplers::DistributedRandomSampler(22, 3, 2); }, ours);
+  sweep_resumes([] { return samplers::DistributedSequentialSampler(22, 3, 1, false); }, ours);
+}
+
+TEST_CASE("a sampler that draws by turns with the loop resumes only as far ahead", "[resume]") {
+  check_resume<DrawsLate>(2, 2, {}, 1);
+  CHECK_THROWS_WITH(check_resume<DrawsLate>(2, 1, {}, 1), ContainsSubstring("max_jobs is 4"));
+}
+
+TEST_CASE("with seed_per_batch, rand() is the same with and without workers") {
+  const auto on = [](std::size_t workers) {
+    at::manual_seed(1);
+    auto loader =
+        ringloader::make_data_loader(kNoiseInC(), fours(workers), Options().seed_per_batch(true));
+    return train(loader, 1);
+  };
+  CHECK(on(0) == on(2));
+}
 
 TEST_CASE("a loop resumes with the batches and draws that were due", "[resume]") {
   using Workers = std::pair<std::size_t, std::size_t>;
@@ -182,6 +253,17 @@ TEST_CASE("a state that does not fit is refused by the name of its field", "[res
   refuses(of_rank(0, fours(0).drop_last(true), 22), "drop_last");
   refuses(of_rank(0, fours(0), 23), "dataset_size");
   refuses(noise_loader(0), "sampler_kind");
+  const auto with = [](auto sampler) {
+    return ringloader::make_data_loader(kNoise(22, 99), std::move(sampler), fours(0));
+  };
+  refuses(with(samplers::DistributedRandomSampler(22, 2, 0, false)), "allow_duplicates");
+  const auto checks_size = [&](auto saved, auto other) {
+    file.str("");
+    torch::save(*with(saved), file);
+    refuses(with(other), "sampler_size is 22, and the loader's 20");
+  };
+  checks_size(samplers::RandomSampler(22), samplers::RandomSampler(20));
+  checks_size(samplers::SequentialSampler(22), samplers::SequentialSampler(20));
 
   torch::serialize::OutputArchive archive;
   torch::serialize::OutputArchive later(archive.compilation_unit());

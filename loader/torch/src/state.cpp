@@ -15,6 +15,11 @@ constexpr std::int64_t kStateFormat = 1;
   throw std::invalid_argument("the loader cannot take this state: its " + field + " " + problem);
 }
 
+bool has_field(InputArchive& archive, const std::string& name) {
+  c10::IValue value;
+  return archive.try_read(name, value);
+}
+
 c10::IValue read_field(InputArchive& archive, const std::string& name,
                        bool (c10::IValue::*has_its_type)() const) {
   c10::IValue value;
@@ -96,6 +101,7 @@ void write_state(OutputArchive& archive, const Shape& shape, const State& state,
 
   write("shuffles_by_seed", state.shuffles_by_seed);
   if (state.has_drawn) write("has_drawn", true);
+  if (state.max_jobs) write("max_jobs", *state.max_jobs);
   ours.write("generator", c10::IValue(state.generator));
   ours.write("epoch_generator", c10::IValue(state.epoch_generator));
   OutputArchive sampler(archive.compilation_unit());
@@ -111,6 +117,7 @@ State read_state(InputArchive& archive, const Shape& shape, const LoadSampler& l
     refuse_state("format", "is " + std::to_string(format) + ", which needs a later ringloader");
   }
   for (const auto& [name, value] : shape) {
+    if ((name == "sampler_size" || name == "allow_duplicates") && !has_field(ours, name)) continue;
     if (const std::int64_t saved = read_number(ours, name); saved != value) {
       refuse_state(name,
                    "is " + std::to_string(saved) + ", and the loader's " + std::to_string(value));
@@ -118,12 +125,28 @@ State read_state(InputArchive& archive, const Shape& shape, const LoadSampler& l
   }
   State state{read_position(ours), read_number(ours, "shuffles_by_seed") != 0,
               read_generator(ours, "generator"), read_generator(ours, "epoch_generator")};
-  c10::IValue flag;
-  state.has_drawn = ours.try_read("has_drawn", flag);
+  state.has_drawn = has_field(ours, "has_drawn");
+  if (has_field(ours, "max_jobs")) state.max_jobs = read_count(ours, "max_jobs");
   InputArchive sampler;
   if (!ours.try_read("sampler", sampler)) refuse_state("sampler", "is missing");
   load_sampler(sampler.keys().empty() ? nullptr : &sampler, state);
   return state;
+}
+
+void check_draws(const State& state, bool seed_per_batch, std::size_t max_jobs) {
+  if (state.has_drawn && seed_per_batch) {
+    refuse_state(
+        "seed_per_batch",
+        "is 0, and its dataset drew from the loop's generator, which only a loader with no "
+        "workers can go on with");
+  }
+  if (state.max_jobs && state.max_jobs != max_jobs) {
+    refuse_state("max_jobs",
+                 "is " + std::to_string(*state.max_jobs) + ", and the loader's " +
+                     std::to_string(max_jobs) +
+                     ". Its sampler's next() and the loop both draw from libtorch's generator, so "
+                     "the indices depend on how far the sampler runs ahead");
+  }
 }
 
 }  // namespace ringloader::detail

@@ -46,8 +46,12 @@ class DataLoader {
   Iterator begin() {
     const auto reset = [this] {
       epoch_generator_ = detail::generator_state();
-      if (shuffles_by_seed_) return reset_by_seed(sampler_, loader_.position());
-      if constexpr (!Dataset::is_stateful) sampler_.reset();
+      if (shuffles_by_seed_) {
+        reset_by_seed(sampler_, loader_.position());
+      } else if constexpr (!Dataset::is_stateful) {
+        sampler_.reset();
+      }
+      draws_.position = detail::generator_position();
     };
     loader_.begin_epoch(requests(), reset, prefetches_ ? guesses() : Loader::Sampler());
     return Iterator(
@@ -67,8 +71,9 @@ class DataLoader {
 
   /// Saves the place after the batch that the loop has had last, and libtorch's CPU generator.
   void save(OutputArchive& archive) const {
-    const detail::State state{loader_.position(), shuffles_by_seed_, detail::generator_state(),
-                              epoch_generator_, has_drawn_};
+    detail::State state{loader_.position(), shuffles_by_seed_, detail::generator_state(),
+                        epoch_generator_, has_drawn_};
+    if (draws_.are_mixed()) state.max_jobs = sampler_lead();
     detail::write_state(archive, shape(), state, [this](OutputArchive& own) {
       if constexpr (kSamplerSaves) sampler_.save(own);
     });
@@ -79,11 +84,7 @@ class DataLoader {
   void load(InputArchive& archive) {
     detail::State state =
         detail::read_state(archive, shape(), [this](InputArchive* own, const detail::State& saved) {
-          if (saved.has_drawn && settings_.seed_per_batch) {
-            throw std::invalid_argument(
-                "the loader cannot take this state: its seed_per_batch is 0, and its dataset drew "
-                "from the loop's generator, which only a loader with no workers can go on with");
-          }
+          detail::check_draws(saved, settings_.seed_per_batch, sampler_lead());
           if (own == nullptr || !kSamplerSaves) return replay_sampler(saved);
           if constexpr (kSamplerSaves) sampler_.load(*own);
         });
@@ -92,6 +93,7 @@ class DataLoader {
     has_drawn_ = state.has_drawn;
     epoch_generator_ = state.epoch_generator;
     detail::set_generator_state(state.generator);
+    draws_ = {state.max_jobs.has_value(), state.max_jobs.has_value(), detail::generator_position()};
   }
 
   // For torch::save() and torch::load().
@@ -134,8 +136,12 @@ class DataLoader {
   }
 
   Loader::Sampler requests() {
-    return [this](Writer& writer) { return write_request(sampler_, writer); };
+    return [this](Writer& writer) {
+      return draws_.watch([&] { return write_request(sampler_, writer); });
+    };
   }
+
+  std::size_t sampler_lead() const { return options_.workers > 0 ? options_.max_jobs : 0; }
 
   // The copy is made at the first call, when the sampler has come to the end of its epoch.
   Loader::Sampler guesses() {
@@ -188,7 +194,8 @@ class DataLoader {
           "save() and load() need a dataset that is read by index: the place of a stateful or "
           "stream dataset is in each worker's own copy");
     }
-    detail::Shape shape = detail::shape_of(sampler_);
+    if (!sampler_shape_) sampler_shape_ = detail::shape_of(sampler_);
+    detail::Shape shape = *sampler_shape_;
     shape.insert(shape.begin(), {{"batch_size", options_.batch_size},
                                  {"drop_last", options_.drop_last},
                                  {"dataset_size", dataset_->size().value_or(0)}});
@@ -220,6 +227,8 @@ class DataLoader {
   bool has_drawn_ = false;  // Whether loading has drawn from the loop's own generator.
   std::shared_ptr<Dataset> dataset_;
   Sampler sampler_;
+  mutable std::optional<detail::Shape> sampler_shape_;  // Finding it may take a pass over an epoch.
+  detail::SamplerDraws draws_;
   at::Tensor epoch_generator_ = detail::generator_state();  // As the last reset() found it.
   std::optional<BatchType> loaded_here_;
   Loader loader_;

@@ -42,7 +42,11 @@ class DatasetSource : public Source {
   bool load(Reader& request, Writer& slot) override {
     if (in_the_loop_ != nullptr) {
       std::optional<SeedScope> seeded;
-      if (seed_) seeded.emplace(*seed_);
+      std::optional<RandScope> seeded_rand;
+      if (seed_) {
+        seeded.emplace(*seed_);
+        seeded_rand.emplace(*seed_);
+      }
       return (*in_the_loop_ = fetch(request, nullptr)).has_value();
     }
     Batch batch = fetch(request, &slot);

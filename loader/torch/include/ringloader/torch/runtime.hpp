@@ -5,6 +5,8 @@
 #include <ATen/core/Tensor.h>
 #include <torch/data/dataloader_options.h>
 
+#include <cstdlib>
+
 #include "ringloader/loader.hpp"
 #include "ringloader/torch/options.hpp"
 
@@ -39,6 +41,27 @@ void seed_torch(std::uint64_t seed);
 std::uint64_t generator_position();
 void warn(const std::string& text);
 
+/// Notices a sampler whose next() draws from libtorch's generator by turns with the loop. Its
+/// indices then depend on how far ahead of the loop it runs.
+struct SamplerDraws {
+  /// Calls the sampler through `next`.
+  bool watch(const auto& next) {
+    const std::uint64_t before = generator_position();
+    loop_has_drawn |= before != position;
+    const bool result = next();
+    position = generator_position();
+    sampler_has_drawn |= position != before;
+    return result;
+  }
+  bool are_mixed() const {
+    return sampler_has_drawn && (loop_has_drawn || generator_position() != position);
+  }
+
+  bool sampler_has_drawn = false;
+  bool loop_has_drawn = false;
+  std::uint64_t position = 0;  ///< The generator's, after the sampler's last call.
+};
+
 /// Seeds libtorch for a while, and then leaves its generator as it was.
 class SeedScope {
  public:
@@ -48,6 +71,17 @@ class SeedScope {
 
  private:
   at::Tensor state_;
+};
+
+/// Seeds rand() for a while. Its state cannot be saved, so it goes on from a seed that it drew.
+class RandScope {
+ public:
+  explicit RandScope(std::uint64_t seed) { std::srand(static_cast<unsigned>(seed)); }
+  RandScope(const RandScope&) = delete;
+  ~RandScope() { std::srand(next_seed_); }
+
+ private:
+  unsigned next_seed_ = static_cast<unsigned>(std::rand());
 };
 
 }  // namespace ringloader::detail

@@ -2,13 +2,15 @@
 // "ringloader" holds these, as integers unless something else is said:
 //
 //   format                     1
-//   batch_size, drop_last, dataset_size, sampler_kind and, for a distributed sampler, rank,
-//   num_replicas and sampler_size      the Shape, which has to be the loader's own
+//   batch_size, drop_last, dataset_size, sampler_kind     the Shape, which has to be the loader's
+//   sampler_size               more of it, for libtorch's samplers; a state may lack it
+//   rank, num_replicas, allow_duplicates      more, for distributed ones; it may lack the last
 //   seed, seed_per_batch, epochs, in_epoch, requests, checksum       the LoaderPosition
 //   pending_numbers, pending   lists: of integers, and of byte tensors as engine::flatten() gives
 //   shuffles_by_seed           whether the sampler's reset() draws by the loader's seed
 //   generator, epoch_generator tensors: libtorch's generator now, and before the last reset()
 //   has_drawn                  present if loading has drawn from that generator, with no workers
+//   max_jobs                   present if the sampler's next() and the loop have both drawn from it
 //   sampler                    an archive, which the sampler has written
 #pragma once
 
@@ -17,6 +19,7 @@
 #include <torch/data/samplers/sequential.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +36,7 @@ struct State {
   at::Tensor generator;
   at::Tensor epoch_generator;
   bool has_drawn = false;
+  std::optional<std::uint64_t> max_jobs;
 };
 
 using SaveSampler = std::function<void(torch::serialize::OutputArchive&)>;
@@ -44,26 +48,37 @@ void write_state(torch::serialize::OutputArchive& archive, const Shape& shape, c
 /// Throws std::invalid_argument, before it calls `load_sampler`, for a field that does not fit.
 State read_state(torch::serialize::InputArchive& archive, const Shape& shape,
                  const LoadSampler& load_sampler);
+/// Throws likewise if a loader with these settings would make other draws than the saved one.
+void check_draws(const State& state, bool seed_per_batch, std::size_t max_jobs);
 
 /// A distributed sampler does not save, or show, which share is its own.
 struct Share : torch::data::samplers::DistributedSampler<> {
   static Shape of(const DistributedSampler& sampler) {
     return {{"num_replicas", sampler.*&Share::num_replicas_},
             {"rank", sampler.*&Share::rank_},
-            {"sampler_size", sampler.*&Share::size_}};
+            {"sampler_size", sampler.*&Share::size_},
+            {"allow_duplicates", sampler.*&Share::allow_duplicates_}};
   }
 };
+
+/// The other samplers do not show their size at all, so a copy runs to its end.
+std::int64_t size_of(auto sampler) {
+  while (sampler.next(std::size_t{1} << 16)) continue;
+  return static_cast<std::int64_t>(sampler.index());
+}
 
 template <typename Sampler>
 Shape shape_of(const Sampler& sampler) {
   namespace stock = torch::data::samplers;
-  const std::array kinds{std::is_same_v<Sampler, stock::RandomSampler>,
-                         std::is_same_v<Sampler, stock::SequentialSampler>,
-                         std::is_same_v<Sampler, stock::DistributedRandomSampler>,
-                         std::is_same_v<Sampler, stock::DistributedSequentialSampler>};
+  constexpr std::array kinds{std::is_same_v<Sampler, stock::RandomSampler>,
+                             std::is_same_v<Sampler, stock::SequentialSampler>,
+                             std::is_same_v<Sampler, stock::DistributedRandomSampler>,
+                             std::is_same_v<Sampler, stock::DistributedSequentialSampler>};
   Shape shape;
   if constexpr (std::is_convertible_v<Sampler*, stock::DistributedSampler<>*>) {
     shape = Share::of(sampler);
+  } else if constexpr (kinds[0] || kinds[1]) {
+    shape = {{"sampler_size", size_of(sampler)}};
   }
   shape.emplace(shape.begin(), "sampler_kind", std::ranges::find(kinds, true) - kinds.begin());
   return shape;
