@@ -64,6 +64,9 @@ ringloader_add_test(loader_test
   loader/pipeline/scheduler_test.cpp
   loader/supervisor/supervisor_test.cpp
   loader/workers/lifecycle_test.cpp)
+if(NOT WIN32 AND NOT CMAKE_CROSSCOMPILING)
+  target_sources(loader_test PRIVATE loader/native/input_log_test.cpp)
+endif()
 target_compile_definitions(loader_test PRIVATE
   JPEG_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/loader/image/jpegs"
   STAND_IN_DRIVER="$<TARGET_FILE_NAME:stand_in_driver>"
@@ -83,6 +86,15 @@ if(TARGET ringloader::torch)
   set_target_properties(torch_test PROPERTIES UNITY_BUILD OFF)  # Each file undefines c10's CHECK.
   target_link_libraries(torch_test PRIVATE ringloader::torch)
   target_compile_definitions(torch_test PRIVATE STORED_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/torch/stored")
+
+  # The program that the C++ guide opens with, as a function that a test calls.
+  set(guide ${PROJECT_SOURCE_DIR}/docs/cpp.md)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${guide})
+  file(READ ${guide} example)
+  string(REGEX MATCH "```cpp([^`]*)" example "${example}")
+  string(REPLACE "int main()" "inline void run_guide_example()" example "${CMAKE_MATCH_1}")
+  file(CONFIGURE OUTPUT guide/guide_example.hpp CONTENT "${example}" @ONLY)
+  target_include_directories(torch_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/guide)
 
   add_executable(write_images torch/write_images.cpp)  # A Python test runs it.
   target_link_libraries(write_images PRIVATE ringloader::torch)

@@ -1,4 +1,7 @@
 // libtorch's own loader is the oracle.
+// It comes first, so that it has to include what it needs.
+#include "guide_example.hpp"
+// The rest.
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <torch/data/dataloader.h>
@@ -11,6 +14,7 @@
 #include <fstream>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "ringloader/torch.hpp"
 #undef CHECK  // c10 has one too.
@@ -43,6 +47,41 @@ struct Squares : torch::data::datasets::Dataset<Squares> {
   std::optional<std::size_t> size() const override { return 23; }
 
   Quirk quirk;
+};
+
+// What a dataset may do with a tensor that has been given the memory of the batch's next row.
+enum class Habit { kReturns, kKeeps, kEdits, kKeepsAnother, kTargets, kTransposes, kThrows };
+
+struct Borrower : torch::data::datasets::Dataset<Borrower> {
+  explicit Borrower(Habit habit) : habit(habit) {}
+
+  Example<> get(std::size_t index) override {
+    const at::Tensor row = at::arange(4096.0F).add_(static_cast<float>(index)).view({64, 64});
+    const bool is_due = index % 4 == 2;
+    if (habit == Habit::kTargets) return {row.neg(), row};
+    if (habit == Habit::kTransposes && is_due) return {row.t(), row[0][0].clone()};
+    float sum = 0;
+    for (const at::Tensor& tensor : kept) {
+      sum += tensor[0][0].item<float>();
+      if (habit == Habit::kEdits) tensor.zero_();
+    }
+    if (is_due && habit != Habit::kReturns) kept.push_back(row);
+    if (is_due && habit == Habit::kThrows) throw std::out_of_range("no such file");
+    return {habit == Habit::kKeepsAnother ? row.neg() : row, at::full({}, sum)};
+  }
+  std::optional<std::size_t> size() const override { return 12; }
+
+  Habit habit;
+  std::vector<at::Tensor> kept;
+};
+
+// The target is the address of the data.
+struct Addresses : torch::data::datasets::Dataset<Addresses> {
+  Example<> get(std::size_t /*index*/) override {
+    const at::Tensor row = at::zeros({4096});
+    return {row, at::full({}, reinterpret_cast<std::int64_t>(row.data_ptr()), at::kLong)};
+  }
+  std::optional<std::size_t> size() const override { return 4; }
 };
 
 struct Boxes {
@@ -114,6 +153,10 @@ auto rows() {
 
 const ringloader::DatasetFactory kStacked("stacked", stacked);
 const ringloader::DatasetFactory kUnstacked("unstacked", unstacked);
+const ringloader::DatasetFactory kBorrower(
+    "borrower", +[](Habit habit) { return Borrower(habit).map(Stack<>()); });
+const ringloader::DatasetFactory kAddresses(
+    "addresses", +[] { return Addresses().map(Stack<>()); });
 const ringloader::DatasetFactory kRows("rows", rows);
 const ringloader::DatasetFactory kDetections("detections", +[] { return Detections(); });
 const ringloader::DatasetFactory kCounter("counter", +[] { return Counter(); });
@@ -180,6 +223,33 @@ TEST_CASE("changing the namespace is enough") {
   if (options.workers() > 0 && !ringloader::ipc::Child::can_fork()) return;
   CHECK(same(two_epochs([&] { return torch::data::make_data_loader(stacked({}), options); }),
              two_epochs([&] { return ringloader::make_data_loader(stacked({}), options); })));
+}
+
+TEST_CASE("the guide's opening example prints what it says") {
+  if (!ringloader::ipc::Child::can_fork()) SKIP("it has no factory");
+  std::ostringstream printed;
+  auto* const console = std::cout.rdbuf(printed.rdbuf());
+  run_guide_example();
+  std::cout.rdbuf(console);
+  CHECK(printed.str() == "[64, 8][36, 8]");
+}
+
+TEST_CASE("after a batch's first example, a worker makes each in its place") {
+  auto loader = ringloader::make_data_loader(kAddresses(), with_workers(4, 1));
+  const at::Tensor addresses = loader->begin()->target.slice(0, 1);
+  CHECK(addresses.diff().eq(4096 * 4).all().item<bool>());
+}
+
+TEST_CASE("a batch is right whatever the dataset does with a tensor that lies in it") {
+  const Habit habit = GENERATE(Habit::kReturns, Habit::kKeeps, Habit::kEdits, Habit::kKeepsAnother,
+                               Habit::kTargets, Habit::kTransposes, Habit::kThrows);
+  const auto on = [&](std::size_t workers) {
+    return two_epochs([&] {
+      return ringloader::make_data_loader<SequentialSampler>(
+          kBorrower(habit), with_workers(4, workers), Options().max_bad_samples(3));
+    });
+  };
+  CHECK(same(on(1), on(0)));
 }
 
 TEST_CASE("vectors of examples and a given sampler work as in libtorch") {

@@ -1,5 +1,9 @@
 #include "ringloader/torch/images.hpp"
 
+#include <c10/core/InferenceMode.h>
+
+#include <map>
+
 #include "ringloader/image/transform.hpp"
 
 namespace ringloader::datasets {
@@ -8,9 +12,20 @@ namespace {
 // The kernels that torchvision's expressions end up in, without a new tensor for each draw.
 class TorchDraws : public image::Draws {
  public:
+  static TorchDraws& of_this_thread() {
+    const c10::InferenceMode off(false);  // Or its tensors could be written only in that mode.
+    thread_local TorchDraws draws;
+    return draws;
+  }
+
   float uniform(double low, double high) override { return value_of(real_.uniform_(low, high)); }
   float exp(float value) override { return value_of(holding(value).exp_()); }
-  float log(float value) override { return value_of(holding(value).log_()); }
+
+  // Only the bounds in a recipe are asked for, and those for every image.
+  float log(float value) override {
+    if (!logs_.contains(value)) logs_[value] = value_of(holding(value).log_());
+    return logs_[value];
+  }
 
   int up_to(int largest) override {
     return static_cast<int>(*whole_.random_(0, largest + 1).const_data_ptr<std::int64_t>());
@@ -33,6 +48,7 @@ class TorchDraws : public image::Draws {
 
   at::Tensor real_ = at::empty({1}, at::kFloat);
   at::Tensor whole_ = at::empty({1}, at::kLong);
+  std::map<float, float> logs_;
 };
 
 // Outside a batch, bytes keep their channels side by side, as after PILToTensor. ImageSteps can
@@ -59,7 +75,7 @@ ImageFolder::ImageFolder(const std::filesystem::path& root, std::vector<steps::S
 
 torch::data::Example<> ImageFolder::load(std::size_t index, detail::Stacker* batch) const {
   const image::Folder::Sample& sample = folder_->samples.at(index);
-  TorchDraws draws;
+  TorchDraws& draws = TorchDraws::of_this_thread();
   at::Tensor data;
   image::load_file(sample.path, recipe_, draws, [&](image::Shape shape, const image::Table* table) {
     return make_image(data, shape, table, batch);
@@ -80,8 +96,7 @@ torch::data::Example<> ImageSteps::apply(torch::data::Example<> example) {
                              {side(0), side(1), side(2)},
                              side(0),
                              data.size(0) * data.size(2)};
-  TorchDraws draws;
-  const std::vector<image::Step> drawn = recipe_.draw(pixels.shape, draws);
+  const std::vector<image::Step> drawn = recipe_.draw(pixels.shape, TorchDraws::of_this_thread());
   const image::Shape shape = image::shape_after(pixels.shape, drawn);
   at::Tensor result;
   image::transform(pixels, drawn,

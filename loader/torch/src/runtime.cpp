@@ -10,6 +10,8 @@
 #include <memory>
 #include <mutex>
 
+#include "row_loan.hpp"
+
 namespace ringloader::detail {
 namespace {
 
@@ -101,6 +103,7 @@ void enter_worker() {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   std::construct_at(&generator.mutex());
   at::set_num_threads(1);
+  row_loan::install_allocator();
 }
 
 at::Tensor generator_state() {

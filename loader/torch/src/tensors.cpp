@@ -5,10 +5,14 @@
 #include <ATen/ops/stack.h>
 #include <c10/util/accumulate.h>
 
+#include "row_loan.hpp"
+
 namespace ringloader::detail {
 namespace {
 
 constexpr std::uint32_t kRequiresGrad = 1;
+// A larger batch does not stay in the processor's cache, and is best written around it, by a copy.
+constexpr std::size_t kMostBytesInPlace = std::size_t{8} << 20;
 
 bool is_plain(const at::Tensor& tensor) {
   return tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
@@ -71,7 +75,13 @@ bool Stacker::make_room(at::IntArrayRef shape, at::ScalarType dtype) {
   if (filled_ > 0) return batch_.scalar_type() == dtype && batch_.sizes().slice(1) == shape;
   std::vector<std::int64_t> sizes = shape.vec();
   sizes.insert(sizes.begin(), static_cast<std::int64_t>(most_rows_));
-  if (batch_.defined() && batch_.scalar_type() == dtype && batch_.sizes() == sizes) return true;
+  if (!batch_.defined() || batch_.scalar_type() != dtype || batch_.sizes() != sizes) {
+    allocate(sizes, dtype);
+  }
+  return true;
+}
+
+void Stacker::allocate(at::IntArrayRef sizes, at::ScalarType dtype) {
   const std::size_t size = c10::multiply_integers(sizes) * c10::elementSize(dtype);
   if (writer_ == nullptr || size < engine::kLeastLeased) {
     batch_ = at::empty(sizes, dtype);
@@ -79,7 +89,29 @@ bool Stacker::make_room(at::IntArrayRef shape, at::ScalarType dtype) {
     const Buffer memory = writer_->claim(size);
     batch_ = at::from_blob(memory.data(), sizes, [memory](void*) {}, at::TensorOptions(dtype));
   }
-  return true;
+  rows_ = static_cast<std::byte*>(batch_.data_ptr());
+  row_size_ = size / most_rows_;
+}
+
+Stacker::~Stacker() {
+  if (is_lending_) std::ignore = row_loan::withdraw(batch_);
+}
+
+void Stacker::lend_next_row() {
+  end_loan();  // The last example may have thrown.
+  is_lending_ = writer_ != nullptr && filled_ > 0 && others_.empty() &&
+                most_rows_ * row_size_ < kMostBytesInPlace &&
+                row_loan::offer({next_place(), row_size_});
+}
+
+// If the dataset has kept a tensor in the row, the batch moves out of its way.
+void Stacker::end_loan() {
+  if (is_lending_ && !row_loan::withdraw(batch_)) {
+    const at::Tensor old = batch_;
+    allocate(old.sizes(), old.scalar_type());
+    std::memcpy(rows_, old.const_data_ptr(), old.nbytes());
+  }
+  is_lending_ = false;
 }
 
 at::Tensor Stacker::next_row(at::IntArrayRef shape, at::ScalarType dtype) {
@@ -95,10 +127,12 @@ void Stacker::add(at::Tensor row) {
     others_.push_back(std::move(row));
     return;
   }
-  const std::size_t size = row.nbytes();
-  std::byte* target = static_cast<std::byte*>(batch_.data_ptr()) + (filled_++ * size);
   const auto* source = static_cast<const std::byte*>(row.const_data_ptr());
-  if (source != target) engine::copy_row(target, source, size, most_rows_ * size);
+  const bool is_in_place = source == next_place();
+  if (is_in_place) row.reset();
+  end_loan();
+  if (!is_in_place) engine::copy_row(next_place(), source, row_size_, most_rows_ * row_size_);
+  ++filled_;
 }
 
 at::Tensor Stacker::finish() {

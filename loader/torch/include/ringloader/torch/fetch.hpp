@@ -69,8 +69,9 @@ class ExampleStacker {
   ExampleStacker(Writer* slot, std::size_t count) : data(slot, count), targets_(slot, count) {}
 
   void add(Example example) {
-    data.add(std::move(example.data));
+    // The target goes first, since it may have been lent the row of `data`.
     if constexpr (kHasTargets) targets_.add(std::move(example.target));
+    data.add(std::move(example.data));
   }
 
   Example finish() {
@@ -154,6 +155,7 @@ class Fetcher {
       if constexpr (std::is_same_v<Dataset, ImageFolder>) {
         return dataset.load(index, &batch.data);
       } else {
+        batch.data.lend_next_row();
         return get(dataset, index);
       }
     };

@@ -36,7 +36,11 @@ class Stacker {
  public:
   /// The batch lies in the writer's slot. With no writer, it is an ordinary tensor.
   Stacker(Writer* writer, std::size_t most_rows) : writer_(writer), most_rows_(most_rows) {}
+  Stacker(const Stacker&) = delete;
+  ~Stacker();
 
+  /// In a worker, a tensor that is made before the next add() may get the next row's memory.
+  void lend_next_row();
   /// A tensor to fill and then add(). If it can be, it is the batch's next row.
   at::Tensor next_row(at::IntArrayRef shape, at::ScalarType dtype);
   void add(at::Tensor row);
@@ -44,11 +48,17 @@ class Stacker {
 
  private:
   bool make_room(at::IntArrayRef shape, at::ScalarType dtype);
+  void allocate(at::IntArrayRef sizes, at::ScalarType dtype);
+  void end_loan();
+  std::byte* next_place() const { return rows_ + (filled_ * row_size_); }
 
   Writer* writer_;
   std::size_t most_rows_;
   at::Tensor batch_;
+  std::byte* rows_ = nullptr;
+  std::size_t row_size_ = 0;
   std::size_t filled_ = 0;
+  bool is_lending_ = false;
   std::vector<at::Tensor> others_;  // From the first row that needs more than a copy of its bytes.
 };
 
