@@ -98,9 +98,10 @@ void bind_diagnosis(py::module_& module) {
   });
   module.def("format_size", &engine::format_size);
   module.def("append_to_file", &append_to_file);
-  module.def("enforce_termination", [](py::function function) {
-    last_words = function.release();
-    ipc::enforce_termination(say_last_words);
+  module.def("enforce_termination", [](py::object function) {
+    const bool is_given = !function.is_none();
+    if (is_given) last_words = function.release();
+    ipc::enforce_termination(is_given ? say_last_words : nullptr);
   });
 }
 

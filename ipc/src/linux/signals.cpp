@@ -21,6 +21,10 @@ namespace {
 
 constexpr std::array kJobSignals{SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
 
+// A process that catches SIGTERM only to end by it also catches this real-time signal, which tells
+// its workers so. It leaves the next lower one alone, unlike a program that catches every signal.
+constexpr int kSignOfEnding = 63;
+
 // Set before the handler is installed, and never freed.
 struct WorkerSignals {
   pid_t worker;
@@ -42,14 +46,16 @@ bool parent_survives(int number) {
   const Handle file(::open(worker_signals->parent_status.c_str(), O_RDONLY | O_CLOEXEC));
   const auto size = ::read(static_cast<int>(file.native()), buffer.data(), buffer.size());
   const std::string_view status(buffer.data(), size > 0 ? static_cast<std::size_t>(size) : 0);
-  for (const std::string_view field : {"SigIgn:\t", "SigCgt:\t"}) {
+  const auto lists = [&](std::string_view field, int one) {
     std::uint64_t mask = 0;
     if (const auto at = status.find(field); at != status.npos) {
       std::from_chars(status.data() + at + field.size(), status.data() + status.size(), mask, 16);
     }
-    if (((mask >> (number - 1)) & 1) != 0) return true;
-  }
-  return false;
+    return ((mask >> (one - 1)) & 1) != 0;
+  };
+  const auto catches = [&](int one) { return lists("SigCgt:\t", one); };
+  const bool ends = number == SIGTERM && catches(kSignOfEnding) && !catches(kSignOfEnding - 1);
+  return lists("SigIgn:\t", number) || (catches(number) && !ends);
 }
 
 void on_job_signal(int number, siginfo_t* info, void* /*context*/) {
@@ -102,6 +108,11 @@ void await_termination(void (*last_words)()) {
 }  // namespace
 
 void enforce_termination(void (*last_words)()) {
+  if (last_words == nullptr) {
+    std::signal(kSignOfEnding, SIG_DFL);
+    return;
+  }
+  std::signal(kSignOfEnding, [](int) {});
   if (std::exchange(termination.process, ::getpid()) != ::getpid()) {
     ::sem_init(&termination.requested, 0, 0);
     start_thread("ringloader-term", [last_words] { await_termination(last_words); }).detach();

@@ -40,6 +40,7 @@ def _step_aside() -> None:
     _signal.signal, _signal.getsignal = _set_handler, _get_handler
     if type(handler := _get_handler(_SIGTERM)) is _Handler:
         _set_handler(_SIGTERM, handler.chosen)
+        _core.enforce_termination(None)
 
 
 if hasattr(os, "register_at_fork"):
@@ -50,12 +51,13 @@ def before_sigterm(first: Callable[[], None]) -> None:
     """Only the main thread can set a handler, so on any other this does nothing."""
 
     def set_handler(number: int, chosen: Any, /) -> Any:
+        if number != _SIGTERM:
+            return _set_handler(number, chosen)
         is_default = type(chosen) is int and chosen == _signal.SIG_DFL
-        if number != _SIGTERM or not (is_default or callable(chosen)):
-            return _as_chosen(_set_handler(number, chosen))
-        before = _set_handler(number, _Handler(first, chosen))
-        if is_default:  # Python runs no handler while the main thread is stuck in native code.
-            _core.enforce_termination(first)
+        is_handled = is_default or callable(chosen)
+        before = _set_handler(number, _Handler(first, chosen) if is_handled else chosen)
+        # Python runs no handler while the main thread is stuck in native code.
+        _core.enforce_termination(first if is_default else None)
         return _as_chosen(before)
 
     if threading.current_thread() is threading.main_thread() and _signal.signal is _set_handler:

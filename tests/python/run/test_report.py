@@ -66,6 +66,26 @@ def test_sigterm_gets_one_report_and_the_scripts_own_ending(run, script):
     assert re.findall(r"batch_size=(\d+)", done.stderr) == ["1", "2", "3", "4", "5", "12"]
 
 
+ONE_WORKER = """
+    import os, signal
+    from torch.utils.data import DataLoader
+
+    for handler in signal.SIG_DFL, lambda *_: None, signal.SIG_DFL:
+        batches = iter(DataLoader(range(99), num_workers=1, multiprocessing_context="fork"))
+        next(batches)
+        signal.signal(signal.SIGTERM, handler)
+        os.kill(batches._workers[0].pid, signal.SIGTERM)
+        try:
+            print(len(list(batches)))
+        except RuntimeError as error:
+            print("SIGTERM" in str(error))
+"""
+
+
+def test_sigterm_ends_a_worker_unless_the_script_itself_handles_it(run, script):
+    assert run([*RUN, "--stats", script(ONE_WORKER)[1]]).stdout.split() == ["True", "98", "True"]
+
+
 RANKS = """
     import multiprocessing, os, sys, time
     from torch.utils.data import DataLoader

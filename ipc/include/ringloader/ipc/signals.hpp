@@ -20,7 +20,8 @@ void take_worker_signals(ProcessId parent, const std::atomic<std::uint32_t>& ter
 /// For a process that SIGTERM should end, and whose present handler only asks a thread to do that.
 /// If the process is still there a second after the signal, `last_words` runs on another thread,
 /// and the signal then takes its default effect, within some seconds even if that never returns.
-/// It holds until the handler is replaced. Windows sends no such signal, so it does nothing there.
+/// Workers count such a process as one that does not handle SIGTERM. Call this with null when the
+/// handler is replaced. Windows sends no such signal, so it does nothing there.
 void enforce_termination(void (*last_words)());
 
 }  // namespace ringloader::ipc
