@@ -13,18 +13,15 @@ from typing import Any, NamedTuple
 
 from . import _core, _patch
 from ._diagnosis.cache_trial import why_uncacheable
-from ._diagnosis.copies import rebuild
 from ._diagnosis.generators import Generators
-from ._diagnosis.isolation import undisturbed
 from ._diagnosis.measure import traits_of, usable_cores
+from ._diagnosis.probe import probing
 from ._diagnosis.tracer import LOADER, StepTotals, Trace, Tracer
 from ._frameworks.wrappers import unwrap
 from ._images.findings import Facts, ImageSteps, describe_steps, is_switched_on, steps_in
-from ._iteration.iterators import RingIterator
-from ._iteration.options import Options
 from ._iteration.sources import starts_processes
 from ._job.job import EpochArgument, TorchJob
-from ._loader import DataLoader, options_of
+from ._loader import options_of
 from ._stats.caching import find_room
 from ._stats.tables import html_table, text_table
 
@@ -137,14 +134,14 @@ class _Measured(NamedTuple):
     cache_refusal: str | None
 
 
+@dataclass(eq=False)
 class _ProfilingJob(TorchJob):
     """Traces the steps in its first epoch, and runs cProfile in its second. Together, each would
     count the other's time. Image steps run natively only in the second, as that fuses them."""
 
-    tries_cache = False
+    tries_cache: bool = False
     _epochs = 0
     _draws = False
-    _cache_refusal: str | None = None
 
     def begin_epoch(self, argument: EpochArgument) -> Any:
         self.watcher = None  # Its walk over the dataset would pass for a part of the loading.
@@ -156,6 +153,7 @@ class _ProfilingJob(TorchJob):
     def load(self, number: int, request: Any, seeds: _core.BatchSeeds | None) -> Any:
         load = functools.partial(super().load, number, request, seeds)
         figures: Any
+        refusal = None
         if self._epochs == 1:
             if self._loaded < 2:  # The first batch may create generators.
                 self._generators = Generators([self.dataset, self.collate_fn])
@@ -169,27 +167,11 @@ class _ProfilingJob(TorchJob):
             figures = profiler.stats
             if self.tries_cache and self._loaded == 0 and self._index == 0:
                 keys = list(request) if self.batched else [request]
-                self._cache_refusal = why_uncacheable(self.dataset, keys, self._draws)
+                refusal = why_uncacheable(self.dataset, keys, self._draws)
         self._loaded += 1
         samples = len(request) if self.batched and isinstance(request, Sized) else 1
         facts = self._batches.images.findings.facts
-        return _Measured(figures, samples, self._loaded == 1, facts, self._cache_refusal)
-
-
-def _may_cache(loader: Any) -> bool:
-    return not traits_of(loader) & {"stream", "CachedDataset"}
-
-
-class _ProfilingIterator(RingIterator):
-    def _make_job(self, loader: Any) -> TorchJob:
-        job = _ProfilingJob(**vars(super()._make_job(loader)))
-        job.tries_cache = _may_cache(loader)
-        return job
-
-
-class _ProfilingLoader(DataLoader[Any]):
-    def _get_iterator(self) -> Any:
-        return _ProfilingIterator(self, Options.of)
+        return _Measured(figures, samples, self._loaded == 1, facts, refusal)
 
 
 def _measure(loader: Any, batches: int, seconds: float) -> list[_Measured]:
@@ -246,16 +228,15 @@ def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -
     inner = unwrap(loader, "profile")
     if batches < 1:
         raise ValueError(f"profile() needs at least one batch, not {batches!r}")
-    keywords: dict[str, Any] = {"max_bad_samples": options_of(inner).max_bad_samples}
-    keywords |= {"pin_memory": False, "in_order": True}
-    if inner.num_workers and not starts_processes(inner):
-        keywords["multiprocessing_context"] = None
-    # Waiting for a core is no step's time.
-    workers = max(1, min(inner.num_workers, usable_cores()))
+    has_threads = inner.num_workers and not starts_processes(inner)
+    context = None if has_threads else inner.multiprocessing_context
+    workers = max(1, min(inner.num_workers, usable_cores()))  # A wait for a core is no step's time.
+    may_cache = not traits_of(inner) & {"stream", "CachedDataset"}
+    job = functools.partial(_ProfilingJob, tries_cache=may_cache)
+    bad = options_of(inner).max_bad_samples
     with (
-        undisturbed(inner),
         _patch.suspended(),
-        rebuild(inner, _ProfilingLoader, workers, True, **keywords) as copy,
+        probing(inner, job, workers, bad, multiprocessing_context=context) as copy,
     ):
         traced = _measure(copy, batches, seconds / 2)
         profiled = _measure(copy, batches, seconds / 2)
@@ -263,7 +244,7 @@ def profile(loader: Iterable[Any], *, batches: int = 20, seconds: float = 5.0) -
         raise ValueError("the loader yields no batch, so there is nothing to profile")
     traces, samples = [one.figures for one in traced], sum(one.samples for one in traced)
     refusal = profiled[0].cache_refusal if profiled else None
-    can_cache = _may_cache(inner) and refusal is None
+    can_cache = may_cache and refusal is None
     steps, saving = _rank(traces, samples, can_cache)
     cache_bytes = None
     if can_cache and isinstance(inner.dataset, Sized):

@@ -18,7 +18,7 @@ from .._stats import Stats
 from .._stats.advice import Circumstances
 from .._threaded_dataset import ThreadedDataset
 from .._workers.restarts import Restarts
-from .obstacles import why_no_workers
+from .obstacles import TRIAL_SECONDS, is_sharded_by_library, why_no_workers
 
 
 def usable_cores() -> int:
@@ -94,12 +94,14 @@ def describe(loader: Any) -> Description:
         if state.why_no_workers is ...:  # That walks the whole dataset.
             state.why_no_workers = why_no_workers(loader)
         obstacle = state.why_no_workers
+    needs_trial = "stream" in traits and not is_sharded_by_library(loader.dataset)
     circumstances = Circumstances(
         gives_flags=_settings.is_under_run,
         prefetch_factor=loader.prefetch_factor or 2,
         samples=samples,
         is_batched=_torch.is_batched(loader),
         why_no_workers=obstacle,
+        trial_seconds=TRIAL_SECONDS if needs_trial else None,
         refusal=state.refusal,
     )
     return Description(traits, _why_left_alone(loader), circumstances)

@@ -1,6 +1,7 @@
 """What shows, without running a dataset, that workers would give wrong data or none."""
 
 import io
+import itertools
 import multiprocessing
 import socket
 import sys
@@ -16,6 +17,7 @@ from .._inspect.objects import Kind, Part, walk
 from .._job.job import DATAPIPES
 
 UNSHARDED = "the stream does not shard itself by get_worker_info(), so each worker would repeat it"
+TRIAL_SECONDS = 10.0  # The longest pass over a stream that a trial of its sharding waits for.
 _FILES = (io.FileIO, io.BufferedReader, io.BufferedRandom, io.TextIOWrapper)
 
 
@@ -40,10 +42,11 @@ def _why_unshareable(part: Part) -> str | None:
 
 
 def why_unshareable(loader: Any) -> str | None:
-    """Why several processes cannot each work with a copy of the dataset."""
+    """Why several processes cannot each work with a copy of the dataset and collate_fn."""
     if multiprocessing.current_process().daemon:
         return "it runs in a daemonic process, which can have no children"
-    return next(filter(None, map(_why_unshareable, walk(loader.dataset))), None)
+    parts = itertools.chain(walk(loader.dataset), walk(loader.collate_fn, "collate_fn"))
+    return next(filter(None, map(_why_unshareable, parts)), None)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -52,7 +55,17 @@ def _names_in(code: CodeType) -> Iterator[str]:
         yield from _names_in(inner) if isinstance(inner, CodeType) else ()
 
 
-def _may_shard_itself(loader: Any) -> bool:
+def is_sharded_by_library(stream: Any) -> bool:
+    """Whether a Hugging Face stream or a plain WebDataset deals out its files among the workers."""
+    module = type(stream).__module__
+    if not module.startswith("webdataset.") or getattr(stream, "repetitions", None) != 1:
+        return module == "datasets.iterable_dataset"
+    stages = [getattr(stage, "__name__", type(stage).__name__) for stage in stream.pipeline]
+    stages = [name for name in stages if name not in ("single_node_only", "split_by_node")]
+    return stages[:2] == ["SimpleShardList", "split_by_worker"]
+
+
+def may_shard_itself(loader: Any) -> bool:
     """Whether any of the stream's code asks which worker it runs in."""
     for part in (one for root in (loader.dataset, loader.worker_init_fn) for one in walk(root)):
         kind, functions = type(part.value), [part.value]
@@ -69,5 +82,5 @@ def _may_shard_itself(loader: Any) -> bool:
 
 def why_no_workers(loader: Any) -> str | None:
     """For a loader that has none."""
-    is_unsharded = _torch.reads_a_stream(loader) and not _may_shard_itself(loader)
+    is_unsharded = _torch.reads_a_stream(loader) and not may_shard_itself(loader)
     return UNSHARDED if is_unsharded else why_unshareable(loader)

@@ -63,10 +63,10 @@ class Report:
         """Call it for each new iterator, whoever's it is, before that starts the sampler."""
         from torch.utils.data import get_worker_info
 
-        from .._tuning.trial import TrialLoader
+        from .._diagnosis.probe import Probe
         from .entries import Group, key_of
 
-        if isinstance(loader, TrialLoader):
+        if isinstance(loader, Probe):
             return
         is_in_worker = get_worker_info() is not None  # The engine handles a worker's signals.
         if not is_in_worker:

@@ -4,7 +4,6 @@ Under `ringloader run` the script is taken for one that cannot be edited, and th
 """
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _settings
@@ -18,6 +17,11 @@ if TYPE_CHECKING:
 _SHORT_EPOCH_SECONDS = 2  # Starting workers for each epoch would take a good part of it.
 _MOST_STEPS_NAMED = 3
 _LARGEST_PREFETCH_FACTOR = 32
+_SEND_LESS = "Send less, and put it in tensors or arrays, since other objects have to be pickled."
+_REWRITE_COLLATE = (
+    "Have it work on whole tensors, or move its work for each sample into the dataset, where it "
+    "can be done once."
+)
 
 
 class Circumstances(NamedTuple):
@@ -28,157 +32,139 @@ class Circumstances(NamedTuple):
     samples: int | None = None  # The dataset's length, if it is of a kind that can be cached.
     is_batched: bool = True
     why_no_workers: str | None = None
+    trial_seconds: float | None = None  # The flag gives no workers to a stream that takes longer.
     refusal: str | None = None  # Why the loader has not been given what the patch asks for.
     cache_finding: str | None = None  # What `profile()` has found out about caching.
     is_rebuilt: bool = False  # The script builds the loader anew for each epoch.
 
 
-def _spelled(stats: "Stats", **options: int) -> str:
-    if stats._circumstances.gives_flags:
-        return " ".join(
-            _settings.flag_of(name) + ("" if value is True else f" {value}")
-            for name, value in options.items()
-        )
-    return " and ".join(f"{name}={value}" for name, value in options.items())
+class _Adviser:
+    """Each remedy is a list of sentences, of which some may be empty."""
 
+    def __init__(self, stats: "Stats", workers: int) -> None:
+        self._stats, self._traits, self._given = stats, stats.traits, stats._circumstances
+        self._workers = workers  # The number that the engine would try, or 0.
 
-def _workers(stats: "Stats", count: int) -> str:
-    """The options that give the loader that many workers. Empty if it cannot have them."""
-    if not count or stats._circumstances.why_no_workers or stats._circumstances.refusal:
+    def _spelled(self, **options: int) -> str:
+        if self._given.gives_flags:
+            return " ".join(
+                _settings.flag_of(name) + ("" if value is True else f" {value}")
+                for name, value in options.items()
+            )
+        return " and ".join(f"{name}={value}" for name, value in options.items())
+
+    def _worker_options(self) -> str:
+        """The options that give the loader those workers. Empty if it cannot have them."""
+        stats, given = self._stats, self._given
+        if not self._workers or given.why_no_workers or given.refusal:
+            return ""
+        seconds = (stats.wait_seconds + stats.compute_seconds) / max(stats.epochs, 1)
+        longest = given.trial_seconds if given.gives_flags and given.trial_seconds else math.inf
+        if stats.fetch_seconds / max(stats.epochs, 1) > longest:
+            return f"num_workers={self._workers} in the script"
+        is_short = stats.epochs > 1 and seconds < _SHORT_EPOCH_SECONDS
+        if is_short and "persistent_workers" not in self._traits:
+            return self._spelled(num_workers=self._workers, persistent_workers=True)
+        return self._spelled(num_workers=self._workers)
+
+    def _try_workers(self) -> str:
+        if options := self._worker_options():
+            return f"Try {options}{', with as many shards' if 'stream' in self._traits else ''}."
+        if self._workers and (reason := self._given.why_no_workers) and not self._given.refusal:
+            return f"Workers would help, about {self._workers} of them, but {reason}."
         return ""
-    options = {"num_workers": count}
-    seconds = stats.wait_seconds + stats.compute_seconds
-    is_short = stats.epochs > 1 and seconds < _SHORT_EPOCH_SECONDS * stats.epochs
-    if is_short and "persistent_workers" not in stats.traits:
-        options["persistent_workers"] = True
-    return _spelled(stats, **options)
 
+    def _try_profile(self) -> str:
+        how = "--profile" if self._given.gives_flags else "ringloader.profile(loader)"
+        has_run = self._given.cache_finding is not None
+        return "" if has_run else f"{how} shows which steps take the time."
 
-def _try_workers(stats: "Stats", count: int) -> str:
-    if options := _workers(stats, count):
-        return f"Try {options}{', with as many shards' if 'stream' in stats.traits else ''}."
-    reason = stats._circumstances.why_no_workers
-    if count and reason and not stats._circumstances.refusal:
-        return f"Workers would help, about {count} of them, but {reason}."
-    return ""
+    def _for_slow_sample(self) -> list[str]:
+        stats = self._stats
+        if "no workers" in self._traits:
+            return [self._try_workers()]
+        if not self._given.gives_flags:
+            return ["If the order may vary, in_order=False lets other batches pass."]
+        # Workers with time to spare can load enough batches ahead to last through the slow one.
+        step = (stats.compute_seconds + stats.device_busy_seconds) / stats.batches
+        ahead = stats.slowest[0][0] / max(step * len(stats.worker_batches), 1e-9)
+        factor = min(math.ceil(ahead) + 1, _LARGEST_PREFETCH_FACTOR)
+        if stats.idle_seconds < stats.wait_seconds / 2 or factor <= self._given.prefetch_factor:
+            return []
+        return [f"Until then, try {self._spelled(prefetch_factor=factor)}."]
 
+    def _for_slow_start(self) -> list[str]:
+        traits, given = self._traits, self._given
+        is_kept = bool(traits & {"persistent_workers", "no workers"})
+        if given.is_rebuilt and not is_kept:
+            return ["The script builds this loader anew each time, so no worker can be kept."]
+        options = {} if is_kept else {"persistent_workers": True}
+        if not traits & {"stream", "prefetch_next_epoch", "no workers"}:
+            options["prefetch_next_epoch"] = True
+        if options and (is_kept or not given.refusal):
+            return [f"{'Add' if given.gives_flags else 'Set'} {self._spelled(**options)}."]
+        if "stream" in traits:
+            return ["Open the stream faster, shrink its shuffle buffer, or make epochs longer."]
+        if is_kept and self._stats.worker_batches:
+            return ["Loading ahead has not hidden that, so make the sampler's start cheaper."]
+        return ["Make the sampler's start cheaper."]
 
-def _profile(stats: "Stats") -> str:
-    if stats._circumstances.cache_finding is not None:  # It has been run.
-        return ""
-    how = "--profile" if stats._circumstances.gives_flags else "ringloader.profile(loader)"
-    return f"{how} shows which steps take the time."
+    def _for_storage(self) -> list[str]:
+        if "stream" in self._traits or self._given.gives_flags:
+            return [self._try_workers()]
+        threads = "Wrap the dataset in ringloader.ThreadedDataset"
+        if "ThreadedDataset" in self._traits:
+            threads = "Give the ThreadedDataset more threads"
+        options = self._worker_options()
+        return [f"{threads}, or try {options}." if options else f"{threads}."]
 
+    def _cache_bytes(self) -> int | None:
+        """What the samples would take as they are delivered. None if the cache refuses them."""
+        stats, samples = self._stats, self._given.samples
+        keys = stats.slowest[0][1] if stats.slowest else [0]
+        keys = keys if self._given.is_batched else [keys]
+        if samples is None or not isinstance(keys, (list, tuple, range)) or not keys:
+            return None
+        if not all(hasattr(key, "__index__") and not getattr(key, "ndim", 0) for key in keys):
+            return None
+        return stats.bytes * samples // (stats.batches * len(keys))
 
-def _slow_sample(stats: "Stats", workers: int) -> list[str]:
-    if "no workers" in stats.traits:
-        return [_try_workers(stats, workers)]
-    if not stats._circumstances.gives_flags:
-        return ["If the order may vary, in_order=False lets other batches pass."]
-    # Workers that have time to spare can load enough batches ahead to last through the slow one.
-    step = (stats.compute_seconds + stats.device_busy_seconds) / stats.batches
-    ahead = stats.slowest[0][0] / max(step * len(stats.worker_batches), 1e-9)
-    factor = min(math.ceil(ahead) + 1, _LARGEST_PREFETCH_FACTOR)
-    if (
-        stats.idle_seconds < stats.wait_seconds / 2
-        or factor <= stats._circumstances.prefetch_factor
-    ):
+    def _for_saturated_cores(self) -> list[str]:
+        if self._given.cache_finding or self._given.gives_flags:
+            return [self._given.cache_finding or self._try_profile()]
+        size = self._cache_bytes()
+        cache, remark = (None, "") if size is None else find_room(size)
+        less = "Do less for each sample, or do it before training."
+        once = f"Do the repeatable steps once, with {cache}, and give the random ones to its"
+        return [f"{once} transform." if cache else less, remark, self._try_profile()]
+
+    def remedy(self, cause: Cause) -> list[str]:
+        match cause:
+            case Cause.SLOW_SAMPLE:
+                return self._for_slow_sample()
+            case Cause.EPOCH_START:
+                return self._for_slow_start()
+            case Cause.IDLE_WORKERS:
+                more = self._spelled(prefetch_factor=4 * self._given.prefetch_factor)
+                return [f"Try {more}, or larger batches."]
+            case Cause.SENDING:
+                return [_SEND_LESS]
+            case Cause.COLLATING:
+                rewrite = "" if self._given.gives_flags else _REWRITE_COLLATE
+                return [rewrite, self._try_workers(), self._try_profile()]
+            case Cause.STORAGE:
+                return self._for_storage()
+            case Cause.SPARE_CORES:
+                return [self._try_workers(), "" if self._worker_options() else self._try_profile()]
+            case Cause.SATURATED_CORES:
+                return self._for_saturated_cores()
         return []
-    return [f"Until then, try {_spelled(stats, prefetch_factor=factor)}."]
-
-
-def _slow_start(stats: "Stats", workers: int) -> list[str]:
-    traits, circumstances = stats.traits, stats._circumstances
-    is_kept = bool(traits & {"persistent_workers", "no workers"})
-    if circumstances.is_rebuilt and not is_kept:
-        return ["The script builds this loader anew each time, so no worker can be kept."]
-    options = {} if is_kept else {"persistent_workers": True}
-    if not traits & {"stream", "prefetch_next_epoch", "no workers"}:
-        options["prefetch_next_epoch"] = True
-    if options and (is_kept or not circumstances.refusal):
-        return [f"{'Add' if circumstances.gives_flags else 'Set'} {_spelled(stats, **options)}."]
-    if "stream" in traits:
-        return ["Open the stream faster, shrink its shuffle buffer, or make epochs longer."]
-    tried = "Loading ahead has not hidden that, so make" if is_kept and stats.worker_batches else ""
-    return [f"{tried or 'Make'} the sampler's start cheaper."]
-
-
-def _idle_workers(stats: "Stats", workers: int) -> list[str]:
-    more = _spelled(stats, prefetch_factor=4 * stats._circumstances.prefetch_factor)
-    return [f"Try {more}, or larger batches."]
-
-
-def _sending(stats: "Stats", workers: int) -> list[str]:
-    return ["Send less, and put it in tensors or arrays, since other objects have to be pickled."]
-
-
-def _collating(stats: "Stats", workers: int) -> list[str]:
-    rewrite = (
-        "Have it work on whole tensors, or move its work for each sample into the dataset, where "
-        "it can be done once."
-    )
-    rewrite *= not stats._circumstances.gives_flags
-    return [rewrite, _try_workers(stats, workers), _profile(stats)]
-
-
-def _storage(stats: "Stats", workers: int) -> list[str]:
-    if "stream" in stats.traits or stats._circumstances.gives_flags:
-        return [_try_workers(stats, workers)]
-    threads = "Wrap the dataset in ringloader.ThreadedDataset"
-    if "ThreadedDataset" in stats.traits:
-        threads = "Give the ThreadedDataset more threads"
-    options = _workers(stats, workers)
-    return [f"{threads}, or try {options}." if options else f"{threads}."]
-
-
-def _spare_cores(stats: "Stats", workers: int) -> list[str]:
-    can_have_them = _workers(stats, workers)
-    return [_try_workers(stats, workers), "" if can_have_them else _profile(stats)]
-
-
-def _cache_bytes(stats: "Stats") -> int | None:
-    """What the samples would take as they are delivered. None if the cache would refuse them."""
-    circumstances = stats._circumstances
-    keys = stats.slowest[0][1] if stats.slowest else [0]
-    keys = keys if circumstances.is_batched else [keys]
-    if circumstances.samples is None or not isinstance(keys, (list, tuple, range)) or not keys:
-        return None
-    if not all(hasattr(key, "__index__") and not getattr(key, "ndim", 0) for key in keys):
-        return None
-    return stats.bytes * circumstances.samples // (stats.batches * len(keys))
-
-
-def _saturated_cores(stats: "Stats", workers: int) -> list[str]:
-    if finding := stats._circumstances.cache_finding:
-        return [finding]
-    if stats._circumstances.gives_flags:
-        return [_profile(stats)]
-    do_less = "Do less for each sample, or do it before training."
-    if (size := _cache_bytes(stats)) is None:
-        return [do_less, _profile(stats)]
-    cache, remark = find_room(size)
-    once = f"Do the repeatable steps once, with {cache}, and give the random ones to its transform."
-    return [once if cache else do_less, remark, _profile(stats)]
-
-
-_REMEDIES: dict[Cause, Callable[["Stats", int], list[str]]] = {
-    Cause.SLOW_SAMPLE: _slow_sample,
-    Cause.EPOCH_START: _slow_start,
-    Cause.IDLE_WORKERS: _idle_workers,
-    Cause.SENDING: _sending,
-    Cause.COLLATING: _collating,
-    Cause.STORAGE: _storage,
-    Cause.SPARE_CORES: _spare_cores,
-    Cause.SATURATED_CORES: _saturated_cores,
-}
 
 
 def verdict_on(stats: "Stats", diagnosis: Diagnosis) -> str:
     if stats.batches == 0:
         return stats.left_alone or diagnosis.finding
-    sentences = [diagnosis.finding]
-    if remedy := _REMEDIES.get(diagnosis.cause):
-        sentences += remedy(stats, diagnosis.workers)
+    sentences = [diagnosis.finding, *_Adviser(stats, diagnosis.workers).remedy(diagnosis.cause)]
     if diagnosis.cause != Cause.NONE:
         _, others = describe_steps(stats.image_steps)
         sentences += [f"The native kernels do not run {one}." for one in others[:_MOST_STEPS_NAMED]]

@@ -6,13 +6,14 @@ They are set on the loader itself, so everything after that is as if the script 
 import sys
 import warnings
 import weakref
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from .. import _settings, _torch
 from .._diagnosis.measure import one_line_on, title_of, why_not_tunable
-from .._diagnosis.obstacles import why_unshareable
+from .._diagnosis.obstacles import is_sharded_by_library, why_unshareable
 from .._iteration.loader_state import LoaderState
 from .._signals import ordinary_errors
 from .held import Held
@@ -44,11 +45,12 @@ class _Setting(NamedTuple):
             vars(loader).update(self._asdict(), _iterator=None)
 
 
+@dataclass
 class _Tuning:
-    held: Held | None = None  # By the workers, where the script kept none.
-
-    def __init__(self, own: _Setting, asked: dict[str, Any], applied: _Setting) -> None:
-        self.own, self.asked, self.applied = own, asked, applied
+    own: _Setting  # What the script had set.
+    asked: dict[str, Any]
+    applied: _Setting
+    held: Held | None = None  # What the workers hold, where only the patch keeps them.
 
 
 _tuned: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -71,25 +73,22 @@ def _why_wrong(loader: Any, own: _Setting, wanted: _Setting) -> str | None:
     gets_several = own.num_workers < 2 <= wanted.num_workers
     if (gets_first or gets_several) and (reason := why_unshareable(loader)):
         return reason
-    if not _torch.reads_a_stream(loader):
-        outcomes = run_trial(loader, 1) if gets_first or gets_several else []
-        if copied := [path for one in outcomes for path in one.copied_generators]:
-            return f"it draws from {copied[0]}, so all the workers would draw the same numbers"
-        if any(one.goes_on for one in outcomes):
-            return "each sample depends on those loaded before, so the workers would repeat samples"
-        return None
     gets_kept = wanted.persistent_workers and not own.persistent_workers
     is_split_anew = max(wanted.num_workers, 1) != max(own.num_workers, 1)
-    if not (wanted.num_workers and (gets_first or gets_kept or is_split_anew)):
+    is_stream = _torch.reads_a_stream(loader)
+    is_new = gets_first or (gets_kept or is_split_anew if is_stream else gets_several)
+    if not (wanted.num_workers and is_new):
         return None
-    outcomes = run_trial(loader, wanted.num_workers)
-    if is_split_anew and (reason := why_not_sharded(loader, outcomes)):
-        return reason
-    if (gets_first or gets_kept) and any(one.goes_on for one in outcomes):
-        return (
-            "each pass over the stream depends on the one before, which other workers would alter"
-        )
-    return None
+    needs_proof = is_stream and is_split_anew and not is_sharded_by_library(loader.dataset)
+    outcomes = run_trial(loader, wanted.num_workers if is_stream else 1, reads_whole=needs_proof)
+    if (gets_first or gets_several) and (copied := outcomes and outcomes[0].copied_generators):
+        return f"it draws from {copied[0]}, so all the workers would draw the same numbers"
+    if any(one.goes_on for one in outcomes):
+        if not is_stream:
+            return "each sample depends on those loaded before, so the workers would repeat samples"
+        if gets_first or gets_kept:
+            return "each pass over the stream depends on the one before, which workers would alter"
+    return why_not_sharded(loader, outcomes) if needs_proof else None
 
 
 def _refusal(loader: Any, own: _Setting, wanted: _Setting) -> str | None:

@@ -111,6 +111,15 @@ def test_workers_are_advised_only_for_a_stream_that_shards_itself():
     assert "num_workers=" not in verdict and "does not shard itself" in verdict
 
 
+def test_the_flag_is_not_advised_for_a_stream_that_is_too_long_for_its_trial(monkeypatch):
+    monkeypatch.setattr(_settings, "is_under_run", True)
+    short = local_stats(Sharded())
+    names = ("wait_seconds", "fetch_seconds")
+    long = dataclasses.replace(short, **{name: 100 * getattr(short, name) for name in names})
+    assert "--num-workers" in short.verdict
+    assert re.search(r"num_workers=\d+ in the script", long.verdict)
+
+
 @pytest.fixture
 def machine(monkeypatch):
     """It has 8 GiB of memory and 100 GiB of disk free."""

@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import ringloader
+from ringloader._tuning import trial
 from support import Calls, assert_same, draws, linux_only, noisy, pid, seed_everything, two_epochs
 
 pytestmark = [linux_only, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
@@ -57,18 +59,25 @@ def shard_in_init(worker):
 class Files(IterableDataset):
     """Each worker takes some of the files, which it shuffles first or afterwards."""
 
-    def __init__(self, shuffles_first):
-        self.shuffles_first = shuffles_first
+    def __init__(self, first=None, files=6, lines=300, tag=int):
+        self.first, self.files, self.lines, self.tag = first, files, lines, tag
 
     def __iter__(self):
-        info, files = get_worker_info(), list(range(1000))
-        if info is None:
-            return iter(files[:4])
-        if self.shuffles_first:
+        info, files = get_worker_info(), list(range(self.files))
+        index, workers = (info.id, info.num_workers) if info else (0, 1)
+        if self.first and info:
+            self.first(info).shuffle(files)
+        files = files[index::workers]
+        if info:
             random.shuffle(files)
-        files = files[info.id :: info.num_workers]
-        random.shuffle(files)
-        return (file * 300 + line for file in files[:2] for line in range(300))
+        for file, line in itertools.product(files, range(self.lines)):
+            yield file * self.lines + line, self.tag() if info else 0
+
+
+class Endless(IterableDataset):
+    def __iter__(self):
+        info = get_worker_info()
+        return itertools.count(info.id, info.num_workers) if info else iter(range(4))
 
 
 class Unsharded(Numbers):
@@ -84,9 +93,13 @@ class Unsharded(Numbers):
         (Calls(noisy, 8), {"num_workers": 2}, {"num_workers": 0}),
         (Calls(noisy, 8), {}, {"persistent_workers": False}),
         (Numbers(9), {}, {"num_workers": 2}),
-        (Numbers(1200), {"num_workers": 2}, {"num_workers": 3}),
-        (Files(False), {}, {"num_workers": 2}),
-        (Numbers(600) + Unsharded(9), {}, {"num_workers": 2}),
+        (Numbers(120), {"num_workers": 2}, {"num_workers": 3}),
+        (Files(lines=9), {}, {"num_workers": 2}),
+        (Files(lines=9, tag=random.random), {}, {"num_workers": 2}),
+        (Files(lines=9, tag=lambda: get_worker_info().id), {}, {"num_workers": 2}),
+        (Files(lambda info: random.Random(info.seed - info.id), lines=9), {}, {"num_workers": 2}),
+        (Numbers(60) + Unsharded(9), {}, {"num_workers": 2}),
+        (IterableWrapper(range(40)).shuffle().sharding_filter(), {}, {"num_workers": 2}),
         (Numbers(9, "whole"), {}, {"num_workers": 1}),
         (Numbers(8, "whole"), {"worker_init_fn": shard_in_init}, {"num_workers": 2}),
     ],
@@ -125,12 +138,16 @@ class Holding(Calls):
 UNFIT = {
     "whole": (lambda: Numbers(6, "whole"), "does not shard itself"),
     "long": (lambda: Numbers(600, "whole"), "does not shard itself"),
-    "seeded by the worker": (lambda: Numbers(5000, "seed"), "does not shard itself"),
+    "seeded by the worker": (lambda: Numbers(500, "seed"), "does not shard itself"),
     "only asks": (lambda: Numbers(600, "log"), "does not shard itself"),
     "drops a remainder": (lambda: Numbers(7, "cut"), "fewer samples"),
     "takes the same share": (lambda: Numbers(8, "cut"), "repeat"),
-    "shuffles its files first": (lambda: Files(True), "repeat"),
-    "shuffles without a seed": (lambda: Numbers(1500, "unseeded"), "repeat"),
+    "shuffles its files first": (lambda: Files(lambda _: random), "repeat"),
+    "by its worker's id": (lambda: Files(lambda info: random.Random(info.id), 20), "repeat"),
+    "two files": (lambda: Files(lambda _: random.Random(), 2, 9), "repeat"),
+    "behind noise": (lambda: Files(lambda _: random, lines=9, tag=random.random), "repeat"),
+    "behind a tag": (lambda: Files(lambda _: random, lines=9, tag=os.getpid), "samples vary"),
+    "shuffles without a seed": (lambda: Numbers(600, "unseeded"), "repeat"),
     "chained": (lambda: Numbers(600) + Unsharded(50, "whole"), "repeat"),
     "goes on": (lambda: Resuming(4), "depends on the one before"),
     "file": (
@@ -162,6 +179,40 @@ def test_a_loader_that_would_give_wrong_data_is_left_alone(case):
         verdict = ringloader.stats(loader).verdict
     assert sum("left alone" in str(one.message) for one in caught) == 1
     assert reason in verdict and "num_workers=" not in verdict
+
+
+@pytest.mark.parametrize("dataset", [range(4), Numbers(4)])
+def test_what_collate_fn_holds_counts_too(dataset):
+    generator = random.Random(0)
+    with open(__file__, "rb") as file, ringloader.patch(num_workers=2):
+        for collate, reason in [
+            (lambda _: generator.random(), "draws from collate_fn"),
+            (lambda _: file.readline(), "collate_fn.* is an open file"),
+        ]:
+            with pytest.warns(UserWarning, match=reason):
+                list(DataLoader(dataset, collate_fn=collate))
+
+
+def test_a_stream_that_does_not_end_in_the_trial_is_left_alone(monkeypatch):
+    monkeypatch.setattr(trial, "TRIAL_SECONDS", 0.05)
+    with ringloader.patch(num_workers=2), pytest.warns(UserWarning, match="not end within 0.05"):
+        assert list(DataLoader(Endless(), None)) == [0, 1, 2, 3]
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("library", ["datasets", "webdataset"])
+def test_a_stream_that_its_library_shards_may_have_any_length(library, monkeypatch):
+    module = pytest.importorskip(library)
+    monkeypatch.setattr(trial, "TRIAL_SECONDS", 1e-9)
+    if library == "datasets":
+        stream = module.Dataset.from_dict({"url": list(map(str, range(40)))}).to_iterable_dataset(4)
+    else:
+        files = module.SimpleShardList(list(map(str, range(40))))
+        stream = module.DataPipeline(files, module.split_by_node, module.split_by_worker)
+    loader = DataLoader(stream, None)
+    with ringloader.patch(num_workers=2):
+        urls = [int(sample["url"]) for sample in loader]
+        assert (sorted(urls), loader.num_workers) == (list(range(40)), 2)
 
 
 def test_kept_workers_are_renewed_when_the_script_changes_its_dataset():
