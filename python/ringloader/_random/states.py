@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import numpy.random  # NumPy would import it on first use, which is anew in every forked worker.
 
-from .._inspect.objects import Kind, walk
+from .._inspect.objects import Ignore, Kind, walk
 
 States = dict[str, tuple[Any, bytes]]  # Generators and their states, by name.
 
@@ -42,9 +42,11 @@ def device_generators() -> dict[str, Any]:
     return {str(generator.device): generator for generator in found}
 
 
-def private_generators(root: object, name: str = "dataset") -> dict[str, Any]:
+def private_generators(
+    root: object, name: str = "dataset", ignore: Ignore | None = None
+) -> dict[str, Any]:
     """Those that `root` leads to, by path, and that this process can read."""
-    found = (part for part in walk(root, name) if part.kind is Kind.GENERATOR)
+    found = (part for part in walk(root, name, ignore) if part.kind is Kind.GENERATOR)
     return {part.path: part.value for part in found if can_read(part.value)}
 
 

@@ -49,37 +49,44 @@ class Search(Replay):
         return verdict if route else Verdict.DIFFERENT
 
     def _find_mark(self) -> Verdict:
-        cursor, mark = self._cursor, self._mark
+        mark = self._mark
         bases = [base for base in mark.snapshots or [self._saved] if base.count < mark.count]
         near, far = list(self._routes(bases[:1])), list(self._routes(bases[1:]))
         start = bases[-1] if bases and not bases[-1].count else None
         if start and self._is_lossy_at_once(start):
             return self._from_start(start)
         found, unedited = next(filter(self._tries, near), None), self._before_edit()
-        if found or unedited:
-            is_edited = unedited or self._loop_has_edited_source()
-            route = found if found and not is_edited else self._plain
-            if start and not self._is_complete(start, unedited or route.base, bool(found)):
-                return self._from_start(start)
-            return self._settle_on(route)
+        if not (found or unedited):
+            return self._after_other_items(near, far)
+        is_edited = unedited or self._loop_has_edited_source()
+        route = found if found and not is_edited else self._plain
+        if start and not self._is_complete(start, unedited or route.base, bool(found)):
+            return self._from_start(start)
+        return self._settle_on(route)
+
+    def _after_other_items(self, near: list[Route], far: list[Route]) -> Verdict:
+        """No route from the nearest restore point has given the saved items. That is harmless if
+        only their noise differs, and not if their position or their order does."""
+        saved = self._saved
         # A state that moves, and has come to the saved one, is a true position.
-        is_placed = bool(near) and self._stands_at_saved() and bases[0].states != self._saved.states
-        has_gone_astray = not is_placed and self._saved.count == mark.count
+        is_placed = bool(near) and self._stands_at_saved() and near[0].base.states != saved.states
+        is_misplaced = not is_placed and saved.count == self._mark.count
         has_lost_order = False
-        if near and (far or is_placed) and not (has_gone_astray or (far and far[0].base.count)):
+        if near and (far or is_placed) and not (is_misplaced or (far and far[0].base.count)):
             is_repeatable = not self._is_foreign and self._is_repeatable(near[-1])
-            has_lost_order = not (is_repeatable or self._is_foreign or self._items_may_vary())
-            far = far if is_repeatable or has_lost_order else []
+            has_lost_order = not (is_repeatable or self._is_foreign) and self._draws_order(near[-1])
+            far = far if is_repeatable or has_lost_order else []  # Noise would differ there too.
         for route in far:
-            if self._tries(route) or (has_gone_astray and self._stands_at_saved()):
+            if self._tries(route) or (is_misplaced and self._stands_at_saved()):
                 return self._settle_on(route)
-        if is_placed and self._saved.generators:
-            return self._for_source_that_draws_order_and_items(near[-1])
-        if self._for_wrapper_of_samplers():
+        if is_placed and saved.generators:
+            verdict = self._for_source_that_draws_order_and_items(near[-1])
+        elif self._for_wrapper_of_samplers():
             return Verdict.UNCHECKED
-        verdict = self._settle_on(self._plain)
-        # The loop may have steered a sampler, which no replay repeats.
-        is_doubtful = has_gone_astray and far and isinstance(cursor, StreamCursor)
+        else:
+            verdict = self._settle_on(self._plain)
+        # A misplaced sampler is no fault: the loop may have steered it, which no replay repeats.
+        is_doubtful = is_misplaced and far and isinstance(self._cursor, StreamCursor)
         return Verdict.DIFFERENT if is_doubtful or has_lost_order else verdict
 
     def _is_lossy_at_once(self, start: RestorePoint) -> bool:
@@ -153,25 +160,33 @@ class Search(Replay):
         return False
 
     def _is_repeatable(self, route: Route) -> bool:
-        """Items that vary by themselves would differ from the start of the pass too."""
+        """Whether the route, which has just been followed, gives the same items once more."""
         first, self._followed = self._cursor.digest, None
         private, self._private = self._private, {}
         self._tries(route)
         self._private = private
         return self._cursor.digest == first
 
-    def _items_may_vary(self) -> bool:
-        """Otherwise it is their order that has varied: they are keys, or the stream has drawn from
-        a private generator only as it began."""
-        if not isinstance(self._cursor, StreamCursor):
-            return False
-        if not states.changed(self._private):
+    def _draws_order(self, route: Route) -> bool:
+        """Whether a source whose items vary takes their order from a private generator. Keys have
+        no noise. A stream that draws only noise draws the same for an item, whether it has just
+        begun or not."""
+        cursor = self._cursor
+        if not isinstance(cursor, StreamCursor):
             return True
-        before = states.capture({name: one for name, (one, _) in self._private.items()})
-        self._followed = None
-        return not trial.read(self._cursor, self._cursor.size).length or bool(
-            states.changed(before)
-        )
+
+        def generators_after_item() -> list[bytes]:
+            states.restore(self._private)
+            cursor.attempt()
+            found = generators_in(cursor.source, cursor.iterator)
+            return sorted(map(states.state_of, found.values()))
+
+        self._restore(route)
+        cursor.attempt()
+        point = cursor.restore_point({})._replace(count=route.base.count + 1)
+        in_mid_pass = generators_after_item()
+        self._restore(Route(point, route.first))
+        return generators_after_item() != in_mid_pass
 
     def _before_edit(self) -> RestorePoint | None:
         """The state as of the last step, if the source had another by `state_dict()`."""

@@ -1,14 +1,15 @@
 """Calls `state_dict()` and `load_state_dict()` of users' objects, in the order torchdata does."""
 
+import inspect
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset
 
-from .._inspect.objects import Kind, Part, walk
-from .._random.states import can_read
+from .._inspect.objects import Part, walk
+from .._random.states import private_generators
 from .checksum import digest
 from .state import Pickled, pickled
 
@@ -59,13 +60,17 @@ def is_plain_data(value: Any) -> bool:
     return not (issubclass(first, Dataset) or first.__module__ == "datasets.arrow_dataset")
 
 
-def _parts(source: object) -> Iterator[Part]:
-    return walk(source, ignore=lambda part: part.is_global or is_plain_data(part.value))
+def _is_beside_the_source(part: Part) -> bool:
+    return part.is_global or is_plain_data(part.value)
 
 
-def generators_in(source: object) -> dict[str, Any]:
-    found = (part for part in _parts(source) if part.kind is Kind.GENERATOR)
-    return {part.path: part.value for part in found if can_read(part.value)}
+def generators_in(source: object, iterator: Any = None) -> dict[str, Any]:
+    """The random generators that the source holds, and its iterator's local variables."""
+    holders = [source]
+    while inspect.isgenerator(iterator):
+        holders.append(inspect.getgeneratorlocals(iterator))
+        iterator = iterator.gi_yieldfrom
+    return private_generators([*holders, iterator], ignore=_is_beside_the_source)
 
 
 def _hugging_face_parts(source: object, kind: str) -> list[Any]:
@@ -73,7 +78,8 @@ def _hugging_face_parts(source: object, kind: str) -> list[Any]:
     cls = getattr(sys.modules.get("datasets.iterable_dataset"), kind, None)
     if cls is None or not isinstance(source, IterableDataset):
         return []
-    return [part.value for part in _parts(source) if cls in type(part.value).__mro__]
+    parts = walk(source, ignore=_is_beside_the_source)
+    return [part.value for part in parts if cls in type(part.value).__mro__]
 
 
 def hugging_face_streams(source: object) -> list[Any]:

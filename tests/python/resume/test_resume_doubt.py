@@ -110,11 +110,11 @@ LOSSY = [
 ]
 
 
-def loader_of(source, is_stream, **options):
+def loader_of(source, is_stream, arguments=(), **options):
     options = {"batch_size": 2, "num_workers": 0, "collate_fn": identity, **options}
     if not is_stream:
         return stateful(range(LENGTH), sampler=source(), **options)
-    return stateful(type("Stream", (source, IterableDataset), {})(), **options)
+    return stateful(type("Stream", (source, IterableDataset), {})(*arguments), **options)
 
 
 def check_cuts(make, cuts, before=lambda loader: None):
@@ -230,6 +230,53 @@ def test_an_order_from_a_generator_that_the_state_lacks_is_reported(is_stream, c
         list(itertools.islice(first, batches))
     with pytest.warns(RuntimeWarning, match="did not repeat"):
         list(resumed(lambda: loader_of(ShuffledByPrivate, is_stream), first.state_dict()))
+
+
+class Augmented(Rows):
+    """Its order and its noise come from these generators, which its state lacks."""
+
+    def __init__(self, order, noise):
+        self.private, self.names = random.Random(), (order, noise)
+
+    def __iter__(self):
+        local = random.Random() if "local" in self.names else None
+        generators = {"private": self.private, "local": local, "global": random}
+        self.at, self.start = self.start, 0
+        items = list(range(LENGTH))
+        if self.names[0]:
+            generators[self.names[0]].shuffle(items)
+        for item in items[self.at :]:
+            self.at += 1
+            yield item, [generators[self.names[1]].random() for _ in range(1 + item % 3)]
+
+
+@pytest.mark.parametrize("cut", [1, 4])
+@pytest.mark.parametrize(
+    ("order", "noise", "workers"),
+    [
+        ("private", "private", 0),
+        ("private", "global", 0),
+        ("local", "local", 0),
+        pytest.param("private", "private", 1, marks=FORKS),
+    ],
+)
+def test_so_it_is_behind_noise(order, noise, workers, cut):
+    def make():
+        return loader_of(Augmented, True, num_workers=workers, arguments=(order, noise))
+
+    list(itertools.islice(first := make(), cut))
+    with pytest.warns(RuntimeWarning, match="did not repeat"):
+        list(resumed(make, first.state_dict()))
+
+
+@pytest.mark.parametrize("cut", [1, 4, 11, 12])
+def test_noise_alone_raises_no_alarm(cut):
+    def make():
+        return loader_of(Augmented, True, arguments=(None, "private"))
+
+    list(itertools.islice(first := make(), cut))
+    rest = [item for batch in resumed(make, first.state_dict()) for item, _ in batch]
+    assert rest == list(range(2 * cut, LENGTH))
 
 
 class Sharded(Rows):
