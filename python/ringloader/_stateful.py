@@ -23,7 +23,7 @@ from ._resume.requests import Requests
 from ._resume.restore import Resumption
 from ._resume.sampler_trackers import DatasetTracker, SamplerTracker
 from ._resume.source import forget_loaded_state, offers_state, states_of
-from ._resume.state import FORMAT, Position, ResumeState, SamplerPosition
+from ._resume.state import Position, ResumeState, SamplerPosition
 from ._resume.stream_trackers import LocalStreamTracker, StreamTracker
 from ._resume.trackers import Tracker
 from ._signals import IgnoringErrors
@@ -168,23 +168,8 @@ class StatefulDataLoader(DataLoader[T_co]):
         self._iterator = self._tracker = self._before_first = None
 
     def _parse(self, stored: Any) -> ResumeState:
-        if not isinstance(stored, dict) or "ringloader_format" not in stored:
-            raise ValueError(
-                "this is not a state_dict() of ringloader's StatefulDataLoader: it lacks "
-                "ringloader_format"
-            )
-        version, shape = stored["ringloader_format"], self._shape()
-        sampler = _torch.index_sampler(self)
-        if type(version) is not int or version < 1:
-            raise formats.damaged(
-                "ringloader_format", f"should be 1 to {FORMAT}, not {version!r:.60}"
-            )
-        if version > FORMAT:
-            raise ValueError(
-                f"this state has ringloader_format {version}, and this release of ringloader "
-                f"reads formats up to {FORMAT}: upgrade ringloader"
-            )
-        if version == 1:
+        shape, sampler = self._shape(), _torch.index_sampler(self)
+        if formats.format_of(stored) == 1:
             own_names = list(own_generators(self.generator, sampler))
             stored = formats.store(migrate(stored, shape, sampler, own_names))
         state = formats.parse(stored)

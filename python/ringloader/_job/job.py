@@ -115,7 +115,7 @@ class TorchJob:
         return None if self.watcher is None else self.watcher.compare(question)
 
     def hand_over(self) -> dict[str, Any]:
-        return states.get_state()
+        return states.pack()
 
     def take_over(self, state: dict[str, Any]) -> None:
         states.continue_from(state)

@@ -19,6 +19,7 @@ import numpy.random  # NumPy would import it on first use, which is anew in ever
 from .._inspect.objects import Ignore, Kind, walk
 
 States = dict[str, tuple[Any, bytes]]  # Generators and their states, by name.
+PackedStates = dict[str, bytes]  # The states alone, which can be stored or sent.
 
 _PYTHON_WORDS = struct.Struct("<625I")
 _PYTHON_TAIL = struct.Struct("<?d")  # Whether there is a spare normal deviate, and its value.
@@ -140,13 +141,27 @@ def preserved(generators: Mapping[str, Any] | None = None) -> Iterator[None]:
         restore(states)
 
 
-def get_state() -> dict[str, bytes]:
-    return {name: state_of(generator) for name, generator in global_generators().items()}
+def pack(generators: Mapping[str, Any] | None = None) -> PackedStates:
+    """By default, of the global generators."""
+    return {name: state for name, (_, state) in capture(generators).items()}
 
 
-def continue_from(saved: dict[str, bytes]) -> None:
+def pack_again(generators: Mapping[str, Any], earlier: PackedStates) -> PackedStates:
+    """As `pack`, but quicker where NumPy's generator is still in its `earlier` state."""
+    return {
+        name: earlier[name] if name == "numpy" and _is_in(one, earlier[name]) else state_of(one)
+        for name, one in generators.items()
+    }
+
+
+def unpack(packed: PackedStates, generators: Mapping[str, Any] | None = None) -> None:
+    """Sets those of the generators that have a state in `packed`."""
+    named = global_generators() if generators is None else generators
+    restore({name: (named[name], packed[name]) for name in named if name in packed})
+
+
+def continue_from(saved: PackedStates) -> None:
     """Sets the global generators, but `torch.initial_seed()` stays this worker's own."""
     from .. import _torch
 
-    saved = {**saved, "torch": _torch.with_initial_seed_of(get_state()["torch"], saved["torch"])}
-    restore({name: (generator, saved[name]) for name, generator in global_generators().items()})
+    unpack(saved | {"torch": _torch.with_initial_seed_of(pack()["torch"], saved["torch"])})

@@ -36,7 +36,7 @@ class AfterBreak:
         while len(seen.items) < count and error is None:
             item, error = self._cursor.attempt()
             seen.items.append(digest((item, type(error))))
-            seen.states.append(self._cursor.restore_point({}).digest_of_states())
+            seen.states.append(self._cursor.digest_of_states())
         return seen
 
     def _last_of_passes(self, *counts: int) -> _Seen:

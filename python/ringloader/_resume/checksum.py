@@ -1,4 +1,7 @@
-"""A checksum of keys and samples of any type, which is the same in every process."""
+"""A checksum of keys and samples of any type, which is the same in every process.
+
+Saved states hold it, so its results must never change.
+"""
 
 import collections
 import types
@@ -37,21 +40,21 @@ def _fold(value: Any, crc: int, depth: int, seen: dict[int, object]) -> int:
 
 
 def _fold_contents(value: Any, crc: int, depth: int, seen: dict[int, object]) -> int:
-    if isinstance(value, (bytes, bytearray)):
-        return zlib.crc32(value, crc)
-    if isinstance(value, torch.Tensor):
-        return _fold_tensor(value, crc, depth, seen)
-    if isinstance(value, (np.ndarray, np.generic)):
-        if value.dtype.hasobject or value.dtype.names:  # The bytes hold addresses, or padding.
-            return _fold(value.tolist(), crc, depth, seen)
-        return zlib.crc32(value.tobytes(), _text(f"{value.dtype.str}{value.shape}", crc))
-    if isinstance(value, (dict, set, frozenset)):  # Their order can depend on the hash seed.
-        items = value.items() if isinstance(value, dict) else value
-        return _text(str(sum(_fold(item, 0, depth, seen) for item in items)), crc)
     if isinstance(value, (list, tuple, collections.deque)):
         for item in value:
             crc = _fold(item, crc, depth, seen)
         return _text(str(len(value)), crc)
+    if isinstance(value, (dict, set, frozenset)):  # Their order can depend on the hash seed.
+        items = value.items() if isinstance(value, dict) else value
+        return _text(str(sum([_fold(item, 0, depth, seen) for item in items])), crc)
+    if isinstance(value, torch.Tensor):
+        return _fold_tensor(value, crc, depth, seen)
+    if isinstance(value, (bytes, bytearray)):
+        return zlib.crc32(value, crc)
+    if isinstance(value, (np.ndarray, np.generic)):
+        if value.dtype.hasobject or value.dtype.names:  # The bytes hold addresses, or padding.
+            return _fold(value.tolist(), crc, depth, seen)
+        return zlib.crc32(value.tobytes(), _text(f"{value.dtype.str}{value.shape}", crc))
     if isinstance(value, _NAMED):
         return _text(value.__name__, crc)
     if id(value) in seen:

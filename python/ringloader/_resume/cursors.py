@@ -7,9 +7,10 @@ from typing import Any
 
 from .._inspect.samplers import SamplerChain
 from .._job.job import TorchJob
+from .._random.states import PackedStates
 from .._signals import IgnoringErrors, ordinary_errors
 from .checksum import digest
-from .generators import GLOBALS, LoaderGenerators, PackedStates, changed, only
+from .generators import GLOBALS, NO_STATES, LoaderGenerators, changed, only
 from .source import offers_state, states_of
 from .state import Mark, RestorePoint
 
@@ -29,12 +30,12 @@ class Cursor:
     in_worker = False  # Whether the process has no loop, and so draws only for this source.
     is_after_break = False  # Whether the source's last pass was left unfinished.
     inner: Sequence[Any] = ()  # The samplers that the source wraps, and that have a state.
-    with_epoch: Sequence[Any] = ()
+    with_epoch: Sequence[Any] = ()  # The samplers that have `set_epoch()`.
 
     def __init__(self, source: Any, generators: LoaderGenerators, size: int, every: int) -> None:
         self.source, self.generators, self.size, self._every = source, generators, size, every
         self.iterator: Any = None
-        self.peeked: list[tuple[Any, Exception | None]] = []
+        self.peeked: list[tuple[Any, Exception | None]] = []  # An `attempt` that was made early.
         self.may_be_stale = False  # A state loaded at the start may be that of the last pass's end.
         self.mark = Mark()
         self.count = self.errors = self.digest = 0
@@ -42,7 +43,8 @@ class Cursor:
         self.is_cut_short = False  # An interrupt has ended the source's generator.
         self.drawn: set[str] = set()  # The generators that the items have drawn from.
         self.before: PackedStates | None = None  # The generators as the step began, if it may draw.
-        self._at_first: PackedStates = {}
+        self._after: PackedStates | None = None  # In a worker, those as the last step ended.
+        self._at_first: PackedStates = {}  # All of them, as before the first item.
         self._latest = RestorePoint()
         self._interrupted_at: int | None = None  # The items read, if the last step was cut off.
         self._in_step = False
@@ -72,7 +74,14 @@ class Cursor:
     def _epochs(self) -> tuple[int, ...]:
         return tuple(max(sampler.epoch, 0) for sampler in self.with_epoch)
 
-    def restore_point(self, generators: PackedStates) -> RestorePoint:
+    def set_epochs(self, epochs: Sequence[int]) -> None:
+        for sampler, epoch in zip(self.with_epoch, epochs, strict=False):
+            sampler.set_epoch(epoch)
+
+    def digest_of_states(self) -> int:
+        return self.restore_point().digest_of_states()
+
+    def restore_point(self, generators: PackedStates = NO_STATES) -> RestorePoint:
         source = None if self.iterator is self.source else self.source
         states = states_of(source, self.iterator, *(self.inner if self.is_wrapper else ()))
         return RestorePoint(self.count, self.errors, self.digest, states, generators)
@@ -81,7 +90,7 @@ class Cursor:
         """The position before `start`. Some sources have no state to give until then."""
         point = RestorePoint()
         with IgnoringErrors():
-            point = self.restore_point({})._replace(is_left_over=self.is_after_break)
+            point = self.restore_point()._replace(is_left_over=self.is_after_break)
         return Mark(epochs=self._epochs(), snapshots=(point,) if point.states else ())
 
     def start(self) -> None:
@@ -104,7 +113,8 @@ class Cursor:
 
     def begin_step(self) -> None:
         self._interrupted_at, self._in_step = self._items_read() if self._in_step else None, True
-        self.before = self.generators.capture() if self.may_draw else None
+        self.before = (self._after or self.generators.capture()) if self.may_draw else None
+        self._after = None
         if self.before is not None and self.count == 0 and self._interrupted_at is None:
             self._at_first = self.before
             if self.with_epoch and inspect.isgenerator(self.iterator):  # Only now does it begin.
@@ -115,22 +125,22 @@ class Cursor:
             return
         mark, after, drew = self.mark, {}, set[str]()
         if self.before is not None:
-            after = self.generators.capture()
+            after = self.generators.capture_again(self.before)
+            self._after = after if self.in_worker else None  # Nothing else draws there.
             drew = changed(self.before, after)
             self.drawn |= drew
             self.generators.used |= drew & set(GLOBALS)
         self.mark = Mark(
-            True,
-            self.count,
-            self.errors,
-            self.digest,
-            None,
-            self.digest_of_draws(after) if drew else mark.draws,
-            self.ended,
-            mark.epochs,
-            mark.at_iter,
-            only(self._at_first, self.drawn) if drew else mark.at_first,
-            self._restore_points(after, bool(drew)),
+            begun=True,
+            count=self.count,
+            errors=self.errors,
+            digest=self.digest,
+            draws=self.digest_of_draws(after) if drew else mark.draws,
+            ended=self.ended,
+            epochs=mark.epochs,
+            at_iter=mark.at_iter,
+            at_first=only(self._at_first, self.drawn) if drew else mark.at_first,
+            snapshots=self._restore_points(after, bool(drew)),
         )
         self._in_step, self._has_stepped = False, True
 
@@ -138,6 +148,7 @@ class Cursor:
         return digest(list(only(generators, self.drawn).values()))
 
     def _is_due(self) -> bool:
+        """Whether this step ends with a restore point. `mark` is still that of its start."""
         latest, every, count = self._latest, self._every, self.mark.count
         if not (every and count and latest.states):
             return bool(every and not count)
@@ -146,8 +157,8 @@ class Cursor:
         return count - latest.count + self.size >= every * self.size
 
     def _restore_points(self, after: PackedStates, drew: bool) -> tuple[RestorePoint, ...]:
-        """The point before the latest stays, so that a replay has a batch to compare. So does the
-        first, for a source whose state proves to leave something out."""
+        """The restore points after this step. The one before the latest stays, so that a replay
+        has a batch to compare. So does the first, in case the state leaves something out."""
         kept, earlier = self.mark.snapshots, self._latest
         first = tuple(point for point in kept[1:] if point.count == 0)
         if not (self.ended or self._is_due()):
@@ -179,7 +190,7 @@ class Cursor:
         is_behind = saved.count < mark.count
         if not (ask and self._has_stepped) or self.is_wrapper or (is_behind and self.drawn):
             return mark
-        fresh = self.restore_point({})
+        fresh = self.restore_point()
         is_same = fresh.states is None or (fresh.states == saved.states and not is_behind)
         earlier = (mark.snapshots or (saved,)) if is_behind else ()
         if not (is_behind or mark.ended) and mark.count:  # The state as of the step can be checked.
@@ -187,7 +198,8 @@ class Cursor:
         return mark if is_same else mark._replace(snapshots=(fresh, *earlier))
 
     def attempt(self) -> tuple[Any, Exception | None]:
-        """The source's next item or exception. It is not counted."""
+        """The source's next item or exception, which is not counted. If a stale state ends the pass
+        at once, the pass is begun again."""
         if self.peeked:
             return self.peeked.pop()
         before = self.generators.capture() if self.may_be_stale else None
@@ -202,6 +214,8 @@ class Cursor:
         return self.attempt()
 
     def _end(self) -> None:
+        """A generator that an interrupt has passed through ends at once, and that is no end of the
+        pass."""
         self.is_cut_short |= self._in_step and self._interrupted_at == self._items_read()
         self.ended = True
 
@@ -269,7 +283,7 @@ class StreamCursor(Cursor):
         replay where a pass after a `break` begins."""
         self._before_peek, self.peeked = self.generators.capture(), [self.attempt()]
         with IgnoringErrors():
-            after_it = self.restore_point({})._replace(count=1)
+            after_it = self.restore_point()._replace(count=1)
             self.mark = self.mark._replace(snapshots=(self.mark.restore_point, after_it))
 
     def begin_step(self) -> None:

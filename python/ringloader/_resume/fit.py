@@ -16,7 +16,7 @@ from .other_rank import rank_of
 from .remainder import has_remainder
 from .requests import keys_per_batch, source_of
 from .source import hugging_face_streams, is_plain_data, offers_state
-from .state import ResumeState, Scope, damaged
+from .state import ResumeState, Scope, damaged, incomplete, misfit
 
 _SIZES = ("num_replicas", "batch_size", "batch_sampler.batch_size")
 
@@ -86,27 +86,23 @@ def scope_of(dataset: Any, world_size: int) -> Scope:
     return Scope(split=None if offers_state(dataset) else _split_of(dataset))  # It may set its own.
 
 
-def _misfit(problem: str) -> ValueError:
-    return ValueError(f"this state does not fit the loader: {problem}")
-
-
 def check_fit(state: ResumeState, loader: Any, shape: dict[str, Any], workers: int) -> None:
     saved, dataset, outer = state.shape, loader.dataset, _torch.index_sampler(loader)
     is_stream = shape["dataset"] == "iterable"
     may_resize = not is_stream and has_remainder(source_of(outer))
     for name, value in shape.items():
         if name not in saved:
-            raise ValueError(f"this state is incomplete: it lacks shape.{name}")
+            raise incomplete(f"shape.{name}")
         old = saved[name]
         is_size = type(old) is int and old > 0 if old is not None else name != "num_replicas"
         is_free = may_resize and name in _SIZES and is_size and (value or name != "num_replicas")
         if old != value and not is_free:
-            raise _misfit(f"it was saved with {name}={old!r}, and the loader has {name}={value!r}")
+            raise misfit(f"it was saved with {name}={old!r}, and the loader has {name}={value!r}")
     if state.scope.skipped and not may_resize:
-        raise _misfit("it is from an epoch whose sizes changed, which needs torch's own sampler")
+        raise misfit("it is from an epoch whose sizes changed, which needs torch's own sampler")
     ranks, split, _ = scope_of(dataset, launcher.world_size())
     if state.scope.ranks not in (None, ranks):
-        raise _misfit(
+        raise misfit(
             f"it was saved by a job of {state.scope.ranks} ranks, and the world size is now "
             f"{ranks}. A stream's position counts within one rank's shard, so it can resume only "
             "on the same number of ranks"
@@ -114,7 +110,7 @@ def check_fit(state: ResumeState, loader: Any, shape: dict[str, Any], workers: i
     # Ranks that no sampler shares a dataset among may each have a split of their own.
     is_same_data = shape.get("num_replicas") or state.rank in (None, rank_of(outer, dataset))
     if is_same_data and None not in (split, state.scope.split) and split != state.scope.split:
-        raise _misfit(
+        raise misfit(
             "the dataset is a Subset of other indices than when it was saved, as when "
             "random_split() draws a new split in each run. Give that a seeded generator"
         )

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from torch.utils.data import BatchSampler
 
-from .._random.states import state_of
+from .._random.states import PackedStates, state_of
+from . import state
 from .cursors import Cursor, SamplerCursor
-from .generators import PackedStates
-from .replay import Replay, Route, Verdict
+from .replay import Match, Replay, Route
 from .requests import is_plain_batch_sampler
-from .state import Mark, Position, RestorePoint, ResumeState, SamplerPosition, damaged, pickled
+from .state import Mark, Position, RestorePoint, ResumeState, SamplerPosition
 
 
 class Format1Replay(Replay):
@@ -21,10 +21,10 @@ class Format1Replay(Replay):
         super().__init__(cursor, mark)
         self._most_errors = float("inf")
 
-    def _find_mark(self) -> Verdict:
-        has_read = self._settle_on(self._plain) is not Verdict.UNCHECKED
+    def _find_mark(self) -> Match:
+        has_read = self._settle_on(self._plain) is not Match.UNCHECKED
         differs = has_read and self._mark.last_key not in (None, _last_index(self._last_batch))
-        return Verdict.DIFFERENT if differs else Verdict.UNCHECKED
+        return Match.DIFFERENT if differs else Match.UNCHECKED
 
     def _skip(self, route: Route) -> None:
         super()._skip(route)
@@ -56,22 +56,18 @@ class _Fields:
     """Reads a dict, and names the field at fault."""
 
     def __init__(self, value: Any, path: str) -> None:
-        if not isinstance(value, dict):
-            raise damaged(path, f"should be a dict, not {value!r:.60}")
-        self.value, self.prefix = value, path and f"{path}."
+        self.value, self.prefix = state.expect(dict, value, path), path and f"{path}."
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.value:
-            raise ValueError(f"this state is incomplete: it lacks {self.prefix}{name}")
+            raise state.incomplete(self.prefix + name)
         return self.value[name]
 
     def part(self, name: str) -> "_Fields":
         return _Fields(self[name], self.prefix + name)
 
     def items(self, name: str) -> tuple[Any, ...]:
-        if not isinstance(self[name], (list, tuple)):
-            raise damaged(self.prefix + name, f"should be a list, not {self[name]!r:.60}")
-        return tuple(self[name])
+        return tuple(state.expect(tuple, self[name], self.prefix + name))
 
 
 def migrate(
@@ -119,15 +115,16 @@ def _mark(old: _Fields, own_names: list[str]) -> Mark:
     snapshots: tuple[RestorePoint, ...] = ()
     if old["saved"] is not None:
         saved = old.part("saved")
-        snapshots = (
-            RestorePoint(saved["count"], states=pickled(saved["source"], saved["iterator"])),
-        )
+        states = state.pickled(saved["source"], saved["iterator"])
+        snapshots = (RestorePoint(saved["count"], states=states),)
     starts = old.items("starts")
     try:
         at_iter, *at_first = (_generators(start, own_names) for start in starts)
         epochs = tuple(starts[0]["epochs"])
     except Exception as error:
-        raise damaged(f"{old.prefix}starts", "does not hold the states of generators") from error
+        raise state.damaged(
+            f"{old.prefix}starts", "does not hold the states of generators"
+        ) from error
     return Mark(
         begun=True,
         count=old["count"],
@@ -146,5 +143,5 @@ def _generators(start: dict[str, Any], own_names: list[str]) -> PackedStates:
     version, words, spare = start["python"]
     (python := random.Random(0)).setstate((version, tuple(words), spare))
     tensors = {"torch": start["torch"], **dict(zip(own_names, start["own"], strict=False))}
-    packed = {name: state.cpu().numpy().tobytes() for name, state in tensors.items()}
+    packed = {name: one.cpu().numpy().tobytes() for name, one in tensors.items()}
     return {"numpy": state_of(numpy), "python": state_of(python), **packed}

@@ -1,4 +1,7 @@
-"""The random generators that decide a loader's order, as bytes and as short text."""
+"""The random generators that decide a loader's order, and their states as short text.
+
+Each has a name: one of `GLOBALS`, "loader", or "sampler" and its depth among the samplers.
+"""
 
 import base64
 import json
@@ -11,11 +14,11 @@ import torch
 from .. import _torch
 from .._inspect.samplers import SamplerChain
 from .._random import states
+from .._random.states import PackedStates
 
 T = TypeVar("T")
-PackedStates = dict[str, bytes]  # By name: one of GLOBALS, "loader", or "sampler" and its depth.
 
-NO_STATES: PackedStates = {}  # They are replaced, and never edited.
+NO_STATES: PackedStates = {}  # It is shared, which is safe since no such dict is ever edited.
 GLOBALS = ("torch", "numpy", "python")
 _SIZES = {"torch": len(torch.Generator().get_state()), "numpy": 2512, "python": 2509}
 _MOST_DRAWS = 1 << 16  # How far from its seed a torch generator is searched for.
@@ -103,6 +106,7 @@ class LoaderGenerators:
         return generators
 
     def find_own(self) -> None:
+        """A generator that has several names is kept under the first."""
         own = own_generators(*self._owners)
         first_names = {id(generator): name for name, generator in reversed(list(own.items()))}
         self._own = {name: own[name] for name in first_names.values()}
@@ -117,19 +121,20 @@ class LoaderGenerators:
         self.find_own()
 
     def capture(self) -> PackedStates:
-        generators = states.global_generators() | self._own
-        return {name: states.state_of(generator) for name, generator in generators.items()}
+        return states.pack(states.global_generators() | self._own)
+
+    def capture_again(self, earlier: PackedStates) -> PackedStates:
+        return states.pack_again(states.global_generators() | self._own, earlier)
 
     def restore(self, packed: PackedStates) -> None:
-        for name, generator in (states.global_generators() | self._own).items():
-            if name in packed:
-                states.set_state(generator, packed[name])
+        states.unpack(packed, states.global_generators() | self._own)
 
     def current(self) -> PackedStates:
         """What the loader's next draws come from."""
         return self.capture() | ({} if self._running else self._private)
 
     def note_use(self, before: PackedStates) -> None:
+        """Adds to `used` the global generators that have been drawn from since `before`."""
         unused = [one for one in states.global_generators().items() if one[0] not in self.used]
         self.used.update(states.changed({name: (one, before[name]) for name, one in unused}))
 
@@ -149,6 +154,7 @@ class LoaderGenerators:
             self._private = {}
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls it with the private copies in the place of the global generators."""
         if self._running or not self._private:
             return function(*arguments)
         scripts = only(self.capture(), self._private)

@@ -9,9 +9,10 @@ from .._job.job import EpochArgument, TorchJob
 from .._job.stream import StreamReader
 from .cursors import StreamCursor
 from .generators import LoaderGenerators, changed
-from .replay import Verdict
+from .replay import Match
 from .search import replay_of
-from .source import forget_loaded_state, load_states, states_of, unpickled
+from .source import forget_loaded_state, load_states, states_of
+from .state import unpickled
 
 _INDEX_BYTES = 4
 
@@ -63,9 +64,9 @@ class StreamJob(TorchJob):
         self._drawn = frozenset(changed(seeded, LoaderGenerators().capture()))
 
     def begin_epoch(self, argument: EpochArgument) -> Answer:
-        self._verdict = Verdict.UNCHECKED
+        self._match = Match.UNCHECKED
         super().begin_epoch(argument)
-        return Answer(self.note(), self._verdict is Verdict.DIFFERENT)
+        return Answer(self.note(), self._match is Match.DIFFERENT)
 
     def _open_stream(self, argument: EpochArgument) -> StreamReader:
         if (previous := vars(self).get("_cursor")) is not None:
@@ -77,7 +78,7 @@ class StreamJob(TorchJob):
         cursor.drawn |= self._drawn
         self._has_resumed = argument["resume"] is not None
         if self._has_resumed:
-            self._verdict = replay_of(cursor, read_note(argument["resume"]), self.is_foreign).run()
+            self._match = replay_of(cursor, read_note(argument["resume"]), self.is_foreign).run()
         if not cursor.mark.begun:
             cursor.is_after_break = previous is not None and previous.is_unfinished
             cursor.start()

@@ -4,9 +4,10 @@ from typing import Any
 
 from .._inspect import launcher
 from .._inspect.samplers import SamplerChain
+from .._random.states import PackedStates
 from .._signals import IgnoringErrors
 from .checksum import digest
-from .generators import GLOBALS, PackedStates, after_draws, initial_seed
+from .generators import GLOBALS, after_draws, initial_seed
 from .remainder import is_distributed
 from .state import Mark, ResumeState
 

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 from torch.utils.data import get_worker_info
 
 from .._random.seeds import seed_batch
+from .._random.states import PackedStates
 from .._signals import ordinary_errors
 from .cursors import Cursor, StreamCursor
-from .generators import GLOBALS, NO_STATES, PackedStates, changed, only
-from .source import load_own_iterator, load_states, unpickled
-from .state import Mark, RestorePoint
+from .generators import GLOBALS, NO_STATES, changed, only
+from .source import load_own_iterator, load_states
+from .state import Mark, RestorePoint, unpickled
 
 _QUIET_SECONDS = 2.0
 
 
-class Verdict(enum.Enum):
+class Match(enum.Enum):
+    """How the items of a replay compare with those of the saved run."""
+
     UNCHECKED = enum.auto()  # Nothing had to be read again, or there is nothing to compare with.
     SAME = enum.auto()
     DIFFERENT = enum.auto()
@@ -49,27 +52,28 @@ class Replay:
         self.loaded: set[str] = set()
         cursor.drawn |= mark.at_first.keys()
 
-    def run(self) -> Verdict:
+    def run(self) -> Match:
         """Raises a RuntimeError if the source fails or ends before it comes to the mark."""
-        cursor, mark, verdict = self._cursor, self._mark, Verdict.UNCHECKED
+        cursor, mark, match = self._cursor, self._mark, Match.UNCHECKED
         if not mark.begun:
             self._load(self._plain)
             cursor.may_be_stale = self._may_be_stale(self._plain.base)
             cursor.is_after_break = self._saved.is_left_over
             cursor.mark = mark if cursor.is_after_break else cursor.mark
-            return verdict
+            return match
         if mark.ended and (isinstance(cursor, StreamCursor) or self._saved.count == mark.count > 0):
             self._restore_end()
         else:
-            verdict = self._find_mark()
+            match = self._find_mark()
         cursor.ended, cursor.is_after_break = mark.ended, self._saved.is_left_over
         cursor.go_on_from(mark._replace(errors=cursor.errors, digest=cursor.digest, last_key=None))
-        return verdict
+        return match
 
-    def _find_mark(self) -> Verdict:
+    def _find_mark(self) -> Match:
         return self._settle_on(self._plain)
 
-    def _settle_on(self, route: Route) -> Verdict:
+    def _settle_on(self, route: Route) -> Match:
+        """Leaves the cursor at the end of this route, whether or not its items are the same."""
         cursor, mark = self._cursor, self._mark
         is_same = self._repeats(route)
         if self._failure is not None and not mark.ended:
@@ -79,15 +83,16 @@ class Replay:
         cursor.count = mark.count
         if route.base.count == mark.count:
             self._begin_generator()
-            return Verdict.UNCHECKED
+            return Match.UNCHECKED
         # A worker's generators, as the replay has left them, may be behind the saved ones.
         if cursor.in_worker and self._saved.generators and not self._has_same_draws():
             cursor.generators.restore(self._saved.generators)
             if self._saved.count < mark.count:
                 self._reseed()
-        return Verdict.SAME if is_same else Verdict.DIFFERENT
+        return Match.SAME if is_same else Match.DIFFERENT
 
     def _repeats(self, route: Route) -> bool:
+        """Follows the route, and says whether it has given the saved items."""
         if self._followed is not route:
             self._restore(route)
             self._skip(route)
@@ -97,13 +102,10 @@ class Replay:
     def _load(self, route: Route) -> list[Any]:
         """Sets the samplers' epochs and the source's state. Returns that and the iterator's."""
         cursor = self._cursor
-        source, iterator, *inner = unpickled(route.base.states if route.loads else None) or (
-            None,
-            None,
-        )
+        saved = unpickled(route.base.states) if route.loads else []
+        source, iterator, *inner = saved or (None, None)
         cursor.generators.restore(self._entry | self._mark.at_first | self._mark.at_iter)
-        for sampler, epoch in zip(cursor.with_epoch, self._mark.epochs, strict=False):
-            sampler.set_epoch(epoch)
+        cursor.set_epochs(self._mark.epochs)
         before = cursor.generators.capture()
         load_states([cursor.source, *cursor.inner], [source, *inner])
         self.loaded = changed(before, cursor.generators.capture())
@@ -132,6 +134,7 @@ class Replay:
         return base.count == 0 and base.states is not None and not base.is_left_over
 
     def _go_on_with_later(self, route: Route) -> None:
+        """Reads the first item ahead, and sets the generators for the others."""
         cursor = self._cursor
         if route.later and route.later is not route.first:
             cursor.peeked = [cursor.attempt()]

@@ -6,9 +6,10 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
+from .._random.states import PackedStates
 from .._signals import IgnoringErrors, ordinary_errors
 from .cursors import SamplerCursor
-from .generators import LoaderGenerators, PackedStates
+from .generators import LoaderGenerators
 from .remainder import Remainder
 from .source import offers_state
 from .state import Mark, SamplerPosition
@@ -29,54 +30,48 @@ def source_of(index_sampler: Any) -> Any:
 
 
 @dataclass(slots=True)
-class Draw:
-    """The position after `batches` batches. The loop holds one, and prefetching links on more."""
+class Step:
+    """The position after `batches` batches. The loop holds one, and each later read adds one."""
 
     batches: int
     mark: Mark
     pending: tuple[Any, ...] = ()
-    next: "Draw | None" = None
+    next: "Step | None" = None
 
-    def after(self, batches: float) -> "Draw":
-        draw = self
-        while draw.batches < batches and draw.next is not None:
-            draw = draw.next
-        return draw
+    def after(self, batches: float) -> "Step":
+        step = self
+        while step.batches < batches and step.next is not None:
+            step = step.next
+        return step
 
 
 class Requests:
     """One epoch of an index sampler. Unlike a generator, it goes on after an interrupt."""
 
     def __init__(
-        self,
-        index_sampler: Any,
-        generators: LoaderGenerators,
-        snapshot_every: int,
-        skipped: int = 0,
+        self, index_sampler: Any, generators: LoaderGenerators, every: int, skipped: int = 0
     ) -> None:
         self._batches = is_plain_batch_sampler(index_sampler)
         self._drops_last = self._batches and index_sampler.drop_last
         self.skipped, source = skipped, source_of(index_sampler)
         source = Remainder(source, skipped) if skipped else source
-        self.cursor = SamplerCursor(
-            source, generators, keys_per_batch(index_sampler), snapshot_every
-        )
-        self.last = Draw(0, self.cursor.mark)
-        self.before_draw: PackedStates | None = None  # The generators, until a draw is complete.
+        self.cursor = SamplerCursor(source, generators, keys_per_batch(index_sampler), every)
+        self.last = Step(0, self.cursor.mark)
+        self.before_read: PackedStates | None = None  # The generators, while a read is under way.
         self._ready: list[Any] = []
 
-    def begin(self, batches: int = 0, pending: tuple[Any, ...] = ()) -> Draw:
-        """Returns the draw at which the loop starts."""
+    def begin(self, batches: int = 0, pending: tuple[Any, ...] = ()) -> Step:
+        """Returns the step at which the loop starts."""
         cursor = self.cursor
         if not cursor.mark.begun:
-            if not self._batches:  # A BatchSampler starts its sampler only with the first draw.
+            if not self._batches:  # A BatchSampler starts its sampler only with the first read.
                 cursor.start()
             elif not cursor.mark.snapshots:
                 cursor.mark = cursor.unbegun()
-        first = self.last = Draw(batches, cursor.mark, pending)
+        first = self.last = Step(batches, cursor.mark, pending)
         for count in range(1, len(pending) + 1):
-            draw = Draw(batches + count, cursor.mark, pending[count:])
-            self.last.next, self.last = draw, draw
+            step = Step(batches + count, cursor.mark, pending[count:])
+            self.last.next, self.last = step, step
         self._ready += pending
         return first
 
@@ -86,14 +81,14 @@ class Requests:
     def __next__(self) -> Any:
         ready, cursor = self._ready, self.cursor
         if not ready:
-            cursor.generators.run(self.draw) if cursor.may_draw else self.draw()
+            cursor.generators.run(self._read) if cursor.may_draw else self._read()
         if not ready:
             raise StopIteration
         request = ready[0]
         del ready[0]
         return request
 
-    def draw(self) -> None:
+    def _read(self) -> None:
         cursor = self.cursor
         if cursor.ended:
             return
@@ -101,7 +96,7 @@ class Requests:
             cursor.start()
             self.last.mark = cursor.mark
         cursor.begin_step()
-        self.before_draw = self.before_draw or cursor.before
+        self.before_read = self.before_read or cursor.before
         try:
             keys = cursor.take(cursor.size)
         except ordinary_errors():
@@ -111,26 +106,26 @@ class Requests:
         if cursor.is_cut_short:
             return
         is_batch = len(keys) == cursor.size or (bool(keys) and not self._drops_last)
-        draw, request = Draw(self.last.batches + 1, cursor.mark), [keys] if self._batches else keys
-        self.last.next, self.last, self.before_draw = draw, draw, None
+        step, request = Step(self.last.batches + 1, cursor.mark), [keys] if self._batches else keys
+        self.last.next, self.last, self.before_read = step, step, None
         self._ready += request if is_batch else ()
 
-    def draw_ahead(self, batches: int) -> None:
+    def read_ahead(self, batches: int) -> None:
         """A sampler may fill one list again for each batch, so the keys that wait are copies."""
         for _ in range(batches):
             if self.cursor.ended:
                 break
             waiting = len(self._ready)
-            self.draw()
+            self._read()
             with IgnoringErrors():
                 self._ready[waiting:] = copy.deepcopy(self._ready[waiting:])
 
-    def batches_left(self, draw: Any) -> int:
+    def batches_left(self, step: Any) -> int:
         """Raises a TypeError if the sampler has no length."""
-        keys = 0 if draw.mark.ended else max(len(self.cursor.source) - draw.mark.count, 0)
+        keys = 0 if step.mark.ended else max(len(self.cursor.source) - step.mark.count, 0)
         batches, extra = divmod(keys, self.cursor.size)
-        return len(draw.pending) + batches + (extra > 0 and not self._drops_last)
+        return len(step.pending) + batches + (extra > 0 and not self._drops_last)
 
-    def position(self, draw: Any) -> SamplerPosition:
-        ahead = max(self.last.batches - draw.batches - len(draw.pending), 0)
-        return SamplerPosition(draw.mark, ahead, draw.pending)
+    def position(self, step: Any) -> SamplerPosition:
+        ahead = max(self.last.batches - step.batches - len(step.pending), 0)
+        return SamplerPosition(step.mark, ahead, step.pending)

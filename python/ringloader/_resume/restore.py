@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._inspect.samplers import SamplerChain
+from .._random.states import PackedStates
 from . import other_rank
 from .cursors import Cursor, SamplerCursor
-from .generators import GLOBALS, LoaderGenerators, PackedStates, changed, only
+from .generators import GLOBALS, LoaderGenerators, changed, only
 from .remainder import Remainder, has_remainder, is_distributed
-from .replay import Verdict
-from .requests import Draw, Requests, source_of
+from .replay import Match
+from .requests import Requests, Step, source_of
 from .search import replay_of
-from .source import load_states, unpickled
-from .state import Mark, ResumeState
+from .source import load_states
+from .state import Mark, ResumeState, misfit, unpickled
 
 
 class Resumption:
@@ -34,14 +35,15 @@ class Resumption:
         script_seed: int,
         sizes: tuple[int, int] | None,
     ) -> None:
+        # A foreign state is one that another rank has saved.
         self.is_foreign = None not in (rank, state.rank) and rank != state.rank
         here = generators.capture()
-        self._apart = (
-            other_rank.seeded_apart(state, here, script_seed) if self.is_foreign else set()
-        )
+        self._apart: set[str] = set()  # The generators that have another seed on the saving rank.
+        if self.is_foreign:
+            self._apart = other_rank.seeded_apart(state, here, script_seed)
         self.state = other_rank.with_own_seeds(state, rank or 0, self._apart)
         self._generators, self._rank, self._script_seed = generators, rank, script_seed
-        self._scripts = only(here, GLOBALS)
+        self._scripts = only(here, GLOBALS)  # The global generators, as the script has them.
         self._restored_by_source: PackedStates = {}
         self.sizes, self.skipped = sizes, state.scope.skipped
         if sizes is not None:
@@ -71,17 +73,17 @@ class Resumption:
         unknown = changed(before, after) - self.state.generators.keys()
         self._restored_by_source |= only(after, unknown)
 
-    def _replay(self, cursor: Cursor, mark: Mark) -> Verdict:
+    def _replay(self, cursor: Cursor, mark: Mark) -> Match:
         replay = replay_of(cursor, mark, self.is_foreign)
         with self._watching_source():
-            verdict = replay.run()
+            match = replay.run()
         if cursor.peeked:  # The source has drawn one item ahead from what it restored.
             self._restored_by_source |= only(self._generators.capture(), replay.loaded)
-        return verdict
+        return match
 
     def local_stream(self, cursor: Cursor) -> None:
         mark = self.stream_mark(self.state.position.streams[0], in_worker=False)
-        if self._replay(cursor, mark) is Verdict.DIFFERENT:
+        if self._replay(cursor, mark) is Match.DIFFERENT:
             self.report_stream(mark)
 
     def local_dataset(self, dataset: object) -> None:
@@ -107,8 +109,8 @@ class Resumption:
         if not self.is_foreign or (has_other_draws and (mark.at_first or mark.at_iter)):
             self._warn("The dataset did not repeat its samples")
 
-    def sampler(self, requests: Requests, index_sampler: Any) -> Draw:
-        """Returns the draw at which the loop goes on."""
+    def sampler(self, requests: Requests, index_sampler: Any) -> Step:
+        """Returns the step at which the loop goes on."""
         position, cursor = self.state.position, requests.cursor
         mark, ahead, pending = position.sampler
         self._generators.shuffle_as_in(self.state.generators)
@@ -116,15 +118,14 @@ class Resumption:
         as_saved, checksum = self._replay_as_saved(requests, source_of(index_sampler))
         if self.sizes and self.skipped:
             self._begin_remainder(cursor, mark._replace(ended=mark.ended and not pending))
-            verdict, ahead, pending = as_saved, 0, ()
+            match, ahead, pending = as_saved, 0, ()
         else:
-            verdict = self._replay(cursor, mark)
-            if self.is_foreign and checksum == cursor.digest and verdict is not Verdict.SAME:
-                as_saved = (
-                    Verdict.UNCHECKED
-                )  # The sampler had taken its rank's keys when it was made.
+            match = self._replay(cursor, mark)
+            # A sampler that took its rank's keys as it was made cannot give another rank's.
+            if self.is_foreign and checksum == cursor.digest and match is not Match.SAME:
+                as_saved = Match.UNCHECKED
         first = requests.begin(position.batches, pending)
-        requests.draw_ahead(ahead)
+        requests.read_ahead(ahead)
         if self.sizes and not mark.ended:  # The saved run had drawn another number of keys ahead.
             own = (mark.at_first | mark.at_iter).keys() - set(GLOBALS) - self._apart
             self._restored_by_source |= only(self._generators.capture(), own)
@@ -133,15 +134,15 @@ class Resumption:
             if epoch > sampler.epoch:
                 sampler.set_epoch(epoch)
         if self.is_foreign:
-            self._check_keys_are_own(verdict, index_sampler, pending)
+            self._check_keys_are_own(match, index_sampler, pending)
             drew = not self._apart.isdisjoint(mark.at_first | mark.at_iter)
-            verdict = Verdict.DIFFERENT if drew and not mark.ended else as_saved
+            match = Match.DIFFERENT if drew and not mark.ended else as_saved
         # Once an epoch has ended, the saved generators decide the next, whatever the replay gave.
-        if verdict is Verdict.DIFFERENT and not (mark.ended and (mark.at_first or mark.at_iter)):
+        if match is Match.DIFFERENT and not (mark.ended and (mark.at_first or mark.at_iter)):
             self._warn("The sampler did not repeat its order", mark.ended)
         return first
 
-    def _replay_as_saved(self, requests: Requests, sampler: Any) -> tuple[Verdict, int | None]:
+    def _replay_as_saved(self, requests: Requests, sampler: Any) -> tuple[Match, int | None]:
         """The checksum is of the saved rank's batches, so those are drawn to compare with it.
         Returns the checksum that they have now too."""
         state, size, saved = self.state, requests.cursor.size, None
@@ -152,7 +153,7 @@ class Resumption:
         elif self.is_foreign:
             saved = other_rank.as_on_rank(sampler, state.rank or 0)
         if saved is None:
-            return Verdict.UNCHECKED, None
+            return Match.UNCHECKED, None
         before = self._generators.capture()
         try:
             cursor = SamplerCursor(saved, self._generators, size, 0)
@@ -162,20 +163,19 @@ class Resumption:
 
     def _begin_remainder(self, cursor: Cursor, mark: Mark) -> None:
         """Starts a pass of its own, over what the saved pass had left."""
-        for sampler, epoch in zip(cursor.with_epoch, mark.epochs, strict=False):
-            sampler.set_epoch(epoch)
+        cursor.set_epochs(mark.epochs)
         self._generators.restore(mark.at_first | mark.at_iter)
         cursor.start()
         cursor.ended, cursor.mark = mark.ended, cursor.mark._replace(ended=mark.ended)
 
-    def _check_keys_are_own(self, verdict: Verdict, index_sampler: Any, pending: object) -> None:
+    def _check_keys_are_own(self, match: Match, index_sampler: Any, pending: object) -> None:
         mark = self.state.position.sampler.cursor
-        repeats = verdict is Verdict.SAME and any(snapshot.states for snapshot in mark.snapshots)
+        repeats = match is Match.SAME and any(snapshot.states for snapshot in mark.snapshots)
         if pending or (repeats and SamplerChain(index_sampler).with_rank):
-            raise ValueError(
-                "this state does not fit the loader: it holds indices that rank "
-                f"{self.state.rank} had drawn, and this is rank {self._rank}. Save a state for "
-                "each rank, or use a sampler whose state is only its position"
+            raise misfit(
+                f"it holds indices that rank {self.state.rank} had drawn, and this is rank "
+                f"{self._rank}. Save a state for each rank, or use a sampler whose state is only "
+                "its position"
             )
 
     def _warn(self, what: str, had_ended: bool = False) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._job.job import TorchJob
+from .._random.states import PackedStates
 from .._signals import IgnoringErrors
-from .generators import PackedStates
 from .jobs import Answer, StatefulDatasetJob, read_note
 from .requests import Requests
 from .restore import Resumption
@@ -40,7 +40,7 @@ class SamplerTracker(Tracker):
         self._cursor = self._requests.cursor
         self._cursor.is_after_break = self._is_after_break
         if self._resume is None:
-            self.place = Place(draw=self._requests.begin())
+            self.place = Place(step=self._requests.begin())
         # The workers are released as soon as a built-in iterator ends.
         return map(next, itertools.repeat(self._requests))
 
@@ -53,7 +53,7 @@ class SamplerTracker(Tracker):
         return base_seed, shared_seed
 
     def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
-        self.place = Place(draw=resume.sampler(self._requests, self._index_sampler))
+        self.place = Place(step=resume.sampler(self._requests, self._index_sampler))
         return ()
 
     def await_workers(self, answers: Callable[[], list[Answer | None]]) -> list[Answer | None]:
@@ -61,7 +61,7 @@ class SamplerTracker(Tracker):
 
     def batches_left(self) -> int | None:
         with contextlib.suppress(TypeError):
-            return self._requests.batches_left(self.place.draw)
+            return self._requests.batches_left(self.place.step)
         return None
 
     def state(self, place: Place) -> ResumeState:
@@ -70,7 +70,7 @@ class SamplerTracker(Tracker):
 
     def _freeze(self, place: Place, generators: PackedStates) -> Place:
         requests = self._requests
-        return Place(*place[:5], requests.before_draw or generators, requests.position(place.draw))
+        return Place(*place[:5], requests.before_read or generators, requests.position(place.step))
 
     def _describe(self, position: Position, place: Place, ask: bool) -> Position:
         mark = self._requests.cursor.described(place.sampler.cursor, ask)

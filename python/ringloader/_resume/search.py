@@ -16,7 +16,7 @@ from .after_break import AfterBreak
 from .cursors import Cursor, StreamCursor
 from .format1 import Format1Replay
 from .generators import only
-from .replay import Replay, Route, Verdict
+from .replay import Match, Replay, Route
 from .source import forget_loaded_state, generators_in, has_unsaved_buffer, is_hugging_face_stream
 from .state import Mark, RestorePoint
 
@@ -35,7 +35,7 @@ class Search(Replay):
         has_routes = any(point.states for point in mark.snapshots)
         self._private = states.capture(generators_in(cursor.source) if has_routes else {})
 
-    def run(self) -> Verdict:
+    def run(self) -> Match:
         mark = self._mark
         route: Route | None = self._plain
         if mark.count == 0 and not mark.ended:
@@ -45,10 +45,10 @@ class Search(Replay):
             elif self._saved.is_left_over:
                 route = start.by_trial()
         self._plain = route or self._plain
-        verdict = super().run()
-        return verdict if route else Verdict.DIFFERENT
+        match = super().run()
+        return match if route else Match.DIFFERENT
 
-    def _find_mark(self) -> Verdict:
+    def _find_mark(self) -> Match:
         mark = self._mark
         bases = [base for base in mark.snapshots or [self._saved] if base.count < mark.count]
         near, far = list(self._routes(bases[:1])), list(self._routes(bases[1:]))
@@ -64,7 +64,7 @@ class Search(Replay):
             return self._from_start(start)
         return self._settle_on(route)
 
-    def _after_other_items(self, near: list[Route], far: list[Route]) -> Verdict:
+    def _after_other_items(self, near: list[Route], far: list[Route]) -> Match:
         """No route from the nearest restore point has given the saved items. That is harmless if
         only their noise differs, and not if their position or their order does."""
         saved = self._saved
@@ -80,14 +80,14 @@ class Search(Replay):
             if self._tries(route) or (is_misplaced and self._stands_at_saved()):
                 return self._settle_on(route)
         if is_placed and saved.generators:
-            verdict = self._for_source_that_draws_order_and_items(near[-1])
+            match = self._for_source_that_draws_order_and_items(near[-1])
         elif self._for_wrapper_of_samplers():
-            return Verdict.UNCHECKED
+            return Match.UNCHECKED
         else:
-            verdict = self._settle_on(self._plain)
+            match = self._settle_on(self._plain)
         # A misplaced sampler is no fault: the loop may have steered it, which no replay repeats.
         is_doubtful = is_misplaced and far and isinstance(self._cursor, StreamCursor)
-        return Verdict.DIFFERENT if is_doubtful or has_lost_order else verdict
+        return Match.DIFFERENT if is_doubtful or has_lost_order else match
 
     def _is_lossy_at_once(self, start: RestorePoint) -> bool:
         """No batch could tell for another rank's stream, whose samples always differ."""
@@ -96,18 +96,18 @@ class Search(Replay):
             return True
         return is_foreign_stream and not self._is_complete(start, self._saved, True)
 
-    def _from_start(self, start: RestorePoint) -> Verdict:
+    def _from_start(self, start: RestorePoint) -> Match:
         """For a state that leaves something out. What the loop has set in the source is lost."""
         for route in self._routes([start]):
             has_repeated = self._tries(route) or self._stands_at_saved()
             if has_repeated or (self._is_foreign and self._followed and not self._failure):
                 break
-        verdict, cursor = self._settle_on(route), self._cursor
+        match, cursor = self._settle_on(route), self._cursor
         if self._before_edit() and not self._stands_at_saved():
             # Some states change whenever they are taken, as with the time in them.
-            once, twice = (cursor.restore_point({}).digest_of_states() for _ in range(2))
-            return Verdict.DIFFERENT if once == twice else verdict
-        return verdict
+            once, twice = (cursor.digest_of_states() for _ in range(2))
+            return Match.DIFFERENT if once == twice else match
+        return match
 
     def _is_complete(self, start: RestorePoint, base: RestorePoint, items_repeat: bool) -> bool:
         """Early in the pass, the source has to go on from its state as it does if left alone."""
@@ -183,7 +183,7 @@ class Search(Replay):
 
         self._restore(route)
         cursor.attempt()
-        point = cursor.restore_point({})._replace(count=route.base.count + 1)
+        point = cursor.restore_point()._replace(count=route.base.count + 1)
         in_mid_pass = generators_after_item()
         self._restore(Route(point, route.first))
         return generators_after_item() != in_mid_pass
@@ -199,7 +199,7 @@ class Search(Replay):
         cursor, saved = self._cursor, self._saved
         if self._followed is None or self._failure is not None or saved.count != cursor.count:
             return False
-        return cursor.restore_point({}).digest_of_states() == saved.digest_of_states()
+        return cursor.digest_of_states() == saved.digest_of_states()
 
     def _loop_has_edited_source(self) -> bool:
         """Then only the latest state has the edit."""
@@ -207,13 +207,13 @@ class Search(Replay):
         may_have = self._saved.count == mark.count and not (self._cursor.in_worker or mark.at_first)
         return may_have and not self._stands_at_saved()
 
-    def _for_source_that_draws_order_and_items(self, route: Route) -> Verdict:
+    def _for_source_that_draws_order_and_items(self, route: Route) -> Match:
         """It gives other items on every route. This one brings it to its saved state, so only the
         generators are left to set."""
         self._repeats(route)
         self._cursor.digest = self._saved.digest
         self._cursor.generators.restore(self._saved.generators)
-        return Verdict.UNCHECKED
+        return Match.UNCHECKED
 
     def _for_wrapper_of_samplers(self) -> bool:
         """Goes on from the latest state of a wrapped sampler, if that leaves all the batches."""

@@ -1,7 +1,6 @@
 """Calls `state_dict()` and `load_state_dict()` of users' objects, in the order torchdata does."""
 
 import inspect
-import pickle
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from torch.utils.data import Dataset, IterableDataset
 from .._inspect.objects import Part, walk
 from .._random.states import private_generators
 from .checksum import digest
-from .state import Pickled, pickled
+from .state import Pickled, misfit, pickled
 
 _FEW_ITEMS = 256
 
@@ -26,19 +25,13 @@ def states_of(*parts: Any) -> Pickled | None:
     return pickled(*(part.state_dict() if offers_state(part) else None for part in parts))
 
 
-def unpickled(states: Pickled | None) -> list[Any]:
-    return [] if states is None else list(pickle.loads(states))
-
-
 def load_states(parts: Sequence[Any], states: Sequence[Any]) -> None:
     for part, state in zip(parts, states, strict=False):
         if state is None:
             continue
         if not offers_state(part):
-            raise ValueError(
-                "this state does not fit the loader: it holds a state for its "
-                f"{type(part).__name__}, which has no load_state_dict()"
-            )
+            kind = type(part).__name__
+            raise misfit(f"it holds a state for its {kind}, which has no load_state_dict()")
         part.load_state_dict(state)
 
 

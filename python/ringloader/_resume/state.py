@@ -11,9 +11,10 @@ import types
 import typing
 from typing import Any, NamedTuple, NewType
 
+from .._random.states import PackedStates
 from . import generators
 from .checksum import digest
-from .generators import NO_STATES, PackedStates
+from .generators import NO_STATES
 
 FORMAT = 3
 
@@ -24,6 +25,10 @@ Pickled = NewType("Pickled", bytes)
 
 def pickled(*values: object) -> Pickled:
     return Pickled(pickle.dumps(values, pickle.HIGHEST_PROTOCOL))
+
+
+def unpickled(states: Pickled | None) -> list[Any]:
+    return [] if states is None else list(pickle.loads(states))
 
 
 class RestorePoint(NamedTuple):
@@ -37,7 +42,7 @@ class RestorePoint(NamedTuple):
     is_left_over: bool = False  # The states may still be those of a pass that a `break` has left.
 
     def digest_of_states(self) -> int:
-        return digest(list(pickle.loads(self.states)) if self.states else [])
+        return digest(unpickled(self.states))
 
 
 class Mark(NamedTuple):
@@ -53,7 +58,7 @@ class Mark(NamedTuple):
     epochs: tuple[int, ...] = ()  # The `epoch` of each sampler that has `set_epoch()`.
     at_iter: PackedStates = NO_STATES  # The generators that `iter()` drew from, as before it.
     at_first: PackedStates = NO_STATES  # Those that the items drew from, as before the first.
-    snapshots: tuple[RestorePoint, ...] = ()  # The one to trust, and perhaps others to try.
+    snapshots: tuple[RestorePoint, ...] = ()  # The first counts. The others serve to check it.
 
     @property
     def restore_point(self) -> RestorePoint:
@@ -105,6 +110,14 @@ def damaged(field: str, problem: str) -> ValueError:
     return ValueError(f"this state is damaged: {field} {problem}")
 
 
+def incomplete(*fields: str) -> ValueError:
+    return ValueError(f"this state is incomplete: it lacks {', '.join(fields)}")
+
+
+def misfit(problem: str) -> ValueError:
+    return ValueError(f"this state does not fit the loader: {problem}")
+
+
 def _fields_of(kind: Any) -> dict[str, Any]:
     return kind.__annotations__ if hasattr(kind, "_fields") else {}
 
@@ -135,6 +148,23 @@ def _store(kind: Any, value: Any) -> Any:
     return copy.deepcopy(value)
 
 
+def format_of(stored: Any) -> int:
+    if not isinstance(stored, dict) or "ringloader_format" not in stored:
+        raise ValueError(
+            "this is not a state_dict() of ringloader's StatefulDataLoader: it lacks "
+            "ringloader_format"
+        )
+    version = stored["ringloader_format"]
+    if type(version) is not int or version < 1:
+        raise damaged("ringloader_format", f"should be 1 to {FORMAT}, not {version!r:.60}")
+    if version > FORMAT:
+        raise ValueError(
+            f"this state has ringloader_format {version}, and this release of ringloader reads "
+            f"formats up to {FORMAT}: upgrade ringloader"
+        )
+    return version
+
+
 def parse(stored: dict[str, Any]) -> ResumeState:
     """Raises a ValueError that names the first field that is missing, unknown or malformed."""
     fields = {name: value for name, value in stored.items() if name != "ringloader_format"}
@@ -160,8 +190,8 @@ def _parse(kind: Any, value: Any, path: str) -> Any:
             raise damaged(path, f"should be {wanted}, not {value!r:.60}")
         return value
     if kind == dict[str, Any]:
-        return dict(_expect(dict, value, path))
-    items = _expect((tuple, list), value, path)  # JSON has turned tuples into lists.
+        return dict(expect(dict, value, path))
+    items = expect(tuple, value, path)
     if kind is Pickled:
         return pickled(*items)
     if kind == PackedStates:
@@ -176,18 +206,16 @@ def _parse(kind: Any, value: Any, path: str) -> Any:
 def _parse_record(kind: Any, fields: dict[str, Any], value: Any, path: str) -> Any:
     prefix = path and f"{path}."
     if kind is RestorePoint:  # Format 2 lacks this field.
-        value = {"is_left_over": False, **_expect(dict, value, path)}
-    if missing := fields.keys() - _expect(dict, value, path).keys():
-        names = ", ".join(prefix + name for name in sorted(missing))
-        raise ValueError(f"this state is incomplete: it lacks {names}")
+        value = {"is_left_over": False, **expect(dict, value, path)}
+    if missing := fields.keys() - expect(dict, value, path).keys():
+        raise incomplete(*(prefix + name for name in sorted(missing)))
     for name in value.keys() - fields.keys():
         raise damaged(f"{prefix}{name}", f"is not a field of format {FORMAT}")
     return kind(*(_parse(field, value[name], prefix + name) for name, field in fields.items()))
 
 
-def _expect(kinds: type | tuple[type, ...], value: Any, path: str) -> Any:
-    if not isinstance(value, kinds):
-        raise damaged(
-            path, f"should be a {'dict' if kinds is dict else 'tuple'}, not {value!r:.60}"
-        )
+def expect(kind: type, value: Any, path: str) -> Any:
+    """JSON turns tuples into lists, so a list passes for one."""
+    if not isinstance(value, (tuple, list) if kind is tuple else kind):
+        raise damaged(path, f"should be a {kind.__name__}, not {value!r:.60}")
     return value

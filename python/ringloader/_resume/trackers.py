@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from .. import _core, _torch
 from .._inspect import launcher
 from .._job.job import TorchJob, seed_datapipe
+from .._random.states import PackedStates
 from .._workers.runner import Delivery
 from .cursors import Cursor
 from .fit import scope_of
-from .generators import LoaderGenerators, PackedStates
+from .generators import LoaderGenerators
 from .jobs import Answer, author_of, write_note
-from .requests import Draw
+from .requests import Step
 from .restore import Resumption
 from .state import Mark, Position, ResumeState, SamplerPosition, Scope
 
@@ -22,7 +23,7 @@ class Place(NamedTuple):
     """Where the loop stands. It is replaced as a whole, and so moves in one step."""
 
     batches: int = 0
-    draw: Draw | None = None
+    step: Step | None = None
     # For each process that loads: a worker's last note, or else a Mark or the dataset's state.
     reports: tuple[Any, ...] = ()
     next_worker: int = 0
@@ -88,7 +89,7 @@ class Tracker:
         self._epoch, self._start = self._seeds.epochs, start
         self._begin()
         reports = self._reports if self._is_local else tuple(notes)
-        self.place = Place(start.batches, self.place.draw, reports, start.next_worker)
+        self.place = Place(start.batches, self.place.step, reports, start.next_worker)
         return start, notes
 
     def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
@@ -129,19 +130,19 @@ class Tracker:
         pass
 
     def after(self, delivery: Delivery) -> Place:
-        batches, draw, reports, next_worker = self.place[:4]
-        if draw is None:
+        batches, step, reports, next_worker = self.place[:4]
+        if step is None:
             batches += not delivery.exhausted
         else:
             batches = delivery.number + 1
-            draw = draw.after(batches)
+            step = step.after(batches)
         if self._is_local:
             reports = self._reports
         elif delivery.note is not None:
             index = author_of(delivery.note)
             reports = (*reports[:index], delivery.note, *reports[index + 1 :])
             next_worker = index + 1
-        return Place(batches, draw, reports, next_worker)
+        return Place(batches, step, reports, next_worker)
 
     def batches_left(self) -> int | None:
         """None where the length is not known."""
@@ -156,8 +157,8 @@ class Tracker:
         if self._is_abandoned or place.finished or (self._cursor and self._cursor.is_cut_short):
             return
         reports = self._reports if self._is_local else place.reports
-        draw = place.draw and place.draw.after(float("inf"))
-        self.place = Place(place.batches, draw, reports, place.next_worker, finished=True)
+        step = place.step and place.step.after(float("inf"))
+        self.place = Place(place.batches, step, reports, place.next_worker, finished=True)
 
     def is_between_snapshots(self) -> bool:
         mark = self._cursor.mark if self._cursor else Mark()
@@ -181,16 +182,8 @@ class Tracker:
         position = self._start._replace(finished=place.finished, batches=place.batches)
         generators, seeds = self._generators.worth_saving(place.generators or {}), self._seeds
         position = self._describe(position, place, ask)
-        return ResumeState(
-            {},
-            None,
-            seeds.run_seed,
-            self._epoch,
-            seeds.generation,
-            generators,
-            position,
-            self._scope,
-        )
+        counts = seeds.run_seed, self._epoch, seeds.generation
+        return ResumeState({}, None, *counts, generators, position, self._scope)
 
     @functools.cached_property
     def _scope(self) -> Scope:

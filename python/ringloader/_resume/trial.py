@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from .checksum import digest
 from .cursors import Cursor
-from .source import unpickled
-from .state import RestorePoint
+from .state import RestorePoint, unpickled
 
 ITEMS = 61  # It is a prime, so that a trial seldom stops at the end of a source's own block.
 
@@ -26,7 +25,7 @@ def read(cursor: Cursor, most: int) -> Reading:
         if isinstance(error, StopIteration):
             break
         length, items = length + 1, digest((item, type(error)), items)
-    return Reading(length, items, cursor.restore_point({}).digest_of_states())
+    return Reading(length, items, cursor.digest_of_states())
 
 
 def _changes(old: Any, new: Any) -> Iterator[tuple[Any, Any]]:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from ..._random.states import PackedStates
+
 FORMAT = 1
 
-States = dict[str, bytes]  # Of the global generators, by name.
 Stage = Literal[
     "training",  # The epoch has more batches.
     "trained",  # It has none, but its validation or the hooks of its end have yet to finish.
@@ -26,8 +27,8 @@ class Moment(NamedTuple):
     # For each loader that has a state: that state, or None if the loader is not ours.
     states: list[dict[str, Any] | None]
     cycled: list[bool]  # In the mode "max_size_cycle", whether each loader has ended once.
-    loaders_generators: States  # The global generators, as they were when `states` was taken.
-    generators: States  # As they are. The two differ where Lightning has read a batch ahead.
+    loaders_generators: PackedStates  # The global ones, as they were when `states` was taken.
+    generators: PackedStates  # As they are, which differs if Lightning has read a batch ahead.
     # For each validation loader, whether it has persistent workers that have drawn their seeds.
     validation_workers: Sequence[bool] = ()
     validation_built_in_epoch: int = 0

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ... import _torch
-from ..._random.states import get_state, global_generators, preserved
+from ..._random.states import PackedStates, global_generators, pack, preserved
 from ..._resume.generators import own_generators
 from ..._signals import ordinary_errors
 from ..._stateful import StatefulDataLoader
 from . import has_state, own_loader, ranks
-from .moment import FORMAT, Moment, Stage, States
+from .moment import FORMAT, Moment, Stage
 from .restart import Restart
 
 
@@ -25,7 +25,7 @@ class _Bookmarks(NamedTuple):
 
     states: list[Callable[[], dict[str, Any]] | None]
     cycled: list[bool]
-    generators: States
+    generators: PackedStates
     validation_workers: list[bool]
     validation_built_in_epoch: int
 
@@ -159,7 +159,7 @@ class Progress:
         val_loaders = getattr(self._val_loop._combined_loader, "flattened", ())
         workers = [getattr(loader, "_iterator", None) is not None for loader in val_loaders]
         built_in_epoch = int(max(self._val_loop._last_val_dl_reload_epoch, 0))
-        return _Bookmarks(states, cycled, get_state(), workers, built_in_epoch)
+        return _Bookmarks(states, cycled, pack(), workers, built_in_epoch)
 
     def _steps_at(self, batches: int) -> bool:
         return not batches % self._loop.trainer.accumulate_grad_batches
@@ -185,9 +185,8 @@ class Progress:
         validates = self._validation_is_due
         validates |= at_batch_end and bool(epoch_loop._should_check_val_fx(loop._data_fetcher))
         stage: Stage = "trained" if is_last else "training"
-        if (is_over and (is_last or not has_stopped)) or (
-            is_last and at_batch_end and not validates
-        ):
+        has_ended_epoch = is_over and (is_last or not has_stopped)
+        if has_ended_epoch or (is_last and at_batch_end and not validates):
             stage = "ended"
         if stage != "training":
             step = _Step(batches, now, now)

@@ -10,10 +10,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._random.states import global_generators, set_state
+from ..._random.states import unpack
 from ..._stateful import StatefulDataLoader
 from . import has_state, own_loader
-from .moment import Moment, States, from_counters, parse
+from .moment import Moment, from_counters, parse
 
 _COUNTERS = ("ready", "started", "processed", "completed")
 
@@ -21,11 +21,6 @@ _COUNTERS = ("ready", "started", "processed", "completed")
 def _set(tracker: Any, begun: int, finished: int) -> None:
     for name, count in zip(_COUNTERS, (begun, begun, finished, finished), strict=True):
         setattr(tracker, name, count)
-
-
-def _set_generators(saved: States) -> None:
-    for name, state in saved.items():
-        set_state(global_generators()[name], state)
 
 
 def _rest_of_epoch(loader: Any, has_more: bool) -> Iterator[Any]:
@@ -71,17 +66,15 @@ class Restart:
         combined, moment = self._loop._combined_loader, self._moment
         loaders, has_more = combined.flattened, moment.stage == "training"
         rests, self._rests = self._rests, []
-        _set_generators(moment.loaders_generators)
+        unpack(moment.loaders_generators)
         combined._flattened = rests if has_more else [() for _ in loaders]
         try:
             stock_iter()
         finally:
             combined._flattened = loaders
         combined._iterator.iterables = loaders
-        if moment.cycled or not has_more:
-            combined._iterator._consumed = (
-                list(moment.cycled) if has_more else [True] * len(loaders)
-            )
+        if consumed := list(moment.cycled) if has_more else [True] * len(loaders):
+            combined._iterator._consumed = consumed
         self._moment = moment._replace(batches=self._batches_behind(combined))
         self._set_counters()
         return self._moment
@@ -112,14 +105,14 @@ class Restart:
 
     def _resume_one(self, loader: Any, state: dict[str, Any] | None) -> Iterator[Any]:
         loop, moment = self._loop, self._moment
+        has_more = moment.stage == "training"
         sys.modules[type(loop).__module__]._set_sampler_epoch(loader, moment.epoch)
-        _set_generators(moment.loaders_generators)  # The loader before it may have drawn.
+        unpack(moment.loaders_generators)  # The loader before it may have drawn.
         try:
             if state is not None:
                 loader.load_state_dict(state)
-            return _rest_of_epoch(loader, moment.stage == "training")
+            return _rest_of_epoch(loader, has_more)
         except ValueError as error:
-            has_more = moment.stage == "training"
             if (has_more and moment.batches) or (own := own_loader(loader)) is None:
                 raise
             # Between epochs, a run may go on with other data.
@@ -169,7 +162,7 @@ class Restart:
         # Loaders that are built again in the middle of the epoch would lose their position.
         earliest = moment.epoch + 1 - loop.trainer.reload_dataloaders_every_n_epochs
         loop._last_train_dl_reload_epoch = max(moment.built_in_epoch, min(earliest, moment.epoch))
-        _set_generators(moment.generators)
+        unpack(moment.generators)
         if self.validation_is_due:  # The loop has read the counter.
             validated = loop.epoch_loop.val_loop.batch_progress.total
             _set(validated, validated.completed, validated.completed)
