@@ -174,6 +174,8 @@ class Search(Replay):
         cursor = self._cursor
         if not isinstance(cursor, StreamCursor):
             return True
+        if not generators_in(cursor.source, cursor.iterator):
+            return False
 
         def generators_after_item() -> list[bytes]:
             states.restore(self._private)

@@ -90,9 +90,10 @@ class _TrialJob(TorchJob):
         load_again()
         return not before.compare(_own_state(self.dataset)).unchanged
 
-    def _read(self, seconds: float, pins_noise: bool = False) -> tuple[Pass, bool]:
-        """One pass, and whether it has ended in time. With `pins_noise`, each sample after the
-        first gets the same random numbers, so that noise cannot hide which sample it is."""
+    def _read(self, seconds: float, number: int = 0) -> tuple[Pass, bool]:
+        """One pass, and whether it has ended in time. From pass 1 on, each sample after the first
+        gets the same random numbers, so that noise cannot hide which sample it is."""
+        seed_datapipe(self.dataset, number)
         digests, deadline = [], time.monotonic() + seconds
         for sample in self.dataset:
             digests.append(_digest(sample))
@@ -101,7 +102,7 @@ class _TrialJob(TorchJob):
                     self._batch = self.collate_fn([sample] if self.batched else sample)
             if len(digests) >= _LEAST_SAMPLES and time.monotonic() > deadline:
                 return digests, False
-            if pins_noise:
+            if number:
                 seed_batch(0)
         return digests, True
 
@@ -121,8 +122,7 @@ class _TrialJob(TorchJob):
                 break
             object.__setattr__(info, "seed", seed := info.seed + info.num_workers)
             seed_batch(seed)
-            seed_datapipe(self.dataset, len(passes))
-            digests, has_ended = self._read(self.seconds, pins_noise=True)
+            digests, has_ended = self._read(self.seconds, len(passes))
         # A stream's own generator may give an order that all the workers are meant to share.
         copied = [path for path in states.changed(self._inherited) if path.startswith("collate_fn")]
         return Outcome(self._batch, copied, goes_on, passes)

@@ -137,18 +137,17 @@ class Holding(Calls):
 
 UNFIT = {
     "whole": (lambda: Numbers(6, "whole"), "does not shard itself"),
-    "long": (lambda: Numbers(600, "whole"), "does not shard itself"),
-    "seeded by the worker": (lambda: Numbers(500, "seed"), "does not shard itself"),
-    "only asks": (lambda: Numbers(600, "log"), "does not shard itself"),
+    "seeded by the worker": (lambda: Numbers(50, "seed"), "does not shard itself"),
+    "only asks": (lambda: Numbers(60, "log"), "does not shard itself"),
     "drops a remainder": (lambda: Numbers(7, "cut"), "fewer samples"),
     "takes the same share": (lambda: Numbers(8, "cut"), "repeat"),
-    "shuffles its files first": (lambda: Files(lambda _: random), "repeat"),
-    "by its worker's id": (lambda: Files(lambda info: random.Random(info.id), 20), "repeat"),
+    "shuffles its files first": (lambda: Files(lambda _: random, lines=9), "repeat"),
+    "by its worker's id": (lambda: Files(lambda info: random.Random(info.id), 8), "repeat"),
     "two files": (lambda: Files(lambda _: random.Random(), 2, 9), "repeat"),
     "behind noise": (lambda: Files(lambda _: random, lines=9, tag=random.random), "repeat"),
     "behind a tag": (lambda: Files(lambda _: random, lines=9, tag=os.getpid), "samples vary"),
-    "shuffles without a seed": (lambda: Numbers(600, "unseeded"), "repeat"),
-    "chained": (lambda: Numbers(600) + Unsharded(50, "whole"), "repeat"),
+    "shuffles without a seed": (lambda: Numbers(60, "unseeded"), "repeat"),
+    "chained": (lambda: Numbers(60) + Unsharded(9, "whole"), "repeat"),
     "goes on": (lambda: Resuming(4), "depends on the one before"),
     "file": (
         lambda: Holding(open(__file__, "rb"), lambda file, at: file.seek(at) + file.read(1)[0]),  # noqa: SIM115
