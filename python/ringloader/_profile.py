@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from . import _core, _patch
 from ._diagnosis.cache_trial import why_uncacheable
-from ._diagnosis.generators import Generators
+from ._diagnosis.generators import StepGenerators
 from ._diagnosis.measure import traits_of, usable_cores
 from ._diagnosis.probe import probing
 from ._diagnosis.tracer import LOADER, StepTotals, Trace, Tracer
@@ -91,9 +91,8 @@ class Profile:
             for call in sorted(own_seconds, key=own_seconds.__getitem__, reverse=True)
             if own_seconds[call] >= _LEAST_SHARE_SHOWN * total
         ]
-        notes = [
-            f"The slowest functions, libraries' included: {', '.join(calls[:_MOST_CALLS_SHOWN])}."
-        ]
+        slowest = ", ".join(calls[:_MOST_CALLS_SHOWN])
+        notes = [f"The slowest functions, libraries' included: {slowest}."]
         native, others = describe_steps(self.image_steps)
         notes += [
             f"The loader runs these natively, in less time than shown: {one}." for one in native
@@ -156,7 +155,7 @@ class _ProfilingJob(TorchJob):
         refusal = None
         if self._epochs == 1:
             if self._loaded < 2:  # The first batch may create generators.
-                self._generators = Generators([self.dataset, self.collate_fn])
+                self._generators = StepGenerators([self.dataset, self.collate_fn])
             figures = Tracer(self._generators, self.is_stream).run(load)
             self._draws |= figures.has_random_samples
         else:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 
 class Keyword(NamedTuple):
+    """One that ringloader adds to torch's loader."""
+
     default: bool | int
     summary: str  # The help of its flag.
     why_not_for_streams: str
@@ -34,7 +36,8 @@ OF_PATCH = {
 LARGEST_COUNT = 2**31 - 1
 
 of_patch: dict[str, Any] = {}  # What the patches that hold have set.
-tune: Callable[[Any], object] = id  # It gives a loader those of them that are torch's arguments.
+# Gives a loader those of them that are torch's arguments. It does nothing until a patch sets one.
+tune: Callable[[Any], object] = id
 is_under_run = False  # This process is part of a job of `ringloader run`.
 
 

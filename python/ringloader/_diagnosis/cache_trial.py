@@ -23,7 +23,6 @@ def why_uncacheable(dataset: Any, keys: list[Any], has_random_steps: bool) -> st
                 cached[key]
         except Exception as error:
             first_clause = str(error).partition(", and caching it")[0].rstrip(".")
-            return first_clause.replace("The dataset in a CachedDataset", "it").replace(
-                "CachedDataset", "the cache"
-            )
+            of_cache = first_clause.replace("The dataset in a CachedDataset", "it")
+            return of_cache.replace("CachedDataset", "the cache")
     return None

@@ -12,8 +12,9 @@ def _with_owners(part: Part | None, steps: int = 2) -> list[Part]:
     return [] if part is None or steps < 0 else [part, *_with_owners(part.parent, steps - 1)]
 
 
-class Generators:
-    """A dataset may have thousands, so each is watched only once a step that holds it has begun."""
+class StepGenerators:
+    """A dataset may have thousands, so each is watched only once a step that holds it has begun.
+    A step holds a generator if that is at most two attributes or items away."""
 
     def __init__(self, job: object) -> None:
         self._always = states.global_generators()
@@ -29,17 +30,15 @@ class Generators:
         self._states = states.capture(self._always)
 
     def watch_those_of(self, frame: FrameType) -> None:
-        """Those that a call's arguments are, or hold."""
+        """Watches the generators that a call's arguments are, or hold."""
         for value in frame.f_locals.values():
-            held = self._held.get(
-                id(value), {str(id(value)): value} if states.can_read(value) else {}
-            )
-            self._states |= states.capture(
-                {name: held[name] for name in held if name not in self._states}
-            )
+            itself = {str(id(value)): value} if states.can_read(value) else {}
+            held = self._held.get(id(value), itself)
+            new = held.keys() - self._states.keys()
+            self._states |= states.capture({name: held[name] for name in new})
 
     def have_changed(self) -> bool:
-        """Since the last call."""
+        """Whether any has been drawn from since the last call."""
         drawn = {name: self._states[name][0] for name in states.changed(self._states)}
         self._states |= states.capture(drawn)
         return bool(drawn)

@@ -7,12 +7,12 @@ with here: the positions of open files, shared memory, and pipes and queues.
 import contextlib
 import io
 import multiprocessing.connection
-import multiprocessing.managers
 import multiprocessing.queues
 import os
 import stat
 import warnings
 from collections.abc import Callable, Iterator
+from multiprocessing.managers import BaseProxy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,9 +68,8 @@ def with_own_positions(context: Any, worker_init_fn: Any) -> Any:
     """The `worker_init_fn` for a worker of this context. Its output still goes where ours does."""
     if not forks(context):
         return worker_init_fn
-    return _OwnPositions(
-        [int(one) for one in os.listdir(_DESCRIPTORS) if int(one) > 2], worker_init_fn
-    )
+    descriptors = [int(one) for one in os.listdir(_DESCRIPTORS) if int(one) > 2]
+    return _OwnPositions(descriptors, worker_init_fn)
 
 
 def _memory_of(value: Any) -> np.ndarray[Any, Any]:
@@ -80,11 +79,12 @@ def _memory_of(value: Any) -> np.ndarray[Any, Any]:
 
 
 def _copies_of_shared(parts: list[Part], spawns: bool) -> list[tuple[Any, bytes]]:
-    """None at all unless all can be put back. A dataset may note in one place, such as a manager's
-    dict, that it has filled another. What it writes to a mapped file stays, like any file."""
+    """Copies of the job's shared memory, or none unless all of it can be put back. A dataset may
+    note in one place, such as a manager's dict, that it has filled another. What it writes to a
+    mapped file stays, as in any file."""
     copies, total = [], 0
     for part in parts:
-        if part.kind is Kind.PROXY and isinstance(part.value, multiprocessing.managers.BaseProxy):
+        if part.kind is Kind.PROXY and isinstance(part.value, BaseProxy):
             return []
         is_sent = spawns and isinstance(part.value, torch.Tensor)
         is_shared = (is_sent or part.kind is Kind.SHARED_MEMORY) and not _shows_file(part)
@@ -108,9 +108,7 @@ def _put_back(copies: list[tuple[Any, bytes]]) -> None:
 
 def _refuse_channels(parts: list[Part]) -> None:
     for part in parts:
-        is_queue = isinstance(part.value, multiprocessing.managers.BaseProxy) and hasattr(
-            type(part.value), "get_nowait"
-        )
+        is_queue = isinstance(part.value, BaseProxy) and hasattr(type(part.value), "get_nowait")
         if part.kind is Kind.PROXY and (is_queue or isinstance(part.value, _CHANNELS)):
             raise ValueError(
                 f"{part.path} is a pipe or a queue, so measuring would use up the stream's samples"

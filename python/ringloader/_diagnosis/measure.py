@@ -30,18 +30,15 @@ def usable_cores() -> int:
 def traits_of(loader: Any) -> frozenset[str]:
     """What the verdict has to know, so that it advises nothing that is in use or cannot be."""
     dataset, is_stream = loader.dataset, _torch.reads_a_stream(loader)
-    traits = {
-        "stream": is_stream,
-        "persistent_workers": loader.persistent_workers,
-        "__getitems__": not (
-            is_stream or (_torch.is_batched(loader) and loads_one_by_one(dataset))
-        ),
-    }
-    while isinstance(dataset, (Subset, CachedDataset, ThreadedDataset)):
-        for kind in (CachedDataset, ThreadedDataset):
-            traits[kind.__name__] = traits.get(kind.__name__) or isinstance(dataset, kind)
+    times_samples = is_stream or (_torch.is_batched(loader) and loads_one_by_one(dataset))
+    traits = {"stream"} if is_stream else set()
+    traits |= {"persistent_workers"} if loader.persistent_workers else set()
+    traits |= set() if times_samples else {"__getitems__"}
+    wrappers = (CachedDataset, ThreadedDataset)
+    while isinstance(dataset, (Subset, *wrappers)):
+        traits |= {kind.__name__ for kind in wrappers if isinstance(dataset, kind)}
         dataset = dataset.dataset
-    return frozenset(name for name, holds in traits.items() if holds)
+    return frozenset(traits)
 
 
 def title_of(loader: Any) -> str:

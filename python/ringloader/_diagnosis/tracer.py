@@ -15,12 +15,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import Dataset
 
 from .._job.batch_loader import BatchLoader
-from .generators import Generators
+from .generators import StepGenerators
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
@@ -33,7 +33,7 @@ _LEAST_DATA = 64  # Bytes. A smaller value is an index or a parameter, and not t
 LOADER = "(the loader itself)"
 
 
-class _Kind(enum.Enum):
+class _CodeKind(enum.Enum):
     NONE = enum.auto()
     USERS = enum.auto()
     LIBRARYS = enum.auto()  # A step only if a library's dataset calls it, as it does its `loader`.
@@ -45,25 +45,25 @@ class _Kind(enum.Enum):
 
 
 @functools.cache
-def _kind_of(code: CodeType, file: str) -> _Kind:
-    """Code objects of different files can be equal."""
+def _kind_of(code: CodeType, file: str) -> _CodeKind:
+    """`file` is part of the key, since code objects of different files can be equal."""
     name = code.co_name
     if code is BatchLoader.collate.__code__:
-        return _Kind.COLLATE
+        return _CodeKind.COLLATE
     if name in _COMPREHENSIONS:
-        return _Kind.NONE
+        return _CodeKind.NONE
     if name in ("__getitem__", "__getitems__") and file.startswith((_OWN_FOLDER, *_LIBRARIES)):
-        return _Kind.METHOD
+        return _CodeKind.METHOD
     if file.startswith(_LIBRARIES) and not file.startswith(_OWN_FOLDER):
         if name in ("__call__", "forward"):
-            return _Kind.TRANSFORM
+            return _CodeKind.TRANSFORM
         if code.co_flags & inspect.CO_GENERATOR:
-            return _Kind.GENERATOR
-        return _Kind.NONE if name.startswith("_") else _Kind.LIBRARYS
+            return _CodeKind.GENERATOR
+        return _CodeKind.NONE if name.startswith("_") else _CodeKind.LIBRARYS
     if file.startswith((_OWN_FOLDER, *_STANDARD)):
         draws = os.path.basename(file) == "random.py" and not name.endswith("etstate")
-        return _Kind.DRAW if draws else _Kind.NONE
-    return _Kind.USERS
+        return _CodeKind.DRAW if draws else _CodeKind.NONE
+    return _CodeKind.USERS
 
 
 def size_of(value: Any, depth: int = 0) -> int:
@@ -88,9 +88,8 @@ def size_of(value: Any, depth: int = 0) -> int:
 
 def _arguments(frame: FrameType) -> list[Any]:
     code, values = frame.f_code, frame.f_locals
-    count = code.co_argcount + bool(
-        code.co_flags & inspect.CO_VARARGS and not code.co_kwonlyargcount
-    )
+    has_rest = code.co_flags & inspect.CO_VARARGS and not code.co_kwonlyargcount
+    count = code.co_argcount + bool(has_rest)
     return [values.get(name) for name in code.co_varnames[:count] if name != "self"]
 
 
@@ -109,17 +108,21 @@ class Trace:
     has_random_samples: bool = False  # Not only `collate_fn` has drawn.
 
 
+class _Call(NamedTuple):
+    step: StepTotals
+    frame: FrameType | None
+    checks: bool  # Whether the generators are looked at as it begins and ends.
+
+
 class Tracer:
     """Traces one batch."""
 
-    def __init__(self, generators: Generators, is_stream: bool) -> None:
+    def __init__(self, generators: StepGenerators, is_stream: bool) -> None:
         self.trace = Trace({LOADER: StepTotals()})
         self._generators, self._is_stream = generators, is_stream
-        self._running: list[tuple[StepTotals, FrameType | None, bool]] = [
-            (self.trace.steps[LOADER], None, True)
-        ]
-        self._checks: dict[str, int] = {}
-        self._unchecked: list[tuple[StepTotals, float]] = []
+        self._running = [_Call(self.trace.steps[LOADER], None, True)]  # The innermost is last.
+        self._checks: dict[str, int] = {}  # How often each step has been called for this sample.
+        self._unchecked: list[tuple[StepTotals, float]] = []  # Times since the last check.
         self._sample_frame: FrameType | None = None
         self._is_repeatable = True  # The sample has met no random step yet.
         self._sample_bytes = 0
@@ -136,41 +139,37 @@ class Tracer:
         self._book(time.perf_counter(), True)
         return self.trace
 
-    def _name(self, frame: FrameType, kind: _Kind) -> str | None:
+    def _name(self, frame: FrameType, kind: _CodeKind) -> str | None:
         """None if the call is only a part of the step that is running."""
         code = frame.f_code
         name: str = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-        if kind is _Kind.GENERATOR:
+        if kind is _CodeKind.GENERATOR:
             return name if self._is_stream else None
-        if kind is _Kind.LIBRARYS:
-            caller = frame.f_back
-            is_direct = caller is not None and caller is self._running[-1][1]
-            if (
-                is_direct
-                and caller
-                and _kind_of(caller.f_code, caller.f_code.co_filename) is _Kind.METHOD
-            ):
-                return name
-            return None
-        if kind is _Kind.COLLATE:
+        if kind is _CodeKind.LIBRARYS:
+            caller = self._running[-1].frame
+            if caller is None or caller is not frame.f_back:
+                return None
+            in_method = _kind_of(caller.f_code, caller.f_code.co_filename) is _CodeKind.METHOD
+            return name if in_method else None
+        if kind is _CodeKind.COLLATE:
             return "collate_fn"
         if code.co_varnames[:1] != ("self",):
-            if kind is not _Kind.USERS:
+            if kind is not _CodeKind.USERS:
                 return None
             file = os.path.basename(code.co_filename)
             return f"lambda ({file}:{code.co_firstlineno})" if name.endswith("<lambda>") else name
         owner = type(frame.f_locals.get("self"))
         if code.co_name in ("__call__", "forward"):
             return None if owner.__module__.startswith(("torch._", "numpy")) else owner.__name__
-        if kind is _Kind.METHOD and not issubclass(owner, Dataset):
+        if kind is _CodeKind.METHOD and not issubclass(owner, Dataset):
             return None
         return f"{owner.__name__}.{code.co_name}"
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         kind = _kind_of(frame.f_code, frame.f_code.co_filename)
-        if kind is _Kind.NONE:
+        if kind is _CodeKind.NONE:
             return None
-        if kind is _Kind.DRAW:
+        if kind is _CodeKind.DRAW:
             self._note_draw()
             return None
         now = time.perf_counter()
@@ -180,7 +179,7 @@ class Tracer:
         self._checks[name] = self._checks.get(name, 0) + 1
         checks = begins_sample or self._checks[name] <= _MOST_CHECKS
         self._book(now, checks)
-        if kind is _Kind.COLLATE or (begins_sample and "collate_fn" not in self._checks):
+        if kind is _CodeKind.COLLATE or (begins_sample and "collate_fn" not in self._checks):
             self._end_sample()
             if begins_sample:
                 self._sample_frame, self._is_repeatable = frame, True
@@ -191,14 +190,14 @@ class Tracer:
             self._generators.watch_those_of(frame)
         step = self.trace.steps.setdefault(name, StepTotals())
         step.calls += 1
-        self._running.append((step, frame, checks))
+        self._running.append(_Call(step, frame, checks))
         frame.f_trace_lines = False
         self._since = time.perf_counter()
         return self._on_return
 
     def _on_return(self, frame: FrameType, event: str, value: Any) -> Any:
-        if event == "return" and frame is self._running[-1][1]:
-            checks = self._running[-1][2]
+        if event == "return" and frame is self._running[-1].frame:
+            checks = self._running[-1].checks
             self._book(time.perf_counter(), checks)
             self._running.pop()
             if frame is self._sample_frame:
@@ -212,7 +211,7 @@ class Tracer:
 
     def _book(self, now: float, checks: bool) -> None:
         """Gives the time since the last event to the step that is running."""
-        step = self._running[-1][0]
+        step = self._running[-1].step
         step.seconds += now - self._since
         self._unchecked.append((step, now - self._since))
         if not checks:
@@ -224,7 +223,7 @@ class Tracer:
         self._unchecked.clear()
 
     def _note_draw(self) -> None:
-        self._running[-1][0].draws = True
+        self._running[-1].step.draws = True
         self.trace.has_random_samples |= "collate_fn" not in self._checks
         self._is_repeatable = False
 

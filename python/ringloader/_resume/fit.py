@@ -94,8 +94,10 @@ def check_fit(state: ResumeState, loader: Any, shape: dict[str, Any], workers: i
         if name not in saved:
             raise incomplete(f"shape.{name}")
         old = saved[name]
-        is_size = type(old) is int and old > 0 if old is not None else name != "num_replicas"
-        is_free = may_resize and name in _SIZES and is_size and (value or name != "num_replicas")
+        # A size may change, but a job cannot begin or cease to have a sampler that knows ranks.
+        is_count = type(old) is int and old > 0
+        is_valid = is_count and value if name == "num_replicas" else is_count or old is None
+        is_free = may_resize and name in _SIZES and is_valid
         if old != value and not is_free:
             raise misfit(f"it was saved with {name}={old!r}, and the loader has {name}={value!r}")
     if state.scope.skipped and not may_resize:

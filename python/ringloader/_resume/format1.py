@@ -122,9 +122,8 @@ def _mark(old: _Fields, own_names: list[str]) -> Mark:
         at_iter, *at_first = (_generators(start, own_names) for start in starts)
         epochs = tuple(starts[0]["epochs"])
     except Exception as error:
-        raise state.damaged(
-            f"{old.prefix}starts", "does not hold the states of generators"
-        ) from error
+        problem = "does not hold the states of generators"
+        raise state.damaged(f"{old.prefix}starts", problem) from error
     return Mark(
         begun=True,
         count=old["count"],

@@ -30,15 +30,15 @@ def source_of(index_sampler: Any) -> Any:
 
 
 @dataclass(slots=True)
-class Step:
+class SamplerStep:
     """The position after `batches` batches. The loop holds one, and each later read adds one."""
 
     batches: int
     mark: Mark
     pending: tuple[Any, ...] = ()
-    next: "Step | None" = None
+    next: "SamplerStep | None" = None
 
-    def after(self, batches: float) -> "Step":
+    def after(self, batches: float) -> "SamplerStep":
         step = self
         while step.batches < batches and step.next is not None:
             step = step.next
@@ -56,11 +56,11 @@ class Requests:
         self.skipped, source = skipped, source_of(index_sampler)
         source = Remainder(source, skipped) if skipped else source
         self.cursor = SamplerCursor(source, generators, keys_per_batch(index_sampler), every)
-        self.last = Step(0, self.cursor.mark)
+        self.last = SamplerStep(0, self.cursor.mark)
         self.before_read: PackedStates | None = None  # The generators, while a read is under way.
         self._ready: list[Any] = []
 
-    def begin(self, batches: int = 0, pending: tuple[Any, ...] = ()) -> Step:
+    def begin(self, batches: int = 0, pending: tuple[Any, ...] = ()) -> SamplerStep:
         """Returns the step at which the loop starts."""
         cursor = self.cursor
         if not cursor.mark.begun:
@@ -68,9 +68,9 @@ class Requests:
                 cursor.start()
             elif not cursor.mark.snapshots:
                 cursor.mark = cursor.unbegun()
-        first = self.last = Step(batches, cursor.mark, pending)
+        first = self.last = SamplerStep(batches, cursor.mark, pending)
         for count in range(1, len(pending) + 1):
-            step = Step(batches + count, cursor.mark, pending[count:])
+            step = SamplerStep(batches + count, cursor.mark, pending[count:])
             self.last.next, self.last = step, step
         self._ready += pending
         return first
@@ -106,7 +106,10 @@ class Requests:
         if cursor.is_cut_short:
             return
         is_batch = len(keys) == cursor.size or (bool(keys) and not self._drops_last)
-        step, request = Step(self.last.batches + 1, cursor.mark), [keys] if self._batches else keys
+        step, request = (
+            SamplerStep(self.last.batches + 1, cursor.mark),
+            [keys] if self._batches else keys,
+        )
         self.last.next, self.last, self.before_read = step, step, None
         self._ready += request if is_batch else ()
 

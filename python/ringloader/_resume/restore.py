@@ -12,7 +12,7 @@ from .cursors import Cursor, SamplerCursor
 from .generators import GLOBALS, LoaderGenerators, changed, only
 from .remainder import Remainder, has_remainder, is_distributed
 from .replay import Match
-from .requests import Requests, Step, source_of
+from .requests import Requests, SamplerStep, source_of
 from .search import replay_of
 from .source import load_states
 from .state import Mark, ResumeState, misfit, unpickled
@@ -109,7 +109,7 @@ class Resumption:
         if not self.is_foreign or (has_other_draws and (mark.at_first or mark.at_iter)):
             self._warn("The dataset did not repeat its samples")
 
-    def sampler(self, requests: Requests, index_sampler: Any) -> Step:
+    def sampler(self, requests: Requests, index_sampler: Any) -> SamplerStep:
         """Returns the step at which the loop goes on."""
         position, cursor = self.state.position, requests.cursor
         mark, ahead, pending = position.sampler

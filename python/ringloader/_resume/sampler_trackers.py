@@ -41,7 +41,7 @@ class SamplerTracker(Tracker):
         self._cursor.is_after_break = self._is_after_break
         if self._resume is None:
             self.place = Place(step=self._requests.begin())
-        # The workers are released as soon as a built-in iterator ends.
+        # The engine knows that a built-in iterator stays ended, so it can release the workers.
         return map(next, itertools.repeat(self._requests))
 
     def seeds(self, base_seed: int, shared_seed: int | None) -> tuple[int, Any]:
@@ -93,9 +93,10 @@ class DatasetTracker(SamplerTracker):
 
     def _resume_epoch(self, resume: Resumption) -> Sequence[object]:
         super()._resume_epoch(resume)
-        if self._is_local:
-            resume.local_dataset(self._dataset)
-        return () if self._is_local else resume.state.position.datasets
+        if not self._is_local:
+            return resume.state.position.datasets
+        resume.local_dataset(self._dataset)
+        return ()
 
     def _end_load(self) -> None:
         with IgnoringErrors():  # The loader's state_dict() asks again.

@@ -14,7 +14,7 @@ from .cursors import Cursor
 from .fit import scope_of
 from .generators import LoaderGenerators
 from .jobs import Answer, author_of, write_note
-from .requests import Step
+from .requests import SamplerStep
 from .restore import Resumption
 from .state import Mark, Position, ResumeState, SamplerPosition, Scope
 
@@ -23,7 +23,7 @@ class Place(NamedTuple):
     """Where the loop stands. It is replaced as a whole, and so moves in one step."""
 
     batches: int = 0
-    step: Step | None = None
+    step: SamplerStep | None = None
     # For each process that loads: a worker's last note, or else a Mark or the dataset's state.
     reports: tuple[Any, ...] = ()
     next_worker: int = 0
@@ -55,6 +55,7 @@ class Tracker:
         self._is_after_break = bool(previous and previous.is_unfinished)
 
     def following(self, loader: Any) -> "Tracker":
+        """The tracker of the same iterator's next epoch."""
         return type(self)(loader, self._seeds, self._is_local)
 
     def index_sampler(self) -> Any:
@@ -108,6 +109,7 @@ class Tracker:
         return given
 
     def load_locally(self, load: Callable[[], None], ready: list[Delivery]) -> None:
+        """Has `load` put a delivery into `ready`, unless an interrupt has left one there."""
         self._generators.run(self._load, load, ready)
 
     def _load(self, load: Callable[[], None], ready: list[Delivery]) -> None:

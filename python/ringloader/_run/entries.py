@@ -4,7 +4,7 @@ import dataclasses
 import weakref
 from typing import Any
 
-from .._diagnosis.measure import Description, describe, one_line_on, stats_of, title_of
+from .._diagnosis.measure import Description, describe, one_line_on, stats_of
 from .._iteration.iterators import LocalIterator, RingIterator
 from .._iteration.loader_state import LoaderState
 from .._profile import profile
@@ -42,9 +42,8 @@ class Group:
         if any(one.loader() is loader and one.source is state for one in self._entries):
             return
         description = describe(loader)
-        if description.left_alone is None and not isinstance(
-            iterator, (RingIterator, LocalIterator)
-        ):
+        is_ours = isinstance(iterator, (RingIterator, LocalIterator))
+        if description.left_alone is None and not is_ours:
             kind = f"{type(iterator).__module__}.{type(iterator).__qualname__}"
             description = description._replace(left_alone=f"It has an iterator of its own, {kind}.")
         self._entries.append(_Entry(weakref.ref(loader), state, description))
@@ -55,9 +54,8 @@ class Group:
         except ordinary_errors() as error:
             return f"{self.title} cannot be profiled: {one_line_on(error)}\n"
         self._steps = [step._asdict() for step in found.steps]
-        self._cache_finding = (
-            found._cache_finding() or "Do less for each sample, or before training."
-        )
+        do_less = "Do less for each sample, or before training."
+        self._cache_finding = found._cache_finding() or do_less
         return f"{self.title}: {found}\n"
 
     def summary(self) -> dict[str, Any] | None:
@@ -79,10 +77,6 @@ class Group:
             "traits": sorted(busiest.traits),
             "profile": self._steps,
         }
-
-
-def key_of(loader: Any) -> tuple[str, int]:
-    return title_of(loader), id(loader.dataset)
 
 
 def as_text(summary: dict[str, Any]) -> str:

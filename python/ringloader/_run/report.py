@@ -63,8 +63,9 @@ class Report:
         """Call it for each new iterator, whoever's it is, before that starts the sampler."""
         from torch.utils.data import get_worker_info
 
+        from .._diagnosis.measure import title_of
         from .._diagnosis.probe import Probe
-        from .entries import Group, key_of
+        from .entries import Group
 
         if isinstance(loader, Probe):
             return
@@ -74,7 +75,7 @@ class Report:
         self._rank = launcher.rank()  # By the end, the process group may be gone.
         if not self._groups and self._flags.stats_every is not None:
             threading.Thread(target=self._repeat, name="ringloader-report", daemon=True).start()
-        if (key := key_of(loader)) not in self._groups:
+        if (key := (title_of(loader), id(loader.dataset))) not in self._groups:
             self._groups[key] = Group(key[0])
             if self._flags.profile and not is_in_worker:
                 _print(self._prefix() + self._groups[key].profile(loader))

@@ -18,6 +18,5 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], notes: Iter
 def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str]) -> str:
     page = _table("html", header, rows) + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
     # A notebook would align cells to the right, and take text between dollar signs for mathematics.
-    return re.sub("<(t[dh])>", r'<\1 style="text-align: left">', page).replace(
-        "$", "<span>$</span>"
-    )
+    page = re.sub("<(t[dh])>", r'<\1 style="text-align: left">', page)
+    return page.replace("$", "<span>$</span>")

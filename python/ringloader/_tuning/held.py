@@ -1,15 +1,10 @@
 """Tells whether kept workers still hold what new ones would get."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from .._inspect.layout import layout_of
 from .._inspect.objects import Comparison, Kind, Part, Snapshot
-
-
-class _Job:
-    def __init__(self, loader: Any) -> None:
-        self.dataset, self.collate_fn = loader.dataset, loader.collate_fn
-        self.worker_init_fn = loader.worker_init_fn
 
 
 class Held:
@@ -19,7 +14,9 @@ class Held:
     def __init__(self, loader: Any) -> None:
         self._shared: list[Any] = []  # Held, so that no other memory gets their addresses.
         self._places: dict[str, list[object]] = {}
-        self._snapshot = Snapshot(_Job(loader), "loader", self._note_if_shared)
+        names = ("dataset", "collate_fn", "worker_init_fn")
+        job = SimpleNamespace(**{name: getattr(loader, name) for name in names})
+        self._snapshot = Snapshot(job, "loader", self._note_if_shared)
         for part in self._snapshot.proxies:
             self._snapshot.unread.pop(part.pattern, None)
             self._note(part, id(part.value))

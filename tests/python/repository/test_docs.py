@@ -3,6 +3,8 @@
 import collections
 import os
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -89,6 +91,23 @@ def test_the_image_guides_example_prints_what_the_guide_shows(capsys):
     printed = " ".join(capsys.readouterr().out.split())
     if ringloader._core.jpeg_library() is not None:
         assert " ".join(shown.split()) in printed
+
+
+STOCK_SCRIPT = """
+    import sys, time, torch
+
+    assert sys.argv[1:] == ["--lr", "0.1"]
+    for _ in torch.utils.data.DataLoader(range(6), collate_fn=lambda _: time.sleep(0.02)):
+        pass
+"""
+
+
+def test_the_frameworks_guides_command_reports_on_an_unchanged_script(run, script, monkeypatch):
+    monkeypatch.chdir(Path(script(STOCK_SCRIPT, "train.py")[1]).parent)
+    command = FENCED.search(read(ROOT / "docs" / "frameworks.md"))[2].strip()
+    assert command.startswith(FENCED.search(read(ROOT / "docs" / "fast.md"))[2].strip())
+    report = run([sys.executable, "-m", *shlex.split(command)]).stderr
+    assert "num_workers=0): 6 batches\n  The loader holds the loop back" in report
 
 
 @linux_only

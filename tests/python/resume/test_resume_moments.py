@@ -9,7 +9,7 @@ import pytest
 from torch.utils.data import DistributedSampler, IterableDataset, get_worker_info
 
 from resumable import Rewinding, RewindsOnFirstUse, as_stream, resumed, stateful
-from ringloader._resume.requests import Step
+from ringloader._resume.requests import SamplerStep
 from support import Calls, Preempted, identity, linux_only, preempt
 
 pytestmark = pytest.mark.filterwarnings("error:The (sampler|dataset) did not")
@@ -178,7 +178,7 @@ def test_a_state_is_right_before_a_workers_first_batch_after_a_break(kind):
 def test_past_positions_are_not_kept(workers):
     def draws():
         gc.collect()
-        return sum(type(one) is Step for one in gc.get_objects())
+        return sum(type(one) is SamplerStep for one in gc.get_objects())
 
     iterator = iter(stateful(range(1000), num_workers=workers))
     next(iterator)
