@@ -39,7 +39,8 @@ if(JPEG_FOUND)
     int main() { return sizeof(&jpeg_crop_scanline) + sizeof(&jpeg_mem_src); }" RINGLOADER_HAS_JPEG_TURBO)
 endif()
 if(JPEG_FOUND AND RINGLOADER_HAS_JPEG_TURBO)
-  target_sources(ringloader_image PRIVATE jpeg.cpp jpeg_library.cpp jpeg_markers.cpp jpeg_whole.cpp)
+  target_sources(ringloader_image PRIVATE
+    huffman.cpp jpeg.cpp jpeg_library.cpp jpeg_markers.cpp jpeg_scan.cpp jpeg_whole.cpp)
   target_include_directories(ringloader_image SYSTEM PRIVATE ${JPEG_INCLUDE_DIRS})
   # A wheel goes to other machines, so it knows the library only by name.
   set(file "")

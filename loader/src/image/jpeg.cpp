@@ -8,6 +8,7 @@
 
 #include "jpeg_library.hpp"
 #include "jpeg_markers.hpp"
+#include "jpeg_scan.hpp"
 
 namespace ringloader::image {
 namespace {
@@ -73,11 +74,12 @@ bool Jpeg::decode(Region region, const std::function<void(const Pixels&)>& take)
   constexpr int kMargin = 4;
   JDIMENSION left = std::max(region.left - kMargin, 0);
   JDIMENSION width = std::min(region.left + region.width + kMargin, shape_.width) - left;
-  const auto go_to_region = [&] {
-    library.crop_scanline(&state, &left, &width);  // It moves `left` back to a block's edge.
-    if (region.top > 0) library.skip_scanlines(&state, region.top);
-  };
-  if (!decompressor->attempt(go_to_region)) return false;
+  // It moves `left` back to a block's edge.
+  if (!decompressor->attempt([&] { library.crop_scanline(&state, &left, &width); })) return false;
+  const auto scan =
+      JpegScan::suits(state) ? std::make_unique<JpegScan>(*decompressor, left, width) : nullptr;
+  const auto skip_rows = [&] { library.skip_scanlines(&state, region.top); };
+  if (region.top > 0 && !decompressor->attempt(skip_rows)) return false;
 
   // The library writes around the cache to a row that is aligned for its vectors, so none is.
   constexpr int kStrip = 8;
@@ -93,7 +95,9 @@ bool Jpeg::decode(Region region, const std::function<void(const Pixels&)>& take)
     const auto read_rows = [&] {
       read = library.read_scanlines(&state, rows, std::min(remaining, kStrip));
     };
-    if (!decompressor->attempt(read_rows) || read == 0) return false;
+    if (!decompressor->attempt(read_rows) || read == 0 || (scan && scan->has_failed())) {
+      return false;
+    }
     take({rows[0] + std::size_t{4} * (region.left - left),
           {3, static_cast<int>(read), region.width},
           4,

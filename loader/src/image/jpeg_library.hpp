@@ -25,6 +25,8 @@ struct JpegFunctions {
 /// Null if the library is missing.
 const JpegFunctions* jpeg_functions();
 
+class JpegScan;
+
 /// libjpeg's state for one pass over one file.
 class Decompressor {
  public:
@@ -46,6 +48,7 @@ class Decompressor {
 
   const JpegFunctions& library;
   jpeg_decompress_struct state{};
+  JpegScan* scan = nullptr;  ///< What reads the codes, unless the library does.
 
  private:
   jpeg_error_mgr errors_{};
