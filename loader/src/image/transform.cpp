@@ -24,6 +24,16 @@ Interval first_run(const std::vector<int>& index) {
   return {static_cast<int>(begin - index.begin()), static_cast<int>(end - begin)};
 }
 
+// Asks for the first of the rows to be brought into the cache, and takes it off them.
+void prefetch_row(Pixels& rows) {
+  if (rows.shape.height == 0) return;
+#ifdef __GNUC__
+  const std::ptrdiff_t size = std::ptrdiff_t{rows.shape.width} * rows.pixel_bytes;
+  for (std::ptrdiff_t at = 0; at < size; at += 64) __builtin_prefetch(rows.data + at, 0, 2);
+#endif
+  if (--rows.shape.height > 0) rows.data += rows.row_bytes;
+}
+
 // Holds the image as it goes through a plan's operations.
 class Runner {
  public:
@@ -56,7 +66,10 @@ class Runner {
       ++rows_in_strip_;
       if (first_pass_ != nullptr &&
           rows_in_strip_ == std::min(kStrip, image_.shape.height - strip_top_)) {
-        resize_strip(*first_pass_, strip_, 0, strip_top_);
+        Pixels next_rows = rows;
+        next_rows.shape.height = std::min(kStrip, height - 1 - y);
+        if (y + 1 < height) next_rows.data = row + rows.row_bytes;
+        resize_strip(*first_pass_, strip_, 0, strip_top_, next_rows);
         strip_top_ += std::exchange(rows_in_strip_, 0);
       }
     }
@@ -89,7 +102,7 @@ class Runner {
 
   void operator()(const HorizontalPass& pass) {
     const Planes in = replace(image_.shape.height, pass.weights.taps().outputs);
-    for (int y = 0; y < in.shape.height; y += kStrip) resize_strip(pass, in, y, y);
+    for (int y = 0; y < in.shape.height; y += kStrip) resize_strip(pass, in, y, y, {});
   }
 
   void operator()(const VerticalPass& pass) {
@@ -161,11 +174,22 @@ class Runner {
   // A horizontal pass walks down the columns, so it gets as many rows as stay in the nearest cache.
   static constexpr int kStrip = 32;
 
-  void resize_strip(const HorizontalPass& pass, const Planes& in, int in_top, int top) const {
+  // It works a few columns at a time, and meanwhile the source's next rows come from memory.
+  void resize_strip(const HorizontalPass& pass, const Planes& in, int in_top, int top,
+                    Pixels next_rows) const {
+    constexpr int kColumns = 16;
+    const Taps all = pass.weights.taps();
+    const int height = std::min(kStrip, image_.shape.height - top);
     for (int channel = 0; channel < in.shape.channels; ++channel) {
-      kernels_.resize_horizontally(
-          {in.row(channel, in_top), in.row_stride}, {image_.row(channel, top), image_.row_stride},
-          std::min(kStrip, image_.shape.height - top), pass.weights.taps());
+      for (int x = 0, count = 0; x < all.outputs; x += count) {
+        count = std::min(next_rows.shape.height > 0 ? kColumns : all.outputs, all.outputs - x);
+        prefetch_row(next_rows);
+        const Taps taps{count,         all.most,        all.stride,   all.first + x,
+                        all.count + x, all.weights + x, all.high + x, all.low + x};
+        kernels_.resize_horizontally({in.row(channel, in_top), in.row_stride},
+                                     {image_.row(channel, top) + x, image_.row_stride}, height,
+                                     taps);
+      }
     }
   }
 
