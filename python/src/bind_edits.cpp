@@ -16,7 +16,28 @@ enum EntryKind : long {
   kVariable,   ///< A list of the value that a dict has for the detail, if it has one.
   kMemory,     ///< A buffer's bytes. If the detail is a row's size, only that row is compared.
   kResult,     ///< What a call of the target returns.
+  kGroup,      ///< The target lists entries for dicts. They are compared only after an edit of some
+               ///< such dict, and a list saves how many edits there had been.
 };
+
+// Python tells of the edits from 3.12 on.
+constinit std::int64_t edits_of_watched_dicts = 0;
+
+// False if edits of the dict will not be counted. An instance's own dict can change unannounced.
+bool count_edits_of([[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX >= 0x030C0000
+  static const int watcher =
+      PyDict_AddWatcher([](PyDict_WatchEvent, PyObject*, PyObject*, PyObject*) {
+        ++edits_of_watched_dicts;
+        return 0;
+      });
+  if (watcher >= 0 && PyDict_Watch(watcher, dict) == 0) {
+    return reinterpret_cast<PyDictObject*>(dict)->ma_values == nullptr;
+  }
+  PyErr_Clear();
+#endif
+  return false;
+}
 
 std::span<PyObject*> items_of_list(PyObject* list) {
   return {PySequence_Fast_ITEMS(list), static_cast<std::size_t>(PyList_GET_SIZE(list))};
@@ -59,6 +80,20 @@ bool has_same_memory(PyObject* target, PyObject* saved, Py_ssize_t row, Py_ssize
   return is_same;
 }
 
+bool still_holds(PyObject* entry, Py_ssize_t index);
+
+bool group_holds(PyObject* entries, PyObject* saved) {
+  const std::int64_t edits = edits_of_watched_dicts;
+  if (small_int(PyList_GET_ITEM(saved, 0)) == edits) return true;
+  bool is_counted = true;
+  for (PyObject* entry : items_of_list(entries)) {
+    if (!still_holds(entry, 0)) return false;
+    is_counted = is_counted && count_edits_of(PyTuple_GET_ITEM(entry, 1));
+  }
+  if (is_counted) PyList_SetItem(saved, 0, py::int_(edits).release().ptr());
+  return true;
+}
+
 bool still_holds(PyObject* entry, Py_ssize_t index) {
   PyObject* const target = PyTuple_GET_ITEM(entry, 1);
   PyObject* const saved = PyTuple_GET_ITEM(entry, 2);
@@ -77,6 +112,8 @@ bool still_holds(PyObject* entry, Py_ssize_t index) {
              (PyList_GET_SIZE(saved) > 0 ? PyList_GET_ITEM(saved, 0) : nullptr);
     case kMemory:
       return has_same_memory(target, saved, PyLong_AsSsize_t(detail), index);
+    case kGroup:
+      return group_holds(target, saved);
     default:
       return checked(PyObject_CallNoArgs(target)).equal(py::handle(saved));
   }
@@ -91,6 +128,7 @@ void bind_edits(py::module_& module) {
   module.attr("VARIABLE") = static_cast<long>(kVariable);
   module.attr("MEMORY") = static_cast<long>(kMemory);
   module.attr("RESULT") = static_cast<long>(kResult);
+  module.attr("GROUP") = static_cast<long>(kGroup);
   module.def("first_edited", [](const py::list& entries, py::ssize_t index, py::ssize_t first) {
     for (py::ssize_t at = first; at < PyList_GET_SIZE(entries.ptr()); ++at) {
       const auto entry = py::reinterpret_borrow<py::object>(PyList_GET_ITEM(entries.ptr(), at));

@@ -88,6 +88,11 @@ PixelsSource pixels_in_arrow(const py::object& capsule, int width, int height, i
   return {packed_pixels(array->buffers[1], array->length, shape), capsule};
 }
 
+PixelsSource pixels_in(const py::object& pixels, int width, int height, int channels) {
+  return PyCapsule_CheckExact(pixels.ptr()) ? pixels_in_arrow(pixels, width, height, channels)
+                                            : pixels_in_buffer(pixels, width, height, channels);
+}
+
 // Pillow's own copy of the library is best, since it is loaded and gives Pillow's pixels.
 const std::optional<std::string>& jpeg_library() {
   static constinit const std::optional<std::string>* loaded = nullptr;
@@ -186,12 +191,35 @@ bool run_steps(JpegSource& source, std::span<const Step> steps, const image::Tar
   return decoded;
 }
 
+// Steps that many images of one size go through. Each call then has little left to convert.
+class PreparedSteps {
+ public:
+  PreparedSteps(int width, int height, int channels, const py::list& steps, const py::object& table,
+                bool channels_last, std::size_t size)
+      : shape_{channels, height, width},
+        steps_(steps_from(steps)),
+        table_owner_(table),
+        table_(&table.cast<const image::Table&>()),
+        channels_last_(channels_last),
+        size_(size) {}
+
+  void write(const py::object& pixels, std::uintptr_t address) const {
+    PixelsSource source = pixels_in(pixels, shape_.width, shape_.height, shape_.channels);
+    run_steps(source, steps_,
+              {{reinterpret_cast<std::byte*>(address), size_}, table_, channels_last_});
+  }
+
+ private:
+  Shape shape_;
+  std::vector<Step> steps_;
+  py::object table_owner_;
+  const image::Table* table_;
+  bool channels_last_;
+  std::size_t size_;
+};
+
 template <typename Source>
 py::class_<Source> bind_source(py::module_& module, const char* name) {
-  module.def("image_shape", [](const Source& source, const py::list& steps) {
-    const Shape shape = image::shape_after(shape_of(source), steps_from(steps));
-    return py::make_tuple(shape.channels, shape.height, shape.width);
-  });
   module.def("image_to_bytes", [](Source& source, const py::list& tuples) -> py::object {
     const std::vector<Step> steps = steps_from(tuples);
     const Shape shape = image::shape_after(shape_of(source), steps);
@@ -245,9 +273,10 @@ void bind_images(py::module_& module) {
             {static_cast<const std::byte*>(buffer->buf), static_cast<std::size_t>(buffer->len)},
             channels);
       }));
-  bind_source<PixelsSource>(module, "Pixels")
-      .def(py::init(&pixels_in_buffer))
-      .def_static("from_arrow", &pixels_in_arrow);
+  bind_source<PixelsSource>(module, "Pixels").def(py::init(&pixels_in));
+  py::class_<PreparedSteps>(module, "PreparedSteps")
+      .def(py::init<int, int, int, const py::list&, const py::object&, bool, std::size_t>())
+      .def("write", &PreparedSteps::write);
   bind_source<JpegSource>(module, "Jpeg")
       .def_static("open", &open_jpeg)
       .def_property_readonly("has_metadata",

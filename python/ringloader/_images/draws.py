@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import struct
 
 import torch
@@ -10,6 +11,7 @@ from .. import _core, _torch
 
 # What to draw: for an int a number below it, and for a float whether that chance comes true.
 Bounds = tuple[float, ...]
+Pair = tuple[float, float]
 
 _SEED = 0x1234_5678_9ABC_DEF1
 _SEARCHED_BYTES = 512  # A generator has 2,500 or more.
@@ -43,7 +45,8 @@ def _engine_offset() -> int | None:
 
 
 class Draws:
-    """Each method calls the kernel of torch's that the expression in its docstring ends up in."""
+    """The engine draws in the generator's own memory where it can. Otherwise a method calls the
+    kernel of torch's that the expression in its docstring ends up in."""
 
     def __init__(self) -> None:
         with torch.inference_mode(False):  # Or they could be written only in that mode.
@@ -52,35 +55,36 @@ class Draws:
         self._reals = memoryview(self._real.numpy())
         self._wholes = memoryview(self._whole.numpy())
 
-    def happens(self, chance: float) -> bool:
-        """`torch.rand(1) < chance`"""
-        self._real.uniform_()
-        return self._reals[0] < chance
-
-    def uniform(self, low: float, high: float) -> float:
-        """`torch.empty(1).uniform_(low, high)`"""
-        self._real.uniform_(low, high)
-        return self._reals[0]
-
-    def exp_of_uniform(self, low: float, high: float) -> float:
-        """`torch.exp(torch.empty(1).uniform_(low, high))`"""
-        self._real.uniform_(low, high).exp_()
-        return self._reals[0]
-
-    def up_to(self, largest: int) -> int:
-        """`torch.randint(0, largest + 1, ())`"""
-        self._whole.random_(0, largest + 1)
-        return self._wholes[0]
-
     @functools.cached_property
     def _engine(self) -> int | None:
         offset = _engine_offset()
         return offset and _torch.generator_address.__get__(torch.default_generator) + offset
 
     def choose(self, bounds: Bounds) -> tuple[int, ...]:
-        """Several draws, which the engine makes in the generator's own memory where it can."""
+        """`torch.randint(bound, ())` for each int, and `torch.rand(1) < bound` for each float"""
         if self._engine and (choices := _core.draw_choices(self._engine, bounds)) is not None:
             return choices
-        return tuple(
-            self.up_to(one - 1) if type(one) is int else self.happens(one) for one in bounds
-        )
+        return tuple(map(self._choose_one, bounds))
+
+    def _choose_one(self, bound: float) -> int:
+        if type(bound) is not int:
+            return self.uniform(0, 1) < bound
+        self._whole.random_(0, bound)
+        return self._wholes[0]
+
+    def happens(self, chance: float) -> int:
+        return self.choose((chance,))[0]
+
+    def uniform(self, low: float, high: float) -> float:
+        """`torch.empty(1).uniform_(low, high)`"""
+        self._real.uniform_(low, high)
+        return self._reals[0]
+
+    def size(self, area: int, share: Pair, log_ratio: Pair) -> tuple[int, int]:
+        """A width and a height, from a `uniform` share of the area and `torch.exp` of another."""
+        if self._engine and (size := _core.draw_size(self._engine, area, *share, *log_ratio)):
+            return size
+        part = area * self.uniform(*share)
+        self._real.uniform_(*log_ratio).exp_()
+        ratio = self._reals[0]
+        return round(math.sqrt(part * ratio)), round(math.sqrt(part / ratio))

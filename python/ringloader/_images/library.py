@@ -84,6 +84,7 @@ def _places_named_by(function: types.FunctionType) -> Iterator[Place]:
 def methods_of(kind: type) -> list[Place]:
     """What a call of one of its instances can run."""
     places: list[Place] = [(Image.Image, name) for name in _CALLED_BY_PILLOW]
+    places.append((torch.Tensor, "uniform_"))
     names = {"__call__", "forward"}  # A class may come to override what it inherits.
     for base in reversed(kind.__mro__[:-1]):
         if base is torch.nn.Module:

@@ -49,15 +49,15 @@ def objection_to(value: Any) -> str | None:
     return "its input is empty" if 0 in value.size else None
 
 
-def pixels_of(image: Any, core: Any, width: int, height: int, channels: int) -> _core.Pixels:
-    """`core` is the `im` of a loaded image."""
+def pixels_of(image: Any, core: Any) -> Any:
+    """An Arrow array, or else bytes. `core` is the `im` of a loaded image."""
     # A read-only image lies in memory that is not Pillow's, and exporting that can crash.
     if _HAS_ARROW and not image.readonly:
         try:
-            return _core.Pixels.from_arrow(core.__arrow_c_array__(), width, height, channels)
+            return core.__arrow_c_array__()
         except ValueError:  # It lies in several blocks.
             pass
-    return _core.Pixels(image.tobytes(), width, height, channels)
+    return image.tobytes()
 
 
 class PendingImage:
@@ -94,7 +94,9 @@ class PendingImage:
         image = self.source
         if type(image) is not Image.Image:
             image.load()
-        self.pixels = pixels_of(image, image.im, self.width, self.height, self.channels)
+        self.pixels = _core.Pixels(
+            pixels_of(image, image.im), self.width, self.height, self.channels
+        )
 
     def _suits_kernels(self, width: int, height: int) -> bool:
         """Whether they should make an image of that size from this one."""

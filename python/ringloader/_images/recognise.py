@@ -13,7 +13,8 @@ import torch
 
 from .. import _core
 from . import steps, timm_steps
-from .steps import Border, Pair, Sides, Step
+from .draws import Pair
+from .steps import Border, Sides, Step
 
 _FILTERS = {"nearest": 0, "nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
 _FILTERS |= {"box": 4, "hamming": 5}

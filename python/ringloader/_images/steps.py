@@ -1,7 +1,6 @@
 """The steps of torchvision that the kernels can run. Each draws what its original draws, in the
 same order, and adds the original's operations to a pending image."""
 
-import math
 import random
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,10 +9,9 @@ from typing import Any, ClassVar
 import torch
 
 from .. import _core
-from .draws import Draws
+from .draws import Draws, Pair
 from .pending import Colour, PendingImage
 
-Pair = tuple[float, float]
 Sides = tuple[int, int, int, int]  # Left, top, right and bottom.
 
 ATTEMPTS = 10
@@ -28,7 +26,7 @@ class Step:
     original: Any = field(repr=False)
     module: str = field(init=False)  # A check of one library's step says nothing of another's.
     draws_from: ClassVar[tuple[str, ...]] = ()  # The names of global generators.
-    # It calls only `up_to` and `happens`, and its outcome changes neither the size nor later draws.
+    # It calls only `choose` and `happens`, whose outcome changes neither the size nor later draws.
     has_few_outcomes: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -170,8 +168,7 @@ class RandomCropV1(RandomCrop):
             image.pad(0, down, 0, down, mode, fill)
         left, top = image.width - self.width, image.height - self.height
         if left or top:
-            top = draws.up_to(top)
-            left = draws.up_to(left)
+            top, left = draws.choose((top + 1, left + 1))
         return image.crop(left, top, self.width, self.height)
 
 
@@ -185,8 +182,8 @@ class RandomCropV2(RandomCrop):
         left, top, right, bottom = left + across, top + down, right + across, bottom + down
         spare_width = left + image.width + right - self.width
         spare_height = top + image.height + bottom - self.height
-        y = spare_height and draws.up_to(spare_height)
-        x = spare_width and draws.up_to(spare_width)
+        y = spare_height and draws.choose((spare_height + 1,))[0]
+        x = spare_width and draws.choose((spare_width + 1,))[0]
         if left or top or right or bottom:
             image.pad(left, top, right, bottom, self.border.mode, self.border.fill)
         if spare_width or spare_height:
@@ -227,12 +224,10 @@ class RandomResizedCrop(ResizedCrop):
 
     def _draw_box(self, image: PendingImage, draws: Draws) -> tuple[int, int, int, int] | None:
         for _ in range(ATTEMPTS):
-            area = image.width * image.height * draws.uniform(*self.scale)
-            ratio = draws.exp_of_uniform(*self.log_ratio)
-            width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            width, height = draws.size(image.width * image.height, self.scale, self.log_ratio)
             if 0 < width <= image.width and 0 < height <= image.height:
-                top = draws.up_to(image.height - height)
-                return draws.up_to(image.width - width), top, width, height
+                top, left = draws.choose((image.height - height + 1, image.width - width + 1))
+                return left, top, width, height
         return None
 
 

@@ -47,13 +47,9 @@ class _GivenDraws(Draws):
         self._choices = iter(choices)
         self.bounds: list[float] = []
 
-    def up_to(self, largest: int) -> int:
-        self.bounds.append(largest + 1)
-        return next(self._choices, 0)
-
-    def happens(self, chance: float) -> bool:
-        self.bounds.append(chance)
-        return bool(next(self._choices, 0))
+    def choose(self, bounds: Bounds) -> tuple[int, ...]:
+        self.bounds += bounds
+        return tuple(next(self._choices, 0) for _ in bounds)
 
 
 class _Outcomes(NamedTuple):
@@ -61,10 +57,9 @@ class _Outcomes(NamedTuple):
 
     blank: _Blank
     bounds: Bounds
-    operations: dict[tuple[int, ...], list[Any]]  # By the choices.
+    writers: dict[tuple[int, ...], Callable[[Any, int], None]]  # By the choices.
     table: Table
-    shape: tuple[int, int, int]
-    strides: tuple[int, int, int]
+    model: torch.Tensor  # It has the layout of the results.
 
 
 def suits(run: Run) -> bool:
@@ -91,16 +86,19 @@ class Thumbnails:
             outcomes = None
         if outcomes is None:
             return self._otherwise(image)
-        blank, bounds, known, (values, dtype, kind, channels_last, _), shape, strides = outcomes
+        _, bounds, writers, table, model = outcomes
         choices = self._choose(bounds)
-        if (operations := known.get(choices)) is None:
-            operations = known[choices] = self._work_out(blank, _GivenDraws(choices)).operations
-        tensor = torch.empty_strided(shape, strides, dtype=dtype)
-        pixels = pixels_of(image, core, *blank)
-        _core.image_into(
-            pixels, operations, values, channels_last, tensor.data_ptr(), tensor.nbytes
-        )
-        return tensor if kind is torch.Tensor else tensor.as_subclass(kind)
+        write = writers.get(choices) or self._prepare(outcomes, choices)
+        tensor = torch.empty_like(model)
+        write(pixels_of(image, core), tensor.data_ptr())
+        return tensor if table.kind is torch.Tensor else tensor.as_subclass(table.kind)
+
+    def _prepare(self, outcomes: _Outcomes, choices: tuple[int, ...]) -> Callable[[Any, int], None]:
+        blank, _, writers, table, model = outcomes
+        operations = self._work_out(blank, _GivenDraws(choices)).operations
+        target = table.values, table.channels_last, model.nbytes
+        writers[choices] = _core.PreparedSteps(*blank, operations, *target).write
+        return writers[choices]
 
     def _work_out(self, blank: _Blank, draws: Draws) -> PendingImage:
         image = _BlankImage(blank, blank, self._run.pass_order)
@@ -125,4 +123,8 @@ class Thumbnails:
         if table is None or count > _MOST_OUTCOMES:
             return None
         shape = image.channels, image.height, image.width
-        return _Outcomes(blank, tuple(draws.bounds), {}, table, shape, table.strides_for(shape))
+        model = torch.empty_strided(shape, table.strides_for(shape), dtype=table.dtype)
+        # For a channel by itself any stride would do, and a copy need not get the same.
+        if torch.empty_like(model).stride() != model.stride():
+            return None
+        return _Outcomes(blank, tuple(draws.bounds), {}, table, model)

@@ -4,9 +4,9 @@ import math
 import random
 from dataclasses import dataclass
 
-from .draws import Draws
+from .draws import Draws, Pair
 from .pending import PendingImage
-from .steps import ATTEMPTS, Border, Pair, ResizedCrop, Step, choose_filter
+from .steps import ATTEMPTS, Border, ResizedCrop, Step, choose_filter
 
 
 class RandomResizedCropAndInterpolation(ResizedCrop):

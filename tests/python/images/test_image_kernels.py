@@ -100,7 +100,6 @@ def test_any_steps_give_pillows_bytes(kernels):
         for _ in range(rng.randint(1, 5)):
             steps.append(any_step(rng, image))
             image = in_pillow(image, steps[-1])
-            assert _core.image_shape(source, steps) == (len(image.mode), *image.size[::-1])
             assert _core.image_to_bytes(source, steps) == image.tobytes(), (seed, steps)
 
 
@@ -130,7 +129,7 @@ def test_pixels_are_read_in_place(mode):
     part = np.asarray(image)[::-2, 3:40]
     assert _core.image_to_bytes(_core.Pixels(part, 37, 5, len(mode)), []) == part.tobytes()
     if hasattr(image, "__arrow_c_array__"):
-        source = _core.Pixels.from_arrow(image.__arrow_c_array__()[1], 50, 9, len(mode))
+        source = _core.Pixels(image.__arrow_c_array__()[1], 50, 9, len(mode))
         assert _core.image_to_bytes(source, []) == image.tobytes()
 
 
@@ -163,6 +162,7 @@ def saved(image, kind="JPEG", **options):
 def any_jpeg(rng):
     image = noise(rng, any_side(rng), any_side(rng), rng.choice(["L", "RGB", "RGB", "RGB"]))
     options = {"quality": rng.randint(5, 100), "restart_marker_blocks": rng.choice([0, 0, 3])}
+    options["optimize"] = rng.random() < 0.5  # It then has Huffman tables of its own.
     return saved(image, subsampling=rng.randrange(len(image.mode)), **options)
 
 
@@ -184,6 +184,23 @@ def test_a_region_of_a_jpeg_is_that_of_the_whole():
         jpeg = _core.Jpeg.open(file)
         for crop in [any_crop(rng, jpeg) for _ in range(3)]:
             assert _core.image_to_bytes(jpeg, [crop]) == decoded_by_pillow(file, crop), (seed, crop)
+
+
+@needs_jpeg
+@pytest.mark.parametrize("quality", [20, 100])
+@pytest.mark.parametrize("subsampling", [0, 2])
+def test_a_long_scan_with_full_and_empty_blocks_is_read_as_pillow_reads_it(quality, subsampling):
+    rng = random.Random(quality)
+    image = noise(rng, 400, 300)
+    image.paste((200, 30, 90), (90, 60, 250, 200))
+    image.paste(noise(rng, 9, 9).resize((200, 150)), (180, 130))
+    for optimize in {False, quality < 100}:  # Pillow's buffer is too small for optimised noise.
+        file = saved(image, quality=quality, subsampling=subsampling, optimize=optimize)
+        jpeg = _core.Jpeg.open(file)
+        for crop in [(_core.CROP, 0, 0, 400, 300), *(any_crop(rng, jpeg) for _ in range(5))]:
+            assert _core.image_to_bytes(jpeg, [crop]) == decoded_by_pillow(file, crop), crop
+        short = _core.Jpeg.open(file[:-40] + file[-2:])
+        assert short is None or _core.image_to_bytes(short, []) is None
 
 
 @needs_jpeg

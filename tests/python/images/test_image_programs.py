@@ -166,6 +166,11 @@ def test_a_replaced_function_is_called(family, owner, name, when):
     assert any("has replaced" in reason and name in reason for reason in reasons), steps
 
 
+def test_a_replaced_way_to_draw_is_called(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "uniform_", lambda self, low, high: self.fill_(low))
+    assert "has replaced" in each_sample(lambda: on_noise(usual()))["RandomResizedCrop"][0]
+
+
 def test_a_function_of_the_library_in_anothers_place_is_called(monkeypatch):
     monkeypatch.setattr(functional, "hflip", functional.vflip)
     assert "has replaced" in each_sample(lambda: on_noise(usual()))["RandomHorizontalFlip"][0]

@@ -201,9 +201,21 @@ def test_the_engine_draws_in_place_as_torch_does_unless_another_thread_could(run
         below = lambda bound: torch.randint(bound, ())
         one = lambda: (below(9), torch.rand(()) < 0.5, below(4000), below(1))
         assert got == ([one() for _ in range(400)], torch.get_rng_state().tolist())
+
+        def sizes(draws):
+            torch.manual_seed(2)
+            ranges = [((0.08, 1), (-0.3, 0.3)), ((0, 1e-3), (-9, 9)), ((0.5, 0.5), (0, 0))]
+            found = [draws.size(7**power, *one) for power in range(12) for one in ranges * 100]
+            return found, draws.choose((3, 2**40)), torch.get_rng_state().tolist()
+
+        by_torch = Draws()
+        by_torch._engine = None
+        assert sizes(draws) == sizes(by_torch)
+        assert any(_core.draw_size(draws._engine, 100, 0.1, 1, 0, 1) for _ in range(3))
         assert _core.draw_choices(draws._engine, bounds) is not None
         threading.Thread(target=threading.Event().wait, daemon=True).start()
         assert _core.draw_choices(draws._engine, bounds) is None
+        assert _core.draw_size(draws._engine, 100, 0.1, 1, 0, 1) is None
     """
     run(program)
 
