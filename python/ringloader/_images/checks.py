@@ -6,6 +6,7 @@ The results are among the loader's findings, so its later workers do not repeat 
 import contextlib
 import copy
 import io
+import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -41,7 +42,8 @@ _RESIZES = [
 ]
 # With these factors many sums lie next to a whole number, where any other rounding shows.
 _TELLING_FACTORS = [(0.6, -0.3), (1.1, 0.1), (1.2, 0.5)]
-_FREE_CHECKS, _BATCHES_FOR_A_CHECK = 32, 8
+# Beyond the first few of each kind, checks get a share of the time, which they may take in advance.
+_FREE_CHECKS, _SHARE_OF_TIME, _BORROWED = 6, 0.02, 0.5
 _LOW_LIMIT = 2**26  # Pillow's own is higher.
 
 
@@ -160,18 +162,21 @@ def _made_up_jpegs_agree() -> bool:
 class Checks:
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._allowance = float(_FREE_CHECKS)
+        self._paid_at = 0.0  # When the checks so far will have taken only their share of the time.
         self.has_new_failure = False  # Plans that hold the step have to be made again.
 
-    def count_batch(self) -> None:
-        self._allowance += 1 / _BATCHES_FOR_A_CHECK
+    def can_afford(self, what: str) -> bool:
+        """A program that has new settings for each sample must not be slowed by their checks."""
+        if self._paid_at <= time.monotonic() + _BORROWED:
+            return True
+        kind, facts = what.partition("(")[0], list(self._findings.facts)
+        return sum(key[0] == "check" and key[1].startswith(kind) for key in facts) < _FREE_CHECKS
 
-    def can_afford_one(self) -> bool:
-        """A program that makes new steps for each sample must not be slowed by their checks."""
-        if self._allowance < 1:
-            return False
-        self._allowance -= 1
-        return True
+    @contextlib.contextmanager
+    def _paying(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._paid_at = max(self._paid_at, start) + (time.monotonic() - start) / _SHARE_OF_TIME
 
     def result(self, what: str) -> Any:
         """None if it has not been checked."""
@@ -190,14 +195,14 @@ class Checks:
 
     def probe(self, run: Run) -> str | None:
         """Tries each part of the run on made-up images. Returns why it cannot be used, or None."""
-        run.pass_order = self.pass_order()
         parts = [part for step in run.steps for part in step.parts()]
         for part in [*parts, *filter(None, [run.conversion])]:
             what = repr(part)
             if self.result(what) is None:
-                if not self.can_afford_one():
+                if not self.can_afford(what):
                     return UNCHECKED
-                self._record(what, self._probe_part(run, part))
+                with self._paying():
+                    self._record(what, self._probe_part(run, part))
                 self.has_new_failure |= not self.result(what)
             if not self.result(what):
                 return DIFFERS
@@ -216,7 +221,8 @@ class Checks:
 
     def try_on(self, run: Run, image: Any) -> Any:
         """Gives the run's first real sample, which is computed both ways."""
-        expected, is_same = _both_ways(run, image)
+        with self._paying():
+            expected, is_same = _both_ways(run, image)
         self._record(run.describe(), is_same)
         return expected
 

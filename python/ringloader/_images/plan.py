@@ -1,6 +1,7 @@
 """A plan: the steps of one `Compose`, as runs with the other steps between them."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +12,14 @@ from .._cache.images import Pixels
 from .._inspect.guard import Guard
 from .._random import states
 from . import thumbnails
+from .allowance import Allowance
 from .checks import DIFFERS, UNCHECKED, Checks
 from .findings import Findings
 from .pending import Undecodable, objection_to
 from .rows import Rows
 from .run import Run
+
+_CALLS_BETWEEN_TRIES = 64  # For a run whose checks have had to wait.
 
 
 def name_of(transform: Any) -> str:
@@ -26,19 +30,22 @@ def name_of(transform: Any) -> str:
 class CheckedRun:
     """Takes the native way once the checks allow it, and the plain way for any other input."""
 
-    def __init__(self, run: Run, checks: Checks, findings: Findings) -> None:
-        self.run, self._checks, self._findings = run, checks, findings
-        self.is_trusted = self._differs = False
+    def __init__(self, run: Run, checks: Checks, findings: Findings, allowance: Allowance) -> None:
+        self.run, self._checks, self._findings, self._allowance = run, checks, findings, allowance
+        self.is_trusted = False
+        self._calls_until_check = 0.0
         self._noted: set[str | None] = set()
 
     def apply(self, value: Any, rows: Rows | None = None) -> Any:
         objection = objection_to(value)
         if objection is None and self.is_trusted:
             return self.run.natively(value, None, rows)
-        if objection is None and not self._differs:
-            return self._check_and_call(value, rows)
         if objection is not None:
             self._note(objection)
+        elif self._calls_until_check > 0:
+            self._calls_until_check -= 1
+        else:
+            return self._check_and_call(value, rows)
         return self.run.plainly(value)
 
     def _note(self, reason: str | None) -> None:
@@ -49,26 +56,34 @@ class CheckedRun:
 
     def _check_and_call(self, image: Any, rows: Rows | None) -> Any:
         run, checks = self.run, self._checks
+        what, run.pass_order = run.describe(), checks.pass_order()
+        if checks.result(what) is not None:
+            if not self._conclude(checks.result(what)):
+                return run.plainly(image)
+            result = run.natively(image, None, rows)
+            self._allowance.count_native(result.numel() if run.conversion else 0)
+            return result
         reason = checks.probe(run)
-        if reason is None and checks.result(run.describe()) is None:
-            if checks.can_afford_one():
-                result = checks.try_on(run, image)
-                self._conclude()
-                return result if rows is None else rows.adopt(result)
-            reason = UNCHECKED
-        if reason is None:
-            self._conclude()
-        elif reason == UNCHECKED or not any(map(checks.has_failed, run.steps)):
-            self._note(reason)  # A failed step is named by the next batch's plan, which lacks it.
-        self._differs |= reason == DIFFERS
-        return run.natively(image, None, rows) if self.is_trusted else run.plainly(image)
+        if reason is None and checks.can_afford(what):
+            result = checks.try_on(run, image)
+            self._conclude(checks.result(what))
+            return result if rows is None else rows.adopt(result)
+        if reason != DIFFERS:
+            self._note(UNCHECKED)
+            self._calls_until_check = _CALLS_BETWEEN_TRIES
+            self._allowance.count_unchecked()
+        else:
+            self._calls_until_check = math.inf
+            if not any(map(checks.has_failed, run.steps)):  # The next batch's plan names that one.
+                self._note(DIFFERS)
+        return run.plainly(image)
 
-    def _conclude(self) -> None:
-        self.is_trusted = self._checks.result(self.run.describe())
-        self._differs = not self.is_trusted
-        self._note(None if self.is_trusted else DIFFERS)
+    def _conclude(self, is_same: bool) -> bool:
+        self.is_trusted, self._calls_until_check = is_same, math.inf
+        self._note(None if is_same else DIFFERS)
         if self.run.steps and self.run.pass_order is None:
             self._findings.note("Resizing", DIFFERS)
+        return is_same
 
     def from_cache(self, stored: Pixels, rows: Rows | None) -> Any:
         # A transparent colour makes no difference to a tensor, and reading `info` takes time.

@@ -9,6 +9,7 @@ import torch
 from .. import _core, _torch
 from .._cached_dataset import CachedDataset
 from . import conversion, folders
+from .allowance import Allowance
 from .checks import DIFFERS, UNCHECKED, Checks
 from .conversion import Conversion
 from .draws import Draws
@@ -22,6 +23,7 @@ from .seam import is_diverted
 from .steps import Step
 
 _MOST_PLANS = 32  # A program may make a new Compose for each sample.
+_COST_OF_LIBRARY = 8  # Looking through the libraries' code again takes as long as this many plans.
 
 
 def _has_kernel(transform: Any) -> bool:
@@ -58,14 +60,13 @@ class Planner:
         self.library = LibraryCode()
         self.rows: Rows | None = None  # Those of the batch that is being loaded.
         self._rows_for: Any = None  # The dataset whose samples go there.
-        self._draws = Draws()
+        self._draws, self._allowance = Draws(), Allowance()
         self._plans: dict[int, Plan] = {}  # By the identity of the list of steps.
         self._tables: conversion.Tables = {}
         self._folders = folders.Folders(findings, self.checks)
 
     def end_batch(self) -> None:
         self.rows = self._rows_for = None
-        self.checks.count_batch()
         if self.checks.has_new_failure:
             self.checks.has_new_failure = False
             self._plans.clear()
@@ -77,11 +78,12 @@ class Planner:
             return None
         plan = self._plans.get(id(transforms))
         if plan is not None and plan.first_edited() < 0:
+            self._allowance.count_reuse()
             return plan
         if type(transforms) not in (list, tuple) or not transforms:
             self.findings.note("Compose", "it has no plain list of steps")
             return None
-        if not self._renew_library():
+        if not (self._renew_library() and self._allowance.take(1)):
             self.findings.note("Compose", UNCHECKED)
             return None
         if is_diverted(compose):  # The plan may stand in for it, and so has to watch its methods.
@@ -93,7 +95,7 @@ class Planner:
 
     def _renew_library(self) -> bool:
         if not self.library.guard.holds():
-            if not self.checks.can_afford_one():
+            if not self._allowance.take(_COST_OF_LIBRARY):
                 return False
             self.library, self._tables = LibraryCode(), {}
         return True
@@ -106,9 +108,8 @@ class Planner:
         def end_run() -> None:
             if steps or converting:
                 last = Conversion(converting[:], self._tables) if converting else None
-                parts.append(
-                    CheckedRun(Run(steps[:], last, self._draws), self.checks, self.findings)
-                )
+                run = Run(steps[:], last, self._draws)
+                parts.append(CheckedRun(run, self.checks, self.findings, self._allowance))
                 del steps[:], converting[:]
 
         for transform in transforms:

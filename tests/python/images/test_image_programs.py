@@ -27,7 +27,9 @@ from pictures import (
     v2,
 )
 
+from ringloader._images import checks
 from ringloader._images.checks import DIFFERS, UNCHECKED
+from ringloader._images.planner import Planner
 from support import Calls, linux_only, ours
 
 FAMILIES = pytest.mark.parametrize("family", [v1, v2])
@@ -303,15 +305,33 @@ def test_the_checks_do_not_read_a_file_that_the_steps_pass_on():
     assert each_sample(lambda: sample) == all_native(compose)
 
 
-def test_a_new_compose_for_each_sample_runs_natively():
-    assert each_sample(lambda: lambda index: on_noise(usual())(index), 80) == all_native(usual())
+def test_a_new_compose_for_each_large_sample_runs_natively():
+    steps = each_sample(lambda: lambda index: on_noise(usual(size=200))(index), 50)
+    assert steps == all_native(usual())
 
 
-def test_new_settings_for_each_sample_are_not_checked_for_ever():
+@pytest.mark.parametrize(("period", "most"), [(1, 36), (50, 8)])
+def test_small_samples_get_a_new_plan_only_while_that_pays(monkeypatch, period, most):
+    def sample(index):
+        if index % period == 0:
+            compose.transforms[0].size = tuple([8 + index // period % 2] * 2)
+        return compose(image)
+
+    compose, image, made = v1.Compose([v1.RandomCrop(8), v1.ToTensor()]), noise(12, 12), []
+    make = Planner._make_plan
+    monkeypatch.setattr(Planner, "_make_plan", lambda *given: made.append(1) or make(*given))
+    steps = each_sample(lambda: sample, 400)
+    assert len(made) <= most
+    assert steps.pop("Compose", None) == ([UNCHECKED] if period == 1 else None)
+    assert steps == all_native(compose)
+
+
+def test_new_settings_for_each_sample_are_not_checked_for_ever(monkeypatch):
     def sample(index):
         return on_noise(v1.Compose([v1.Resize(5 + index)]))(index)
 
-    assert each_sample(lambda: sample, 40) == {"Resize": [None, UNCHECKED]}
+    monkeypatch.setattr(checks, "_SHARE_OF_TIME", 1e-9)
+    assert each_sample(lambda: sample, 40) == {"Resize": [None, UNCHECKED], "Compose": [UNCHECKED]}
 
 
 def in_library(function, source):
