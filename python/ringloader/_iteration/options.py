@@ -75,21 +75,27 @@ class Options(NamedTuple):
     @classmethod
     def of(cls, loader: Any) -> "Options":
         """Reads and checks the attributes of one of our loaders."""
-        own = {name: getattr(loader, name) for name in _settings.DEFAULTS}
+        own = {
+            name: value
+            for name, default in _settings.DEFAULTS.items()
+            if (value := getattr(loader, name)) is not default
+        }
         _settings.check(own)
         own = {name: value for name, value in own.items() if value}
         for name in own:
             if reason := _why_unfit(name, loader):
                 raise ValueError(reason)
-        return cls._with_patch(loader, own)._replace(device=_device_of(loader.device))
+        return cls._with_patch(loader, own, _device_of(loader.device))
 
     @classmethod
     def of_stock(cls, loader: Any) -> "Options":
         """What the patch gives a loader that has no such attributes."""
-        return cls._with_patch(loader, {})
+        return cls._with_patch(loader, {}, None)
 
     @classmethod
-    def _with_patch(cls, loader: Any, own: dict[str, Any]) -> "Options":
+    def _with_patch(
+        cls, loader: Any, own: dict[str, Any], device: torch.device | None
+    ) -> "Options":
         check_arguments(loader)
         added = {
             name: value
@@ -108,5 +114,9 @@ class Options(NamedTuple):
             )
         )
         return cls(
-            **own, **added, shuffles_itself=shuffles, seeds_by_keys="seed_per_batch" in added
+            device,
+            **own,
+            **added,
+            shuffles_itself=shuffles,
+            seeds_by_keys="seed_per_batch" in added,
         )

@@ -33,10 +33,11 @@ def plan_epoch(
     state, sampler = LoaderState.of(loader), _torch.index_sampler(loader)
     has_ranks = options.seed_per_batch and has_several_ranks(sampler)
     shared_seed = None if start.new_workers else start.shared_seed  # New ones start with it.
-    start = start._replace(seeds_by_keys=has_ranks)
+    if has_ranks:
+        start = start._replace(seeds_by_keys=True)
     start, notes = (start, ()) if tracker is None else tracker.begin_epoch(start)
     seeds = state.seeds.begin_epoch(start.base_seed, start.seeds_by_keys)
-    next_seeds, guesses = state.seeds.peek_epoch(has_ranks), None
+    next_seeds, guesses = None, None
     if window and options.prefetch_next_epoch and state.prefetch.is_on:
         if tracker is None or tracker.allows_guesses:
             from .._prefetch.guesser import Guesser
@@ -49,7 +50,7 @@ def plan_epoch(
                 count=window,
                 draws_seed=options.seed_per_batch,
             )
-            guesses = iter(guesser)
+            next_seeds, guesses = state.seeds.peek_epoch(has_ranks), iter(guesser)
         else:
             state.prefetch.skip("the dataset has a state_dict() of its own")
     # A tracker's state holds the counts that a patched loader's seeds do without.

@@ -141,7 +141,8 @@ class RingSource:
             return
         if plan.guesses is not None:
             self._state.prefetch.skip("the workers were started without it: call refresh()")
-        self.runner.begin_epoch(plan._replace(guesses=None))
+            plan = plan._replace(guesses=None)
+        self.runner.begin_epoch(plan)
 
     @property
     def pinner(self) -> _core.Pinner | None:
