@@ -28,6 +28,16 @@ std::optional<FileStamp> stamp_of(const std::string& name) {
   return FileStamp{status.st_size, nanoseconds_of(status.st_mtim), nanoseconds_of(status.st_ctim)};
 }
 
+bool is_folder(const std::string& name) {
+  struct stat status{};
+  return ::stat(name.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+void touch(const std::filesystem::path& path) {
+  std::error_code ignored;
+  std::filesystem::last_write_time(path, std::filesystem::file_time_type::clock::now(), ignored);
+}
+
 std::string name_of(const std::filesystem::path& path) {
   return path.native();
 }

@@ -86,6 +86,19 @@ std::optional<FileStamp> stamp_of(const std::string& name) {
                    nanoseconds_since_1970(times.ChangeTime)};
 }
 
+bool is_folder(const std::string& name) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(std::u8string(name.begin(), name.end()), ignored);
+}
+
+// MinGW's last_write_time() sets whole seconds.
+void touch(const std::filesystem::path& path) {
+  const Handle file = open_file(path.c_str(), FILE_WRITE_ATTRIBUTES, OPEN_EXISTING);
+  FILETIME now{};
+  ::GetSystemTimePreciseAsFileTime(&now);
+  if (file) ::SetFileTime(raw(file), nullptr, nullptr, &now);
+}
+
 std::string name_of(const std::filesystem::path& path) {
   const std::u8string name = path.u8string();
   return {name.begin(), name.end()};

@@ -3,6 +3,10 @@
 #include <array>
 #include <bit>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace ringloader::engine {
 namespace {
 
@@ -20,11 +24,60 @@ std::uint64_t next_number(const std::byte*& at) {
   return number;
 }
 
-std::uint64_t mix_in(std::uint64_t lane, std::uint64_t input) {
+constexpr std::uint64_t mix_in(std::uint64_t lane, std::uint64_t input) {
   return std::rotl(lane + (input * kPrimes[1]), 31) * kPrimes[0];
 }
 
+using Accumulators = std::array<std::uint64_t, 8>;
+constexpr std::size_t kStripesInBlock = 16;
+constexpr std::size_t kBlockBytes = kStripesInBlock * sizeof(Accumulators);
+constexpr auto kSecret = [] {
+  std::array<std::uint64_t, kStripesInBlock + 8> secret{};
+  std::uint64_t word = 0;
+  for (std::uint64_t& key : secret) key = word = mix_in(word, 1);
+  return secret;
+}();
+
+#ifdef __SSE2__
+// Compilers do not find the instruction for these products by themselves.
+void accumulate_pair(std::uint64_t* sums, const std::byte* input, const std::uint64_t* keys) {
+  const auto load = [](const void* at) { return _mm_loadu_si128(static_cast<const __m128i*>(at)); };
+  const __m128i keyed = _mm_xor_si128(load(input), load(keys));
+  const __m128i products = _mm_mul_epu32(keyed, _mm_srli_epi64(keyed, 32));
+  const __m128i swapped = _mm_shuffle_epi32(load(input), _MM_SHUFFLE(1, 0, 3, 2));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(sums),
+                   _mm_add_epi64(load(sums), _mm_add_epi64(products, swapped)));
+}
+#else
+void accumulate_pair(std::uint64_t* sums, const std::byte* input, const std::uint64_t* keys) {
+  for (std::size_t lane = 0; lane < 2; ++lane) {
+    const std::uint64_t word = next_number<std::uint64_t>(input);
+    const std::uint64_t keyed = word ^ keys[lane];
+    sums[lane] += (keyed & 0xFFFFFFFF) * (keyed >> 32);
+    sums[lane ^ 1] += word;
+  }
+}
+#endif
+
 }  // namespace
+
+std::uint64_t bulk_checksum(ByteSpan bytes, std::uint64_t seed) {
+  if (bytes.size() < kBlockBytes) return checksum(bytes, seed);
+  Accumulators sums{};
+  for (; bytes.size() >= kBlockBytes; bytes = bytes.subspan(kBlockBytes)) {
+    for (std::size_t stripe = 0; stripe < kStripesInBlock; ++stripe) {
+      const std::byte* const input = bytes.data() + (stripe * sizeof sums);
+      for (std::size_t lane = 0; lane < sums.size(); lane += 2) {
+        accumulate_pair(&sums[lane], input + (8 * lane), &kSecret[stripe + lane]);
+      }
+    }
+    for (std::size_t lane = 0; lane < sums.size(); ++lane) {
+      sums[lane] = (sums[lane] ^ (sums[lane] >> 47) ^ kSecret[kStripesInBlock + lane]) * 0x9E3779B1;
+    }
+  }
+  const Accumulators result = sums;
+  return checksum(bytes, checksum(std::as_bytes(std::span(result)), seed));
+}
 
 std::uint64_t checksum(ByteSpan bytes, std::uint64_t seed) {
   const std::byte* at = bytes.data();

@@ -21,6 +21,12 @@ std::int64_t nanoseconds_now() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
+// A file system that keeps whole seconds, or even ones, has rounded the time down.
+bool is_before(std::int64_t file_time, std::int64_t time) {
+  constexpr std::int64_t kSecond = 1'000'000'000;
+  return file_time + (file_time % kSecond == 0 ? 2 * kSecond : 0) < time;
+}
+
 std::uint64_t room_of(const fs::path& file) {
   std::error_code error;
   const std::uint64_t size = fs::file_size(file, error);
@@ -188,7 +194,9 @@ bool Directory::Usage::make_room(std::uint64_t size, std::uint64_t limit, const 
   if (fields_.bytes > target && nanoseconds_now() >= fields_.next_count) count();
   if (fields_.bytes <= target) return true;
   for (const std::string& digest : directory_.digests()) {
-    if (digest != kept && directory_.last_use(digest) < time) remove_digest(digest, target);
+    if (digest != kept && is_before(directory_.last_use(digest), time)) {
+      remove_digest(digest, target);
+    }
     if (fields_.bytes <= target) return true;
   }
   return false;

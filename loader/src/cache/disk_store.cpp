@@ -105,7 +105,7 @@ std::uint64_t DiskStore::max_bytes() const {
 
 std::optional<Payload> DiskStore::find(std::uint64_t index) {
   const auto file = ipc::File::open_to_read(directory_.record(options_.digest, index));
-  auto record = file ? RecordFile::read(*file, index) : std::nullopt;
+  auto record = file ? RecordFile::read(*file, index, *memory_) : std::nullopt;
   if (!record || record->series == 0) return std::nullopt;
   if (record->series != checked_series_) {
     const auto about = About::read(directory_.about(options_.digest));
@@ -153,9 +153,7 @@ void DiskStore::note_use() {
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
   if (now.count() < next_note_) return;
   next_note_ = (now + 100ms).count();
-  std::error_code ignored;  // The directory may be read-only.
-  std::filesystem::last_write_time(directory_.about(options_.digest),
-                                   std::filesystem::file_time_type::clock::now(), ignored);
+  ipc::touch(directory_.about(options_.digest));
 }
 
 // Another process may have cleared the digest since the last write, or begun a new series.
@@ -188,6 +186,7 @@ bool DiskStore::add_kept_sources(Directory::Usage& usage) {
     if (!header || !sources_are_unchanged(entry)) return false;
     header->append(usage, *file, entry);
     entries_.insert(entry);
+    next_note_ = 0;  // The write has given the file the time of a coarser clock.
   }
   return true;
 }

@@ -10,7 +10,8 @@
 namespace ringloader::engine {
 namespace {
 
-constexpr std::array<char, 8> kRecordMark{'r', 'i', 'n', 'g', 'r', 'e', 'c', '1'};
+constexpr std::array<char, 8> kRecordMark{'r', 'i', 'n', 'g', 'r', 'e', 'c', '2'};
+constexpr std::array<char, 8> kFirstRecordMark{'r', 'i', 'n', 'g', 'r', 'e', 'c', '1'};
 // A piece is still in the processor's cache when its checksum is taken.
 constexpr std::size_t kPiece = std::size_t{256} << 10;
 // Parts below this size share a system call.
@@ -52,11 +53,12 @@ class CheckedReader {
         std::copy_n(buffer_.data() + (offset_ - buffer_start_), piece.size(), piece.data());
       }
       offset_ += piece.size();
-      sum = checksum(piece, sum);
+      sum = add_to_sum(piece, sum);
     });
   }
 
   std::uint64_t sum = 0;
+  std::uint64_t (*add_to_sum)(ByteSpan, std::uint64_t) = bulk_checksum;
 
  private:
   void read_here(std::span<std::byte> target) const {
@@ -70,11 +72,17 @@ class CheckedReader {
   Bytes buffer_;
 };
 
-std::optional<RecordFile> read_record_or_throw(const ipc::File& file, std::uint64_t index) {
+std::optional<RecordFile> read_record_or_throw(const ipc::File& file, std::uint64_t index,
+                                               SpareMemory& memory) {
   CheckedReader reader(file);
   RecordHeader header{};
   reader.read(std::as_writable_bytes(std::span(&header, 1)));
-  if (header.mark != kRecordMark || header.index != index || header.parts < 2 ||
+  if (header.mark == kFirstRecordMark) {
+    reader.add_to_sum = checksum;
+  } else if (header.mark != kRecordMark) {
+    return std::nullopt;
+  }
+  if (header.index != index || header.parts < 2 ||
       header.parts > reader.left() / sizeof(std::uint64_t)) {
     return std::nullopt;
   }
@@ -93,7 +101,7 @@ std::optional<RecordFile> read_record_or_throw(const ipc::File& file, std::uint6
   Payload stored{Bytes(sizes[1]), {}};
   reader.read(stored.body);
   for (const std::uint64_t size : std::span(sizes).subspan(2)) {
-    reader.read({stored.storages.emplace_back(Storage::on_heap(size)).data, size});
+    reader.read({stored.storages.emplace_back(memory.allocate(size)).data, size});
   }
   if (reader.sum != header.checksum) return std::nullopt;
   return RecordFile{header.series, rebuild_regions(std::move(stored))};
@@ -111,7 +119,7 @@ void RecordFile::write(const ipc::File& file, std::uint64_t series, std::uint64_
                        std::span<const ByteSpan> parts) {
   RecordHeader header{kRecordMark, series, index, parts.size(), 0};
   const auto add_to_checksum = [&](ByteSpan piece) {
-    header.checksum = checksum(piece, header.checksum);
+    header.checksum = bulk_checksum(piece, header.checksum);
   };
   ByteWriter gathered;
   for (const ByteSpan part : parts) gathered.put<std::uint64_t>(part.size());
@@ -134,9 +142,10 @@ void RecordFile::write(const ipc::File& file, std::uint64_t series, std::uint64_
   file.write(0, std::as_bytes(std::span(&header, 1)));
 }
 
-std::optional<RecordFile> RecordFile::read(const ipc::File& file, std::uint64_t index) {
+std::optional<RecordFile> RecordFile::read(const ipc::File& file, std::uint64_t index,
+                                           SpareMemory& memory) {
   try {
-    return read_record_or_throw(file, index);
+    return read_record_or_throw(file, index, memory);
   } catch (const CorruptBatch&) {
     return std::nullopt;
   }

@@ -9,6 +9,7 @@ import signal
 import stat
 import struct
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -286,6 +287,29 @@ def test_max_bytes_holds_for_the_directory_and_outdated_records_go_first(directo
     assert 0 < len(list(directory.rglob("*.record"))) < 3
 
 
+def test_a_digest_in_use_stays_where_the_file_system_keeps_whole_seconds(directory):
+    train, val = (
+        CachedDataset(Rows(offset), directory=directory, max_bytes=10 * RECORD) for offset in (0, 1)
+    )
+    start = time.time_ns()
+    list(train)
+    os.utime(next(directory.rglob("about")), (start // 10**9,) * 2)
+    list(val)
+    assert train.cache_info().samples == 8
+
+
+def test_large_samples_that_are_held_or_edited_stay_apart(directory):
+    cached = CachedDataset(Rows(width=2**18), directory=directory)
+    list(cached)
+    held = [cached[index][::2] for index in range(8)]
+    del held[::2]
+    for index in range(8):
+        assert (cached[index] == index).all()
+        cached[index][:] = -1
+    del cached
+    assert [(row.min(), row.max()) for row in held] == [(1, 1), (3, 3), (5, 5), (7, 7)]
+
+
 def test_the_default_limit_leaves_the_disk_room(directory):
     limit = CachedDataset(Rows(), directory=directory).cache_info().max_bytes
     assert 0.4 < limit / shutil.disk_usage(directory).free < 0.6
@@ -340,6 +364,22 @@ def test_bad_directories_are_named(tmp_path):
             CachedDataset(Rows(), directory=directory)
 
 
+def bulk_checksum(data, seed):
+    """As checksum.hpp describes it."""
+    if not (size := len(data) // 1024 * 1024):
+        return xxhash.xxh64_intdigest(data, seed)
+    keys = [0]
+    for _ in range(24):
+        word = (keys[-1] + 0xC2B2AE3D27D4EB4F) % 2**64
+        keys.append((word << 31 | word >> 33) * 0x9E3779B185EBCA87 % 2**64)
+    secret, sums = np.array(keys[1:], np.uint64), np.zeros(8, np.uint64)
+    for block in np.frombuffer(data[:size], np.uint64).reshape(-1, 16, 8):
+        keyed = block ^ np.lib.stride_tricks.sliding_window_view(secret, 8)[:16]
+        sums += ((keyed & 0xFFFFFFFF) * (keyed >> 32) + block[:, np.arange(8) ^ 1]).sum(0)
+        sums = (sums ^ sums >> 47 ^ secret[16:]) * 0x9E3779B1
+    return xxhash.xxh64_intdigest(data[size:], xxhash.xxh64_intdigest(sums.tobytes(), seed))
+
+
 def test_a_record_is_laid_out_as_its_format_says(directory):
     CachedDataset(Rows(width=70_001), directory=directory)[3]
     data = next(directory.rglob("3.record")).read_bytes()
@@ -347,9 +387,9 @@ def test_a_record_is_laid_out_as_its_format_says(directory):
     at, total = 40, 0
     for size in 8 * count, *struct.unpack_from(f"<{count}Q", data, at):
         for start in range(at, at + size, 2**18):
-            total = xxhash.xxh64_intdigest(data[start : min(start + 2**18, at + size)], total)
+            total = bulk_checksum(data[start : min(start + 2**18, at + size)], total)
         at += size
-    assert (mark, index, total, at) == (b"ringrec1", 3, checksum, len(data))
+    assert (mark, index, total, at) == (b"ringrec2", 3, checksum, len(data))
 
 
 def test_the_stored_directory_of_format_1_opens(directory, monkeypatch):

@@ -23,6 +23,9 @@ struct FileStamp {
 
 /// Nothing for a device, a pipe or a file that the kernel makes up. On Windows `name` is UTF-8.
 std::optional<FileStamp> stamp_of(const std::string& name);
+bool is_folder(const std::string& name);
+/// Sets the time of a file's last write to the present, by the precise clock, if the OS allows it.
+void touch(const std::filesystem::path& path);
 /// The form in which stamp_of() takes a path.
 std::string name_of(const std::filesystem::path& path);
 

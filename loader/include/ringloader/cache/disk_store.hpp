@@ -15,6 +15,7 @@
 
 #include "ringloader/batch/payload.hpp"
 #include "ringloader/cache/directory.hpp"
+#include "ringloader/cache/spare_memory.hpp"
 
 namespace ringloader::engine {
 
@@ -55,6 +56,7 @@ class DiskStore {
 
   Options options_;
   Directory directory_;
+  std::shared_ptr<SpareMemory> memory_ = std::make_shared<SpareMemory>();
   std::atomic<std::uint64_t> checked_series_{0};  // Its kept sources were unchanged.
   std::atomic<std::int64_t> next_note_{0};
   // The rest is guarded by the directory's lock.
