@@ -180,6 +180,9 @@ class CachedDataset(Wrapper[T_co]):
                 sample = loaded.pop(one[0]) if one[1] is MISSING else one[1]
                 yield sample if type(sample) is Failed else attempt(finish, sample)
 
+    def _loads_one_by_one(self) -> bool:
+        return type(self) is CachedDataset and not fails_singly(self._dataset)
+
     _get = __getitem__  # A subclass's own is called by `outcomes`.
 
     def _steps(self) -> tuple[Callable[[Any], Any] | None, Any]:

@@ -36,15 +36,34 @@ py::object encoded_path(PyObject* path) {
   return py::reinterpret_steal<py::object>(encoded);
 }
 
-// A child, such as ffmpeg, opens the files that its arguments name.
+void note_if_file(const std::string& name) {
+  const bool is_there = ipc::stamp_of(name).value_or(ipc::FileStamp()).size >= 0;
+  if (is_there ? !ipc::is_folder(name) : name.find_first_of("/\\") != std::string::npos) {
+    SourceWatch::note(name.c_str(), ipc::FileUse::kUpdate);
+  }
+}
+
+// A child, such as ffmpeg, opens the files that its arguments name. An argument may be an option
+// with a value, or a command for a shell.
 void note_files_among(PyObject* arguments) {
-  if (!PyList_Check(arguments) && !PyTuple_Check(arguments)) return;
-  for (const py::handle argument : py::handle(arguments)) {
-    const py::object path = encoded_path(argument.ptr());
-    std::error_code ignored;
-    if (path && std::filesystem::is_regular_file(PyBytes_AS_STRING(path.ptr()), ignored)) {
-      SourceWatch::note(PyBytes_AS_STRING(path.ptr()), ipc::FileUse::kUpdate);
+  if (PyList_Check(arguments) || PyTuple_Check(arguments)) {
+    for (const py::handle argument : py::handle(arguments)) note_files_among(argument.ptr());
+    return;
+  }
+  const py::object path = encoded_path(arguments);
+  if (!path) return;
+  const std::string text = PyBytes_AS_STRING(path.ptr());
+  note_if_file(text);
+  for (std::size_t at = 0; at < text.size();) {
+    const bool is_quoted = text[at] == '"' || text[at] == '\'';
+    const std::size_t end =
+        is_quoted ? text.find(text[at], at + 1) : text.find_first_of(" \t\n=<>|;&()\"'", at);
+    const std::size_t start = at + (is_quoted ? 1 : 0);
+    if (end != start && (start > 0 || end != std::string::npos)) {
+      note_if_file(text.substr(start, end - start));
     }
+    if (end == std::string::npos) break;
+    at = !is_quoted && (text[end] == '"' || text[end] == '\'') ? end : end + 1;
   }
 }
 
@@ -54,6 +73,7 @@ int note_audited_open(const char* event, PyObject* arguments, void* /*unused*/) 
   if (name == "subprocess.Popen" && PyTuple_GET_SIZE(arguments) > 1) {
     note_files_among(PyTuple_GET_ITEM(arguments, 1));
   }
+  if (name == "os.system") note_files_among(arguments);
   const bool is_file = name == "open";
   if (!is_file && name != "os.listdir" && name != "os.scandir") return 0;
   if (PyTuple_GET_SIZE(arguments) < (is_file ? 3 : 1) || is_opened_for_python_itself()) return 0;
@@ -79,11 +99,24 @@ void bind_sources(py::module_& module) {
       .def("stop", &SourceWatch::stop)
       .def("sources", [](const SourceWatch& watch,
                          std::int64_t place) { return to_bytes(watch.sources(place)); })
+      .def("held_sources",
+           [](const SourceWatch& watch) {
+             py::dict sources;
+             for (const auto& [name, source] : watch.held_sources()) {
+               sources[py::bytes(name)] = to_bytes(source);
+             }
+             return sources;
+           })
       .def_static("work_on", &SourceWatch::work_on)
       .def_static("observe_libraries", [] {
+        // The audit hook sees what Python opens, and knows why it does.
+        static const ipc::FileObserver observer{
+            .by_name = SourceWatch::note,
+            .by_descriptor = SourceWatch::note_read,
+            .only_tests = reinterpret_cast<const void*>(&PySys_AddAuditHook),
+            .ignored = reinterpret_cast<const void*>(&note_audited_open)};
         bool is_any_new = false;
-        const auto* const python = reinterpret_cast<const void*>(&PySys_AddAuditHook);
-        without_gil([&] { is_any_new = ipc::observe_library_opens(SourceWatch::note, python); });
+        without_gil([&] { is_any_new = ipc::observe_library_opens(observer); });
         return is_any_new;
       });
   module.def("sources_are_unchanged", [](const py::bytes& sources) {

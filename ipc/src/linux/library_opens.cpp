@@ -2,10 +2,13 @@
 // functions here, which tell the observer and then call what the entry would have called.
 #include "ringloader/ipc/library_opens.hpp"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -14,30 +17,32 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "ringloader/ipc/fork.hpp"
 
 namespace ringloader::ipc {
 namespace {
 
-constinit std::atomic<OpenObserver> open_observer{nullptr};
+constinit std::atomic<const FileObserver*> file_observer{nullptr};
 constinit std::atomic<unsigned long long> libraries_seen{0};
 
-enum Opener : std::size_t { kOpen, kFortifiedOpen, kOpenAt, kFopen, kOpeners };
-constinit std::array<std::atomic<void*>, kOpeners> real_openers{};
+enum Real : std::size_t { kOpen, kOpenAt, kFopen, kOpendir, kPread, kAccess, kReals };
+constexpr std::array<const char*, kReals> kRealNames{"open64",  "openat64", "fopen64",
+                                                     "opendir", "pread64",  "access"};
+constinit std::array<std::atomic<void*>, kReals> real_functions{};
 
 template <typename Function>
-Function* real(Opener opener) {
-  return reinterpret_cast<Function*>(real_openers[opener].load());
+Function* real(Real which) {
+  return reinterpret_cast<Function*>(real_functions[which].load());
 }
 
 void tell_observer(const char* name, FileUse use) {
   const int error = errno;
-  if (name != nullptr) open_observer.load()(name, use);
+  if (name != nullptr) file_observer.load()->by_name(name, use);
   errno = error;
 }
 
@@ -61,8 +66,7 @@ int observed_open(const char* name, int flags, ...) {
 }
 
 int observed_fortified_open(const char* name, int flags) {
-  tell_of_open(name, flags);
-  return real<int(const char*, int)>(kFortifiedOpen)(name, flags);
+  return observed_open(name, flags, 0);
 }
 
 int observed_openat(int folder, const char* name, int flags, ...) {
@@ -80,13 +84,55 @@ std::FILE* observed_fopen(const char* name, const char* mode) {
   return real<std::FILE*(const char*, const char*)>(kFopen)(name, mode);
 }
 
+DIR* observed_opendir(const char* name) {
+  tell_observer(name, FileUse::kRead);
+  return real<DIR*(const char*)>(kOpendir)(name);
+}
+
+ssize_t observed_pread(int descriptor, void* target, std::size_t size, off_t offset) {
+  const int error = errno;
+  if (const auto tell = file_observer.load()->by_descriptor) tell(descriptor);
+  errno = error;
+  return real<ssize_t(int, void*, std::size_t, off_t)>(kPread)(descriptor, target, size, offset);
+}
+
+int observed_access(const char* name, int mode) {
+  tell_observer(name, FileUse::kTest);
+  return real<int(const char*, int)>(kAccess)(name, mode);
+}
+
+template <int kFlags>
+int observed_stat(const char* name, struct stat* status) {
+  tell_observer(name, FileUse::kTest);
+  return ::fstatat(AT_FDCWD, name, status, kFlags | AT_NO_AUTOMOUNT);
+}
+
+// What was built for a glibc before 2.33 calls this form.
+template <int kFlags>
+int observed_old_stat(int /*version*/, const char* name, struct stat* status) {
+  return observed_stat<kFlags>(name, status);
+}
+
+template <typename Function>
+void* address_of(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
 // On a 64-bit machine, each function is the same as its twin with "64" in the name.
-void* observer_for(std::string_view symbol) {
-  if (symbol == "open" || symbol == "open64") return reinterpret_cast<void*>(&observed_open);
-  if (symbol == "fopen" || symbol == "fopen64") return reinterpret_cast<void*>(&observed_fopen);
-  if (symbol == "openat" || symbol == "openat64") return reinterpret_cast<void*>(&observed_openat);
-  const bool is_fortified = symbol == "__open_2" || symbol == "__open64_2";
-  return is_fortified ? reinterpret_cast<void*>(&observed_fortified_open) : nullptr;
+void* observer_for(std::string_view symbol, bool only_tests) {
+  if (symbol.ends_with("64")) symbol.remove_suffix(2);
+  if (symbol == "access") return address_of(observed_access);
+  if (symbol == "stat") return address_of(observed_stat<0>);
+  if (symbol == "lstat") return address_of(observed_stat<AT_SYMLINK_NOFOLLOW>);
+  if (symbol == "__xstat") return address_of(observed_old_stat<0>);
+  if (symbol == "__lxstat") return address_of(observed_old_stat<AT_SYMLINK_NOFOLLOW>);
+  if (only_tests) return nullptr;
+  if (symbol == "open") return address_of(observed_open);
+  if (symbol == "__open_2" || symbol == "__open64_2") return address_of(observed_fortified_open);
+  if (symbol == "openat") return address_of(observed_openat);
+  if (symbol == "fopen") return address_of(observed_fopen);
+  if (symbol == "opendir") return address_of(observed_opendir);
+  return symbol == "pread" ? address_of(observed_pread) : nullptr;
 }
 
 class LoadedLibrary {
@@ -98,7 +144,9 @@ class LoadedLibrary {
     return segment_at(PT_LOAD, reinterpret_cast<std::uintptr_t>(address)) != nullptr;
   }
 
-  void divert_opens() const {
+  // Returns whether it has changed an entry.
+  bool divert_opens(bool only_tests) const {
+    bool has_changed = false;
     const auto* const symbols = table<Elf64_Sym>(DT_SYMTAB);
     const auto* const names = table<char>(DT_STRTAB);
     const auto divert = [&](const Elf64_Rela* first, std::size_t skipped, std::size_t bytes) {
@@ -106,14 +154,15 @@ class LoadedLibrary {
         const Elf64_Sym& symbol = symbols[ELF64_R_SYM(first[at].r_info)];
         if (symbol.st_shndx != SHN_UNDEF || symbol.st_name == 0 || first[at].r_addend != 0)
           continue;
-        if (void* observer = observer_for(names + symbol.st_name)) {
-          set_entry(base_ + first[at].r_offset, observer);
+        if (void* observer = observer_for(names + symbol.st_name, only_tests)) {
+          has_changed |= set_entry(base_ + first[at].r_offset, observer);
         }
       }
     };
-    if (symbols == nullptr || names == nullptr) return;
+    if (symbols == nullptr || names == nullptr) return false;
     divert(table<Elf64_Rela>(DT_JMPREL), 0, value(DT_PLTRELSZ));
     divert(table<Elf64_Rela>(DT_RELA), value(DT_RELACOUNT), value(DT_RELASZ));
+    return has_changed;
   }
 
  private:
@@ -141,19 +190,20 @@ class LoadedLibrary {
   }
 
   // The linker makes the whole pages of a part of the table read-only, and so they are left.
-  void set_entry(std::uintptr_t address, void* function) const {
+  bool set_entry(std::uintptr_t address, void* function) const {
     const Elf64_Phdr* loaded = segment_at(PT_LOAD, address);
-    if (loaded == nullptr || (loaded->p_flags & PF_W) == 0) return;
+    if (loaded == nullptr || (loaded->p_flags & PF_W) == 0) return false;
     const std::atomic_ref<void*> entry(*reinterpret_cast<void**>(address));
-    if (entry.load() == function) return;
+    if (entry.load() == function) return false;
     const std::uintptr_t page = address / page_size() * page_size();
     const Elf64_Phdr* fixed = segment_at(PT_GNU_RELRO, address);
     const bool is_read_only =
         fixed != nullptr && page + page_size() <= base_ + fixed->p_vaddr + fixed->p_memsz;
     void* const start = reinterpret_cast<void*>(page);
-    if (is_read_only && ::mprotect(start, page_size(), PROT_READ | PROT_WRITE) != 0) return;
+    if (is_read_only && ::mprotect(start, page_size(), PROT_READ | PROT_WRITE) != 0) return false;
     entry.store(function);
     if (is_read_only) ::mprotect(start, page_size(), PROT_READ);
+    return true;
   }
 
   std::uintptr_t base_;
@@ -171,43 +221,49 @@ unsigned long long libraries_loaded() {
   return count;
 }
 
-// Another thread may be in the middle of loading a library, whose table the linker is still
-// filling. dlopen() waits for that, and holds the library until the change is made.
-void divert_opens_of_all(const void* except) {
-  using Found = std::vector<std::pair<std::string, LoadedLibrary>>;
-  Found found;
-  ::dl_iterate_phdr(
-      [](dl_phdr_info* info, std::size_t /*size*/, void* all) {
-        static_cast<Found*>(all)->emplace_back(info->dlpi_name, LoadedLibrary(*info));
-        return 0;
-      },
-      &found);
-  for (const auto& [name, library] : found) {
-    void* const held = ::dlopen(name.empty() ? nullptr : name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    if (held == nullptr) continue;
+struct Diversion {
+  unsigned long long loaded = 0;
+  bool has_changed = false;
+
+  // No library is unloaded during this call. It stops if one has been added since `loaded`.
+  static int visit(dl_phdr_info* info, std::size_t /*size*/, void* diversion) {
+    Diversion& self = *static_cast<Diversion*>(diversion);
+    if (info->dlpi_adds != self.loaded || libraries_seen == self.loaded) return 1;
+    const LoadedLibrary library(*info);
+    const FileObserver& observer = *file_observer;
     // A library that defines one of the functions, as a sanitizer does, must reach the next.
-    const auto defines = [&](const std::atomic<void*>& opener) { return library.holds(opener); };
-    if (!library.holds(except) && std::ranges::none_of(real_openers, defines)) {
-      library.divert_opens();
+    const auto defines = [&](const std::atomic<void*>& function) {
+      return library.holds(function);
+    };
+    if (!library.holds(observer.ignored) && std::ranges::none_of(real_functions, defines)) {
+      self.has_changed |= library.divert_opens(library.holds(observer.only_tests));
     }
-    ::dlclose(held);
+    return 0;
   }
-}
+};
 
 }  // namespace
 
-bool observe_library_opens(OpenObserver observer, const void* except) {
-  const unsigned long long loaded = libraries_loaded();
-  if (loaded == libraries_seen) return false;
-  constexpr std::array<const char*, kOpeners> kNames{"open64", "__open64_2", "openat64", "fopen64"};
-  for (std::size_t opener = 0; opener < kOpeners; ++opener) {
-    real_openers[opener] = ::dlsym(RTLD_DEFAULT, kNames[opener]);
-    if (real_openers[opener] == nullptr) return false;
+bool observe_library_opens(const FileObserver& observer) {
+  if (libraries_loaded() == libraries_seen) return false;
+  for (std::size_t which = 0; which < kReals; ++which) {
+    real_functions[which] = ::dlsym(RTLD_DEFAULT, kRealNames[which]);
+    if (real_functions[which] == nullptr) return false;
   }
-  open_observer = observer;
-  divert_opens_of_all(except);
-  libraries_seen = loaded;
-  return true;
+  file_observer = &observer;
+  Diversion diversion;
+  while ((diversion.loaded = libraries_loaded()) != libraries_seen) {
+    // Another thread may be loading a library, whose table the linker is still filling. dlopen()
+    // waits for that.
+    if (void* const program = ::dlopen(nullptr, RTLD_LAZY)) ::dlclose(program);
+    if (::dl_iterate_phdr(Diversion::visit, &diversion) == 0) libraries_seen = diversion.loaded;
+  }
+  return diversion.has_changed;
+}
+
+std::string name_of_descriptor(int descriptor) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored);
 }
 
 }  // namespace ringloader::ipc

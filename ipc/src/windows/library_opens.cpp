@@ -2,8 +2,12 @@
 
 namespace ringloader::ipc {
 
-bool observe_library_opens(OpenObserver /*observer*/, const void* /*except*/) {
+bool observe_library_opens(const FileObserver& /*observer*/) {
   return false;
+}
+
+std::string name_of_descriptor(int /*descriptor*/) {
+  return {};
 }
 
 }  // namespace ringloader::ipc

@@ -4,12 +4,18 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
-#include <thread>
+#include <utility>
+#include <vector>
 
 #include "ringloader/ipc/per_process.hpp"
 
 namespace ringloader::engine {
 namespace {
+
+using ipc::FileStamp;
+using ipc::FileUse;
+
+constexpr FileStamp kAnyFolder{.size = -2};
 
 struct Watches {
   std::mutex mutex;
@@ -20,28 +26,59 @@ struct Watches {
 constinit std::atomic<int> active_watches{0};
 constinit thread_local std::int64_t place_of_thread = SourceWatch::kAll;
 
-}  // namespace
+template <typename Visit>
+void each_watch(const Visit& visit) {
+  auto& watches = ipc::per_process<Watches>();
+  const std::scoped_lock lock(watches.mutex);
+  for (SourceWatch* watch : watches.active) visit(*watch);
+}
 
-void wait_for_end_of_tick(const ipc::FileStamp& stamp) {
+// SQLite's and LMDB's readers write their lock files, and create and delete an empty log.
+std::optional<FileStamp> stamp_of_source(const std::string& name) {
+  for (const char* ending : {"-shm", "-lock", "/lock.mdb"}) {
+    if (name.ends_with(ending)) return std::nullopt;
+  }
+  const auto stamp = ipc::stamp_of(name);
+  return stamp && stamp->size == 0 && name.ends_with("-wal") ? FileStamp() : stamp;
+}
+
+std::chrono::nanoseconds time_since_1970() {
+  return std::chrono::system_clock::now().time_since_epoch();
+}
+
+std::chrono::nanoseconds end_of_tick(const FileStamp& stamp) {
   using namespace std::chrono_literals;
   const std::chrono::nanoseconds changed(std::max(stamp.changed, stamp.modified));
-  const std::chrono::nanoseconds tick = changed % 1s == 0s ? 2000ms : 20ms;
-  const auto left = changed + tick - std::chrono::system_clock::now().time_since_epoch();
-  if (left > 0s && left <= 2 * tick) std::this_thread::sleep_for(left);
+  return changed + (changed % 1s == 0s ? 2000ms : 20ms);
+}
+
+}  // namespace
+
+void wait_for_end_of_tick(const FileStamp& stamp) {
+  using namespace std::chrono_literals;
+  const std::chrono::nanoseconds left = end_of_tick(stamp) - time_since_1970();
+  if (left > 0s && left <= 4s) std::this_thread::sleep_for(left);
 }
 
 bool sources_are_unchanged(ByteSpan sources) {
   for (ByteReader reader(sources); reader.left() > 0;) {
-    const ByteSpan name = reader.take(reader.get<std::uint64_t>());
-    const auto stamp = reader.get<ipc::FileStamp>();
-    if (ipc::stamp_of({reinterpret_cast<const char*>(name.data()), name.size()}) != stamp) {
+    const ByteSpan bytes = reader.take(reader.get<std::uint64_t>());
+    const std::string name(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    const auto stamp = reader.get<FileStamp>();
+    if (stamp == kAnyFolder ? !ipc::is_folder(name) : stamp_of_source(name) != stamp) {
       return false;
     }
+    if (!SourceWatch::is_any_active()) continue;
+    each_watch([&](SourceWatch& watch) {
+      const bool is_outer = watch.thread_ == std::this_thread::get_id() ||
+                            (watch.place_ == SourceWatch::kAll && place_of_thread != watch.place_);
+      if (is_outer) watch.add(name, stamp, stamp == kAnyFolder ? FileUse::kTest : FileUse::kRead);
+    });
   }
   return true;
 }
 
-SourceWatch::SourceWatch() {
+SourceWatch::SourceWatch() : place_(place_of_thread), start_(time_since_1970().count()) {
   auto& watches = ipc::per_process<Watches>();
   const std::scoped_lock lock(watches.mutex);
   watches.active.push_back(this);
@@ -49,50 +86,88 @@ SourceWatch::SourceWatch() {
 }
 
 void SourceWatch::stop() {
-  auto& watches = ipc::per_process<Watches>();
-  const std::scoped_lock lock(watches.mutex);
-  active_watches -= static_cast<int>(std::erase(watches.active, this));
+  {
+    auto& watches = ipc::per_process<Watches>();
+    const std::scoped_lock lock(watches.mutex);
+    if (std::erase(watches.active, this) == 0) return;
+    --active_watches;
+  }
+  std::erase_if(
+      held_, [](const auto& held) { return ipc::name_of_descriptor(held.second) != held.first; });
 }
 
 bool SourceWatch::is_any_active() {
   return active_watches > 0;
 }
 
-void SourceWatch::note(const char* name, ipc::FileUse use) {
-  if (!is_any_active()) return;
-  const bool replaces = use == ipc::FileUse::kReplace;
-  const auto stamp = replaces ? std::nullopt : ipc::stamp_of(name);
-  bool is_new = false;
-  {
-    auto& watches = ipc::per_process<Watches>();
-    const std::scoped_lock lock(watches.mutex);
-    for (SourceWatch* watch : watches.active) {
-      if (replaces) watch->replaced_.insert(name);
-      if (!stamp || watch->replaced_.contains(name)) continue;
-      const auto [entry, is_first] = watch->opened_.try_emplace(name, Opened{*stamp, {}});
-      entry->second.places.insert(place_of_thread);
-      entry->second.may_be_written |= use == ipc::FileUse::kUpdate;
-      is_new |= is_first;
-    }
+// Returns whether the stamp has been taken.
+bool SourceWatch::add(const std::string& name, const FileStamp& stamp, FileUse use) {
+  if (place_ != kAll && place_of_thread != place_ && place_of_thread != kAll) return false;
+  auto [entry, is_new] = used_.try_emplace(name, Used{stamp, {}, use});
+  Used& used = entry->second;
+  if (used.use == FileUse::kTest && use != FileUse::kTest && used.stamp != stamp) {
+    used.stamp = stamp;  // The load may have had the file made.
+    is_new = true;
   }
+  used.places.insert(place_of_thread);
+  used.use = std::max(used.use, use);
+  return is_new && used.use != FileUse::kReplace;
+}
+
+void SourceWatch::note(const char* name, FileUse use) {
+  if (!is_any_active()) return;
+  const std::string text = name;
+  // Python tests for its modules, and for the source lines of a warning.
+  if (use == FileUse::kTest && (text.ends_with(".py") || text.ends_with(".pyc"))) return;
+  auto stamp = use == FileUse::kReplace ? FileStamp() : stamp_of_source(text);
+  if (!stamp) return;
+  if (use == FileUse::kTest && stamp->size >= 0 && ipc::is_folder(text)) stamp = kAnyFolder;
+  bool is_new = false;
+  each_watch([&](SourceWatch& watch) { is_new |= watch.add(text, *stamp, use); });
   if (is_new) wait_for_end_of_tick(*stamp);
+}
+
+void SourceWatch::note_read(int descriptor) {
+  if (!is_any_active()) return;
+  const std::string name = ipc::name_of_descriptor(descriptor);
+  if (!name.starts_with('/')) return;
+  note(name.c_str(), FileUse::kUpdate);
+  each_watch([&](SourceWatch& watch) {
+    if (watch.used_.contains(name)) watch.held_[name] = descriptor;
+  });
 }
 
 void SourceWatch::work_on(std::int64_t place) {
   place_of_thread = place;
 }
 
+void SourceWatch::put_source(ByteWriter& writer, const std::string& name, const Used& used) const {
+  if (used.use == FileUse::kReplace) return;
+  if (used.use == FileUse::kUpdate && stamp_of_source(name) != used.stamp) return;
+  // What was made during the load, and is gone again, was a temporary file.
+  const bool may_be_new = used.stamp == kAnyFolder || end_of_tick(used.stamp).count() > start_;
+  if (may_be_new && used.stamp != FileStamp() && ipc::stamp_of(name) == FileStamp()) return;
+  writer.put_counted<char>(name);
+  writer.put(used.stamp);
+}
+
 Bytes SourceWatch::sources(std::int64_t place) const {
   ByteWriter writer;
-  for (const auto& [name, opened] : opened_) {
-    const bool is_its =
-        place == kAll || opened.places.contains(kAll) || opened.places.contains(place);
-    if (!is_its || replaced_.contains(name)) continue;
-    if (opened.may_be_written && ipc::stamp_of(name) != opened.stamp) continue;
-    writer.put_counted<char>(name);
-    writer.put(opened.stamp);
+  for (const auto& [name, used] : used_) {
+    const bool is_its = place == kAll || used.places.contains(kAll) || used.places.contains(place);
+    if (is_its && !held_.contains(name)) put_source(writer, name, used);
   }
   return std::move(writer.bytes());
+}
+
+std::map<std::string, Bytes> SourceWatch::held_sources() const {
+  std::map<std::string, Bytes> sources;
+  for (const auto& [name, descriptor] : held_) {
+    ByteWriter writer;
+    put_source(writer, name, used_.at(name));
+    if (!writer.bytes().empty()) sources[name] = std::move(writer.bytes());
+  }
+  return sources;
 }
 
 }  // namespace ringloader::engine

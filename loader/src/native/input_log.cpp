@@ -58,7 +58,7 @@ struct LogWriter {
 
 void log_file(const char* name, ipc::FileUse use) {
   auto& writer = ipc::per_process<LogWriter>();
-  if (!writer.is_active || use == ipc::FileUse::kReplace) return;
+  if (!writer.is_active || use == ipc::FileUse::kReplace || use == ipc::FileUse::kTest) return;
   std::error_code ignored;
   const std::string path = ipc::name_of(std::filesystem::absolute(name, ignored));
   if (const auto stamp = ipc::stamp_of(path)) {
@@ -133,7 +133,8 @@ void input_log::open(const InputLogAddress& address, std::size_t worker) {
 void input_log::begin() {
   auto& writer = ipc::per_process<LogWriter>();
   if (writer.log == nullptr) return;
-  writer.sees_opens |= ipc::observe_library_opens(log_file, nullptr);
+  static constexpr ipc::FileObserver kObserver{.by_name = log_file};
+  writer.sees_opens |= ipc::observe_library_opens(kObserver);
   std::optional<ipc::HeldInputs> held = ipc::held_inputs();
   writer.is_active = true;
   const auto give_up = [&](const char* reason) { writer.append(Input::kObstacle, reason); };

@@ -8,8 +8,9 @@ from .. import _core
 from .._inspect import program
 from .._random import draws, states
 from .._signals import is_from_handler
+from .sample_cache import warn
 from .version import Marks, Version
-from .wrapping import Failed, attempt, fails_singly, loads_on_threads, outcomes
+from .wrapping import Failed, attempt, fails_singly, outcomes, wrappers_above_threads
 
 _MOST_INQUIRIES = 16  # Into whether another thread draws.
 _MOST_STUDIES = 4  # Of whether loading is what changes some shared memory.
@@ -27,10 +28,8 @@ class Load(NamedTuple):
 
 
 class Loader:
-    """With `watches_libraries`, the files that native libraries open are noted too."""
-
-    def __init__(self, version: Version, watches_libraries: bool) -> None:
-        self.version, self._watches_libraries = version, watches_libraries
+    def __init__(self, version: Version) -> None:
+        self.version = version
         self._contested: set[str] = set()  # The generators from which other threads draw.
         self._inquiries = self._studies = 0
         self.has_opened_files = False
@@ -38,8 +37,8 @@ class Loader:
     def load(self, indices: list[int]) -> Load:
         load = self._load(indices)
         # A library that the load has brought in may have opened files before it was watched.
-        while self._watches_libraries and _core.SourceWatch.observe_libraries():
-            again = {index: self.load_again(index).sources[index] for index in indices}
+        while _core.SourceWatch.observe_libraries():
+            again = self.load_again(*indices).sources
             load = load._replace(sources={at: load.sources[at] + again[at] for at in again})
         if (shared := load.shared_changes) and self._studies < _MOST_STUDIES:
             self._studies += 1
@@ -50,13 +49,14 @@ class Loader:
                 self.version.take_for_scratch(shared)
         return load._replace(is_current=self._is_current(load.marks))
 
-    def load_again(self, index: int) -> Load:
+    def load_again(self, *indices: int) -> Load:
         """A load that the program has not asked for. It leaves the generators as they were."""
         shared = states.global_generators() | states.device_generators()
         before = states.capture(shared | states.readable(self.version.generators))
-        load = self._load([index])
-        if type(failed := load.samples[index]) is Failed and is_from_handler(failed.error):
-            raise failed.error
+        load = self._load(list(indices))
+        for failed in load.samples.values():
+            if type(failed) is Failed and is_from_handler(failed.error):
+                raise failed.error
         states.restore({name: before[name] for name in load.drawn & before.keys()})
         return load
 
@@ -65,8 +65,7 @@ class Loader:
 
     def _load(self, indices: list[int]) -> Load:
         version, dataset = self.version, self.version.dataset
-        if self._watches_libraries:
-            _core.SourceWatch.observe_libraries()
+        _core.SourceWatch.observe_libraries()
         version.prepare_to_load()
         files = _core.SourceWatch()
         try:
@@ -87,6 +86,9 @@ class Loader:
             version.kept_sources.append(kept)
         if len(sys.modules) > modules and (kept := _sources_of_own_modules(modules)):
             version.kept_sources.append(kept)
+        held = files.held_sources()
+        if written := version.hold_sources(held):
+            warn("drops its records", f"sample {indices[0]} reads {written}, which has changed")
         if (
             watch.drawn - self._contested
             and watch.had_company
@@ -95,10 +97,11 @@ class Loader:
             self._inquiries += 1
             self._contested |= watch.drawn_by_others()
         self.has_opened_files = self.has_opened_files or bool(files.sources(-1))
-        is_batch = len(indices) > 1 and loads_on_threads(dataset)
+        is_batch = len(indices) > 1 and wrappers_above_threads(dataset) == 0
+        common = b"".join(held.values())
         return Load(
             dict(zip(indices, samples, strict=True)),
-            {index: files.sources(at if is_batch else -1) for at, index in enumerate(indices)},
+            {one: files.sources(at if is_batch else -1) + common for at, one in enumerate(indices)},
             watch.drawn - self._contested,
             any(one is not generators.get(path) for path, one in version.generators.items()),
             shared,

@@ -31,7 +31,7 @@ class Lookup:
     def __init__(self, cache: SampleCache, dataset: Any) -> None:
         self._cache, self._store = cache, cache.store
         self.version = cache.version_of(dataset)
-        self._loader = Loader(self.version, watches_libraries=cache.directory is not None)
+        self._loader = Loader(self.version)
         self._records: InMemory | OnDisk | None = None
         self._serial = self._generation = -1
         self._libraries: dict[frozenset[str], list[str]] = {}

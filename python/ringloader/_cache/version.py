@@ -76,6 +76,7 @@ class Version:
         self.walks = 0
         self.first_marks = history.first_marks or {}  # As they were when this version began.
         self.kept_sources = list(history.kept_sources)  # Of the loads that left data behind.
+        self._held_sources: dict[bytes, bytes] = {}
         self.generators: dict[str, Any] = {}
         self.libraries = self._libraries_of_walk = history.libraries
         self.has_hidden_state = False
@@ -188,6 +189,21 @@ class Version:
             if edited.keys() & self._shared or (has_kept and (is_new or self._saved_walks >= 1)):
                 return has_kept, self._walk_and_compare({}) & self._shared  # For the new parts.
             return has_kept, set()
+
+    def hold_sources(self, sources: dict[bytes, bytes]) -> str | None:
+        """Keeps the files that a native library reads and holds open, each as it was at its last
+        read. Returns the name of one that has been written since the read before."""
+        written = None
+        with self.lock:
+            for name, source in sources.items():
+                if (old := self._held_sources.get(name)) == source:
+                    continue
+                self._held_sources[name] = source
+                self.kept_sources.append(source)
+                if old is not None:
+                    self.kept_sources = [one for one in self.kept_sources if one != old]
+                    written, self.serial = os.fsdecode(name), self.serial + 1
+        return written
 
     def _put_down_to_loads(self, edited: dict[str, bool]) -> bool:
         is_new = bool(edited.keys() - self._counters.keys())

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import copy
+import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
 from types import FrameType, MethodType
@@ -119,19 +120,29 @@ def _is_subset(dataset: object) -> bool:
     return type(dataset) is subset and "__getitems__" not in vars(dataset)
 
 
-def fails_singly(dataset: Any) -> bool:
-    """Whether `outcomes` can load a batch of it, in which a sample that raises costs no other."""
+def under_subsets(dataset: Any) -> Any:
     while _is_subset(dataset):
         dataset = dataset.dataset
+    return dataset
+
+
+def fails_singly(dataset: Any) -> bool:
+    """Whether `outcomes` can load a batch of it, in which a sample that raises costs no other."""
+    dataset = under_subsets(dataset)
     method = getattr(dataset, "__getitems__", None)
     return isinstance(dataset, Wrapper) and method == MethodType(Wrapper.__getitems__, dataset)
 
 
-def loads_on_threads(dataset: Any) -> bool:
-    """Whether `outcomes` gives each key to a thread, at the key's own place in the batch."""
-    while _is_subset(dataset):
+def wrappers_above_threads(dataset: Any) -> int | None:
+    """How many of our wrappers lie above a ThreadedDataset, or None if there is none. With 0, each
+    key goes to a thread at its own place in the batch."""
+    for count in itertools.count():
+        if not issubclass(type(dataset := under_subsets(dataset)), Wrapper):
+            break
+        if "_pool" in vars(dataset):
+            return count
         dataset = dataset.dataset
-    return _is_unreplaced(dataset, "_outcomes") and "_pool" in vars(dataset)
+    return None
 
 
 def outcomes(dataset: Any, keys: list[Any]) -> Iterator[Any]:
@@ -188,6 +199,10 @@ class Wrapper(Dataset[T_co]):
     def _outcomes(self, keys: list[Any]) -> Iterator[Any]:
         """As `outcomes`. Each sample is transformed only when it is asked for."""
         raise NotImplementedError
+
+    def _loads_one_by_one(self) -> bool:
+        """Whether a batch is no more than `self[key]` for each key."""
+        return False
 
     @_NotForwarded
     def __getitems__(self, indices: Iterable[Any]) -> list[T_co]:

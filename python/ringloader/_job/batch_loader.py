@@ -11,10 +11,8 @@ import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
 from .. import _core, _torch
-from .._cache.wrapping import Wrapper, fails_singly
-from .._cached_dataset import CachedDataset
+from .._cache.wrapping import Wrapper, wrappers_above_threads
 from .._images.seam import TRANSFORMS, Seam
-from .._threaded_dataset import ThreadedDataset
 from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, blame, load_alone
 from .stream import StreamReader
@@ -41,13 +39,6 @@ def _under_subsets(dataset: Any) -> Any:
     return dataset
 
 
-def has_threads(dataset: Any) -> bool:
-    """Whether it is a ThreadedDataset, or ringloader's or torch's wrapper of one."""
-    while issubclass(type(dataset), (Subset, CachedDataset)):
-        dataset = dataset.dataset
-    return issubclass(type(dataset), ThreadedDataset)
-
-
 def loads_one_by_one(dataset: Any) -> bool:
     """Whether a batch is `dataset[key]` for each key, either for want of a `__getitems__` or
     because that is all it does. Samples can then be timed, and fail, one by one."""
@@ -55,8 +46,8 @@ def loads_one_by_one(dataset: Any) -> bool:
         return True
     if isinstance(owner := getattr(method, "__self__", None), Wrapper) and owner is not dataset:
         return True  # A proxy has passed it on, and may have a `__getitem__` of its own.
-    if type(dataset) is CachedDataset:
-        return not fails_singly(dataset.dataset)
+    if isinstance(owner, Wrapper):
+        return owner._loads_one_by_one()
     return _is_stock(dataset, Subset) and loads_one_by_one(dataset.dataset)
 
 
@@ -112,7 +103,7 @@ class BatchLoader:
     def time_locally(self, history: _core.LoaderHistory, dataset: Any) -> tuple[Any, Any]:
         """Returns what to call in place of `next(requests)`, and with the keys after each batch."""
         next_request, self._end_fetching, end_batch = _core.time_locally(
-            self._engine, history, has_threads(dataset)
+            self._engine, history, wrappers_above_threads(dataset) is not None
         )
         return next_request, end_batch
 

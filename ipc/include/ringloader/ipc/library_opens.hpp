@@ -1,17 +1,28 @@
-// Tells which files the native libraries of this process open, such as HDF5 or OpenCV.
+// Tells which files the native code of this process uses, such as HDF5's or OpenCV's.
 #pragma once
+
+#include <string>
 
 namespace ringloader::ipc {
 
-/// With kReplace, nothing will be read from what the file holds now.
-enum class FileUse { kRead, kUpdate, kReplace };
+/// With kTest, only the file's presence, size or times are asked for. With kReplace, nothing will
+/// be read from what it holds now.
+enum class FileUse { kTest, kRead, kUpdate, kReplace };
 
-/// It is called before the file is opened, on the thread that opens it.
-using OpenObserver = void (*)(const char* name, FileUse use);
+/// Each is called before the use, on the thread that makes it.
+struct FileObserver {
+  void (*by_name)(const char* name, FileUse use);
+  /// For a read at a given place in an open file, as databases and HDF5 make them.
+  void (*by_descriptor)(int descriptor) = nullptr;
+  const void* only_tests = nullptr;  ///< An address in a library that tells only of kTest.
+  const void* ignored = nullptr;     ///< An address in a library that tells of nothing.
+};
 
-/// From now on, the libraries that are loaded call `observer` when they open a file by name. The
-/// one that holds the address `except` does not. Returns whether any library is new since the last
-/// call. On Windows it does nothing.
-bool observe_library_opens(OpenObserver observer, const void* except);
+/// From now on, the libraries that are loaded call `observer`, which must live for ever. Returns
+/// whether a library that uses files is new since the last call. On Windows it does nothing.
+bool observe_library_opens(const FileObserver& observer);
+
+/// The present name of a descriptor that an observer was given. Empty once it is closed.
+std::string name_of_descriptor(int descriptor);
 
 }  // namespace ringloader::ipc

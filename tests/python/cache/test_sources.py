@@ -1,0 +1,162 @@
+"""A record is served only while the files that its load has used are unchanged."""
+
+import contextlib
+import glob
+import os
+import shlex
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from ringloader import CachedDataset, ThreadedDataset
+
+pytestmark = [
+    pytest.mark.filterwarnings("error:CachedDataset"),
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows what native code uses"),
+]
+
+
+class Calls:
+    def __init__(self, function, length=4):
+        self.function, self.length = function, length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.function(index)
+
+
+@pytest.fixture(params=["in memory", "on disk"])
+def cache(request, tmp_path):
+    """Without spot checks, which could cover for a source that was missed."""
+    directory = tmp_path / "cache" if request.param == "on disk" else None
+    return lambda dataset: CachedDataset(dataset, directory=directory, check=False)
+
+
+def write_database(path, value):
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.execute(f"pragma user_version = {value}")
+
+
+def read_database(path):
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        return connection.execute("pragma user_version").fetchone()[0]
+
+
+QUESTIONS = {
+    "exists": os.path.exists,
+    "is_file": lambda path: Path(path).is_file(),
+    "lexists": os.path.lexists,
+    "access": lambda path: os.access(path, os.R_OK),
+    "glob": lambda path: glob.glob(path + "*"),
+    "glob of one name": glob.glob,
+    "shell": lambda path: subprocess.getoutput(f"wc -c <{shlex.quote(path)}"),
+    "system": lambda path: os.system(f'test -e "{path}" && true'),
+}
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_a_file_that_is_only_asked_about(cache, tmp_path, question):
+    paths = [str(tmp_path / str(index) / "a mask") for index in range(2)]
+    for path in map(Path, paths):
+        path.parent.mkdir()
+        path.touch()
+    ask = QUESTIONS[question]
+    dataset = Calls(lambda index: ask(paths[index]), 2)
+    cached = cache(dataset)
+    before = [cached[0], cached[1]]
+    os.remove(paths[1])
+    assert [cached[0], cached[1]] == [dataset[0], dataset[1]] != before
+    Path(paths[1]).touch()
+    assert [cached[0], cached[1]] == before and cached.cache_info().hits == 2
+
+
+def test_a_folder_that_is_tested_for_may_change_inside(cache, tmp_path):
+    folder = tmp_path / "masks"
+    folder.mkdir()
+    cached = cache(Calls(lambda _: folder.resolve().is_dir(), 1))
+    assert cached[0]
+    (folder / "new").touch()
+    assert cached[0] and cached.cache_info().hits == 1
+    folder.rename(tmp_path / "moved")
+    assert not cached[0]
+
+
+def test_a_file_that_a_native_library_opens(cache, tmp_path):
+    for index in range(4):
+        write_database(tmp_path / f"{index}.db", 1)
+    cached = cache(Calls(lambda index: read_database(tmp_path / f"{index}.db")))
+    assert list(cached) == [1] * 4
+    write_database(tmp_path / "2.db", 9)
+    assert list(cached) == [1, 1, 9, 1] and cached.cache_info().hits == 3
+
+
+class Connected(Calls):
+    def __init__(self, path, is_lazy=False):
+        self.path, self.length = path, 4
+        self.connection = None if is_lazy else sqlite3.connect(path)
+
+    def __getitem__(self, index):
+        self.connection = self.connection or sqlite3.connect(self.path)
+        return self.connection.execute("pragma user_version").fetchone()[0]
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_a_file_that_a_native_library_holds_open(cache, tmp_path, is_lazy):
+    write_database(tmp_path / "labels.db", 1)
+    cached = cache(Connected(tmp_path / "labels.db", is_lazy))
+    assert list(cached) == [1] * 4
+    write_database(tmp_path / "labels.db", 2)
+    with pytest.warns(RuntimeWarning, match=r"sample 0 reads .*labels\.db"):
+        assert list(cached) == [2] * 4
+    assert list(cached) == [2] * 4 and cached.cache_info().hits == 4
+    cached.connection.close()
+
+
+def test_other_readers_of_a_database_with_a_log_cost_no_record(cache, tmp_path):
+    path = tmp_path / "labels.db"
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.execute("pragma journal_mode = wal")
+    cached = cache(Calls(lambda _: read_database(path)))
+    list(cached)
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.execute("pragma user_version")
+        assert list(cached) == [0] * 4 and cached.cache_info().hits == 4
+        connection.execute("pragma user_version = 5")
+        assert cached[1] == 5
+
+
+def test_a_temporary_file_is_no_source(cache):
+    def load(index):
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(f"echo {index} > {folder}/out", shell=True, check=True)
+            return int(Path(folder, "out").resolve().read_text())
+
+    tempfile.gettempdir()
+    cached = cache(Calls(load, 2))
+    assert list(cached) == list(cached) == [0, 1] and cached.cache_info().hits == 2
+
+
+def test_a_hit_of_an_inner_cache_passes_its_sources_on(tmp_path):
+    (tmp_path / "text").write_text("old")
+    inner = CachedDataset(Calls(lambda _: (tmp_path / "text").read_text(), 1), check=False)
+    outer = CachedDataset(inner, check=False)
+    assert inner[0] == outer[0] == "old"
+    (tmp_path / "text").write_text("new")
+    assert outer[0] == "new"
+
+
+def test_threads_above_a_cache_keep_their_sources_apart(cache, tmp_path):
+    paths = [tmp_path / str(index) for index in range(8)]
+    for path in paths:
+        path.write_text("old")
+    threaded = ThreadedDataset(cache(Calls(lambda index: paths[index].read_text(), 8)))
+    assert threaded.__getitems__(range(8)) == ["old"] * 8
+    paths[5].write_text("new")
+    assert threaded.__getitems__(range(8)) == ["old"] * 5 + ["new", "old", "old"]
+    assert threaded.dataset.cache_info().misses == 9
