@@ -36,7 +36,8 @@ class Group:
 
     def add(self, iterator: object, loader: Any) -> None:
         for old in self._entries:
-            if isinstance(old.source, LoaderState) and not (old.source.iterators or old.loader()):
+            is_gone = old.loader() is None
+            if is_gone and isinstance(old.source, LoaderState) and not old.source.iterators:
                 old.source = old.stats()
         state = LoaderState.of(loader)
         if any(one.loader() is loader and one.source is state for one in self._entries):

@@ -86,6 +86,22 @@ def test_sigterm_ends_a_worker_unless_the_script_itself_handles_it(run, script):
     assert run([*RUN, "--stats", script(ONE_WORKER)[1]]).stdout.split() == ["True", "98", "True"]
 
 
+STREAM = """
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(range(3))
+
+    loader = DataLoader(Stream())
+    list(loader), list(loader)
+"""
+
+
+def test_a_stream_without_a_length_is_reported_over_several_epochs(run, script):
+    assert "num_workers=0): 6 batches" in run([*RUN, "--stats", script(STREAM)[1]]).stderr
+
+
 RANKS = """
     import multiprocessing, os, sys, time
     from torch.utils.data import DataLoader
