@@ -65,7 +65,7 @@ class CachedDataset(Wrapper[T_co]):
     """Gives `transform(dataset[index])`, and keeps `dataset[index]` in shared memory or, for later
     runs too, in `directory`. With `field`, `transform` gets only that index or key of each sample.
 
-    A record is served only while the dataset's state and code, and the files that its load opened,
+    A record is served only while the dataset's state and code, and the files that its load used,
     are unchanged. Random steps belong in `transform`. With `check`, a load that draws is not
     stored, a dataset that is found to be random raises RuntimeError, and a few hits are loaded
     again and compared. A cache that has reached `max_bytes` keeps what it has.
