@@ -49,7 +49,8 @@ wineserver -p
 
 # python.exe dies if its output is a regular file, or its input is closed.
 windows_python() { wine "$windows/python/python.exe" "$@" </dev/null 2>&1 | cat; }
-windows_pytest() { windows_python -m pytest -p no:cacheprovider -m 'not frameworks' "$@"; }
+# Each process takes many seconds to import torch here, and one test may start ten.
+windows_pytest() { windows_python -m pytest -p no:cacheprovider -m 'not frameworks' --timeout 900 "$@"; }
 
 case ${1:-} in
   "")
@@ -59,7 +60,7 @@ case ${1:-} in
     ;;
   --all)
     run_catch2 windows
-    windows_pytest --numprocesses 2 --timeout 900 "${@:2}"
+    windows_pytest --numprocesses 2 "${@:2}"
     ;;
   --python) windows_python "${@:2}" ;;
   *) windows_pytest "$@" ;;

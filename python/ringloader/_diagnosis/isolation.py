@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from .. import _torch
-from .._inspect.layout import Layout
+from .._inspect.layout import memory_of
 from .._inspect.objects import Kind, Part, walk
 from .._inspect.samplers import SamplerChain
 from .._random import states
@@ -74,7 +74,7 @@ def with_own_positions(context: Any, worker_init_fn: Any) -> Any:
 
 def _memory_of(value: Any) -> np.ndarray[Any, Any]:
     """It is looked up anew, since a tensor's memory moves as it is sent to a spawned worker."""
-    memory = Layout(type(value)).read(value).memory
+    memory = memory_of(value)
     return np.empty(0) if memory is None else memory.elements(writable=True)
 
 

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 from typing import Any
 
-from .._inspect.layout import layout_of
+from .._inspect.layout import memory_of
 from .._inspect.objects import Comparison, Kind, Part, Snapshot
 
 
@@ -27,7 +27,7 @@ class Held:
 
     def _note_if_shared(self, part: Part) -> bool:
         if is_shared := part.kind is Kind.SHARED_MEMORY:
-            memory = layout_of(type(part.value)).read(part.value).memory
+            memory = memory_of(part.value)
             self._note(part, memory and memory._replace(edits=None))
         return is_shared
 
