@@ -71,8 +71,10 @@ def limited_memory() -> Iterator[None]:
         (group / "cgroup.procs").write_text(str(os.getpid()))
         yield
     finally:
-        for process in (group / "cgroup.procs").read_text().split():
-            (parent / "cgroup.procs").write_text(process)
+        while processes := (group / "cgroup.procs").read_text().split():
+            for process in processes:  # One that is ending cannot be moved, and soon leaves.
+                with contextlib.suppress(ProcessLookupError):
+                    (parent / "cgroup.procs").write_text(process)
         group.rmdir()
 
 
@@ -108,12 +110,14 @@ def second_run(job: SlowJob, name: str, directory: Path, is_emulated: bool) -> m
     epoch = time.perf_counter() - start
     if is_emulated:
         drop_from_page_cache(directory)
-    read = meter.over_the_tree(bytes_from_disk)
+    read, cpu = map(meter.over_the_tree, (bytes_from_disk, meter.cpu_seconds))
     later = meter.time_epoch(loader)["seconds"]
+    cpu = meter.over_the_tree(meter.cpu_seconds) - cpu
     return {
         "opening, ms": [opening * 1e3],
         "opening and epoch, ms": [epoch * 1e3],
         "next epoch, µs a sample": [later / len(job.source) * 1e6],
+        "its CPU, µs a sample": [cpu / len(job.source) * 1e6],
         "it reads from disk, MiB": [(meter.over_the_tree(bytes_from_disk) - read) / 2**20],
         "memory added, MiB": [megabytes() - before],
         "cache, MiB": [sum(path.stat().st_size for path in directory.rglob("*")) / 2**20],
