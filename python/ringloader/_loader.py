@@ -1,13 +1,13 @@
 """The drop-in DataLoader."""
 
 import inspect
+import sys
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.utils.data
 from torch.utils.data import RandomSampler
 
-from ._cache.version import expect_changes
 from ._iteration.iterators import LocalIterator, RingIterator, ThreadedIterator
 from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options, mark_as_own_shuffle
@@ -77,7 +77,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         Options.of(self)
 
     def _get_iterator(self) -> Any:
-        expect_changes()
+        if version := sys.modules.get("ringloader._cache.version"):  # A cache may be in use.
+            version.expect_changes()
         if self.num_workers > 0 and starts_processes(self):
             call_as_torch(self.check_worker_number_rationality)
             return RingIterator(self, Options.of)

@@ -110,9 +110,8 @@ def _identity_in_slot(slot: Any, owner: object) -> int | None:
     return None
 
 
-def _tensor_state(tensor: Any, is_read: bool) -> tuple[Any, ...]:
-    from .. import _torch
-
+def _tensor_state(_torch: Any, tensor: Any, is_read: bool) -> tuple[Any, ...]:
+    """It is given the module, since an import would take longer than the rest."""
     with _torch.without_overrides():
         address, size = tensor.data_ptr(), tensor.nbytes * (is_read and tensor.is_contiguous())
         return address, _torch.edit_count(tensor), ctypes.string_at(address, size) if size else b""
@@ -201,7 +200,9 @@ class Edits:
                 and not value.is_nested
             ):
                 is_read = value.is_cpu and value.nbytes <= 8 * _MOST_SMALL_BYTES
-                self._add_call(is_bulk, pattern, _tensor_state, value, is_read)
+                from .. import _torch
+
+                self._add_call(is_bulk, pattern, _tensor_state, _torch, value, is_read)
         elif issubclass(kind, _SEQUENCES) and len(gc.get_referents(value)) > _MOST_SMALL_ITEMS:
             self._add_call(is_bulk, pattern, len, value)
         elif issubclass(kind, _SEQUENCES) or (
