@@ -115,12 +115,9 @@ class Planner:
         for transform in transforms:
             try:
                 self._require_stock(transform)
-                if converting and conversion.maps_values(transform):
-                    conversion.describe(transform)
-                    converting.append(transform)
-                elif converting or conversion.maps_values(transform):
+                if conversion.maps_values(transform) != bool(converting):
                     raise Unknown("it works on tensors")
-                elif conversion.makes_a_tensor(transform):
+                if converting or conversion.makes_a_tensor(transform):
                     conversion.describe(transform)
                     converting.append(transform)
                 else:
