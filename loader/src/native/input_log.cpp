@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include "ringloader/cache/checksum.hpp"
 #include "ringloader/cache/sources.hpp"
@@ -18,7 +19,7 @@ constexpr std::size_t kLogBytes = std::size_t{1} << 20;
 constexpr std::size_t kMostSharedBytes = std::size_t{4} << 20;  // They are read for each batch.
 
 // An entry is its kind and a counted text, and then a file's stamp or the memory's checksum.
-enum class Input : std::uint8_t { kFile, kMemory, kFailure, kObstacle };
+enum class Input : std::uint8_t { kFile, kMemory, kObstacle };
 
 struct SharedLog {
   std::atomic<std::uint64_t> size;  // It is larger than `bytes` once the log has overflowed.
@@ -58,13 +59,15 @@ struct LogWriter {
 
 void log_file(const char* name, ipc::FileUse use) {
   auto& writer = ipc::per_process<LogWriter>();
-  if (!writer.is_active || use == ipc::FileUse::kReplace || use == ipc::FileUse::kTest) return;
+  thread_local bool is_logging = false;  // Taking a stamp tests for the file too.
+  if (!writer.is_active || use == ipc::FileUse::kReplace || std::exchange(is_logging, true)) return;
   std::error_code ignored;
   const std::string path = ipc::name_of(std::filesystem::absolute(name, ignored));
   if (const auto stamp = ipc::stamp_of(path)) {
     writer.append(Input::kFile, path, *stamp);
     engine::wait_for_end_of_tick(*stamp);
   }
+  is_logging = false;
 }
 
 void check_entry(engine::ByteReader& log, const ipc::HeldInputs& held,
@@ -88,8 +91,6 @@ void check_entry(engine::ByteReader& log, const ipc::HeldInputs& held,
     } else {
       verdict.has_changed |= checksum_of_range(*range) != logged;
     }
-  } else if (kind == Input::kFailure) {
-    verdict.has_changed = true;
   } else {
     verdict.obstacle = text;
   }
@@ -156,10 +157,6 @@ void input_log::note_memory() {
       writer.append(Input::kObstacle, "a worker has shared memory that cannot be checked");
     }
   }
-}
-
-void input_log::note_failure() {
-  ipc::per_process<LogWriter>().append(Input::kFailure, "");
 }
 
 void input_log::clear() {

@@ -38,12 +38,10 @@ class InputLogs {
 namespace input_log {
 
 void open(const InputLogAddress& address, std::size_t worker);
-/// Logs the files that are held open, and from now on each that any thread opens.
+/// Logs the files that are held open, and from now on each that any thread uses.
 void begin();
 /// Call it before and after each batch, since a flag may be set for a while and then set back.
 void note_memory();
-/// A sample that has thrown may have missed a file without trying to open it.
-void note_failure();
 void clear();
 
 }  // namespace input_log

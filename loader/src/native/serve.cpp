@@ -109,10 +109,7 @@ class Server {
     const auto failure =
         failure_ ? failure_
                  : failure_of([&] { make_batch(fetch, std::move(keys)); }, source_->samples());
-    if (ahead_) {
-      detail::input_log::note_memory();
-      if (failure || !source_->samples().left_out().empty()) detail::input_log::note_failure();
-    }
+    if (ahead_) detail::input_log::note_memory();
     if (!failure) return exhausted_ ? Status::kExhausted : Status::kDone;
     Writer message;
     message.write(*failure);

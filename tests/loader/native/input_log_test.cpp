@@ -12,13 +12,13 @@ using namespace ringloader::test;
 
 namespace {
 
-enum class Route { kOpened, kHeld, kMapped };
+enum class Route { kOpened, kHeld, kMapped, kTested };
 
-// The first letter of a file.
+// The first letter of a file. With kTested, it is the letter of the file's length.
 class Letter : public Source {
  public:
   Letter(std::string path, Route route) : path_(std::move(path)), route_(route) {
-    if (route != Route::kOpened) file_ = ::open(path_.c_str(), O_RDWR);
+    if (route == Route::kHeld || route == Route::kMapped) file_ = ::open(path_.c_str(), O_RDWR);
     if (route != Route::kMapped) return;
     mapped_ = static_cast<char*>(::mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0));
     ::close(file_);
@@ -33,13 +33,14 @@ class Letter : public Source {
     if (route_ == Route::kMapped) {
       *mapped_ = letter;
     } else {
-      std::ofstream(path_, std::ios::in) << letter;
+      std::ofstream(path_, std::ios::in) << std::string(letter - 'a' + 1, letter);
     }
   }
 
   // The request names a file in which the loads are counted.
   bool load(Reader& request, Writer& batch) override {
     char letter = route_ == Route::kMapped ? *mapped_ : '?';
+    if (route_ == Route::kTested) letter = "?ab"[std::filesystem::file_size(path_)];
     if (route_ == Route::kOpened) std::ifstream(path_) >> letter;
     if (route_ == Route::kHeld && ::pread(file_, &letter, 1, 0) != 1) return false;
     batch.write(letter);
@@ -98,7 +99,7 @@ struct LetterEpochs {
 
 TEST_CASE_METHOD(LetterEpochs, "batches that were loaded ahead are dropped only after a change") {
   options.start_method = GENERATE(from_range(start_methods()));
-  const Route route = GENERATE(Route::kOpened, Route::kHeld, Route::kMapped);
+  const Route route = GENERATE(Route::kOpened, Route::kHeld, Route::kMapped, Route::kTested);
   Loader loader(kLetter(path, route), options);
   Letter ours(path, route);
   CHECK(run(loader) == "aaaaaa");
