@@ -6,10 +6,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <cstdlib>
+#include <cstring>
 #include <limits>
 #include <memory>
+#include <mutex>
 #include <string_view>
+
+#include "ringloader/ipc/per_process.hpp"
 
 namespace ringloader::ipc {
 namespace {
@@ -52,6 +58,22 @@ void reuse_heap() {
 
 void trim_heap() {
   ::malloc_trim(0);
+}
+
+// The state is shown only to one who puts another in its place. Its first word is then the place in
+// a table, whose first entry comes next and changes with each round.
+std::uint64_t rand_position() {
+  struct Substitute {
+    std::mutex mutex;
+    std::array<std::int32_t, 2> state{};
+  };
+  auto& [mutex, substitute] = per_process<Substitute>();
+  const std::scoped_lock lock(mutex);
+  char* const state = ::initstate(1, reinterpret_cast<char*>(&substitute), sizeof substitute);
+  std::uint64_t position = 0;
+  std::memcpy(&position, state, sizeof position);
+  ::setstate(state);
+  return position;
 }
 
 std::size_t usable_cores() {

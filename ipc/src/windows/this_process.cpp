@@ -9,6 +9,10 @@ void reuse_heap() {}
 
 void trim_heap() {}
 
+std::uint64_t rand_position() {
+  return 0;
+}
+
 std::size_t usable_cores() {
   return std::thread::hardware_concurrency();
 }

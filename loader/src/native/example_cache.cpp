@@ -3,9 +3,11 @@
 #include <chrono>
 #include <cstdio>
 
+#include "ringloader/batch/batch_seeds.hpp"
 #include "ringloader/cache/checksum.hpp"
 #include "ringloader/cache/disk_store.hpp"
 #include "ringloader/cache/values.hpp"
+#include "ringloader/ipc/this_process.hpp"
 #include "serve.hpp"
 
 namespace ringloader::detail {
@@ -97,7 +99,10 @@ bool ExampleCache::passes_spot_check(std::uint64_t index, const engine::Payload&
                                      Entry& entry) const {
   if (!options_.check) return true;
   const std::span<engine::Word> notes = store_->notes();
-  const bool is_due = ++notes[kAllHits] % kHitsForEachCheck == 0;
+  // At even steps, a sequential sampler would have the same few examples checked in every epoch.
+  const std::uint64_t hits = notes[kAllHits]++;
+  const bool is_due = hits % kHitsForEachCheck ==
+                      engine::derive_seed(0, hits / kHitsForEachCheck) % kHitsForEachCheck;
   if (!is_due && (!disk_ || notes[kGoodHits] >= kCheckedAtFirst)) return true;
   std::optional<Loaded> fresh;
   try {
@@ -139,7 +144,7 @@ std::optional<engine::Payload> ExampleCache::miss(std::uint64_t index, Entry& en
     // Among several threads, as under libtorch's loader, the draws may be another's.
     if (first_has_drawn && loaded->has_drawn && is_main_thread()) {
       warn_once("ringloader::cached() does not store example " + std::to_string(index) +
-                ", since loading it draws from libtorch's generator.");
+                ", since loading it draws random numbers.");
       return second;
     }
     ++notes[kRepeatedLoads];
@@ -161,9 +166,10 @@ std::optional<engine::Payload> ExampleCache::miss(std::uint64_t index, Entry& en
 
 std::optional<ExampleCache::Loaded> ExampleCache::load(std::uint64_t index, Entry& entry) const {
   Loaded loaded;
-  const std::uint64_t before = entry.random_state();
+  const auto random_state = [&] { return std::pair(entry.random_state(), ipc::rand_position()); };
+  const auto before = random_state();
   entry.load();
-  loaded.has_drawn = entry.random_state() != before;
+  loaded.has_drawn = random_state() != before;
   try {
     entry.write(loaded.writer);
     loaded.draft = loaded.writer.encoder().finish();

@@ -18,6 +18,7 @@ struct Offsets : ExampleCache::Entry {
     ++loads;
     value = index + (offset += drift);
     draws += draws_per_load;
+    if (index == odd_one) value += odd_offset();
   }
   void write(Writer& writer) override { writer.write(value); }
   engine::Bytes values_of(engine::Payload example) override { return example.body; }
@@ -34,6 +35,8 @@ struct Offsets : ExampleCache::Entry {
 
   std::uint64_t index = 0, value = 0, offset = 0, drift = 0;
   std::uint64_t loads = 0, draws = 0, draws_per_load = 0;
+  std::uint64_t odd_one = 100;
+  std::function<int()> odd_offset;
 };
 
 ExampleCache::Options hundred_examples(std::filesystem::path directory = {}, std::string key = {}) {
@@ -70,6 +73,30 @@ TEST_CASE("an example that draws is not stored, even if it comes out the same tw
   examples.draws_per_load = 1;
   CHECK(examples.epoch(cache) == 4950);
   CHECK((cache.info().samples == 0 && cache_warnings == 1));
+}
+
+#ifdef __GLIBC__
+TEST_CASE("a late example that draws from rand() is refused, and the look changes no draw") {
+  const ExampleCache cache(hundred_examples());
+  Offsets examples;
+  examples.odd_one = 50;
+  std::vector<int> drawn;
+  examples.odd_offset = [&] { return drawn.emplace_back(std::rand()); };
+  std::srand(7);
+  CHECK_THROWS_AS(examples.epoch(cache), RandomExamples);
+  std::srand(7);
+  CHECK(drawn == std::vector{std::rand(), std::rand()});
+}
+#endif
+
+TEST_CASE("spot checks come to any example, also in a fixed order") {
+  const ExampleCache cache(hundred_examples());
+  Offsets examples;
+  examples.epoch(cache);
+  examples.odd_one = 50;
+  examples.odd_offset = [] { return 1; };
+  for (int epoch = 0; epoch < 1000 && cache_warnings == 0; ++epoch) examples.epoch(cache);
+  CHECK(examples.epoch(cache) == 4951);
 }
 
 TEST_CASE("a spot check drops the records of a dataset that has changed") {

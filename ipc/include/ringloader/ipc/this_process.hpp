@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <thread>
@@ -13,6 +14,9 @@ namespace ringloader::ipc {
 void reuse_heap();
 /// Returns the C heap's free blocks to the OS.
 void trim_heap();
+
+/// A number that changes with each call of rand(). Only glibc shows that.
+std::uint64_t rand_position();
 
 /// How many cores this process may run on.
 std::size_t usable_cores();
