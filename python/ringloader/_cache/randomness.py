@@ -7,10 +7,11 @@ from typing import Any
 from .._random import draws
 from .loads import Load, Loader
 from .samples import are_equal
+from .version import workers_of_this_loader
 
 # The first samples are loaded twice, and then ever fewer, as long as that takes a small share of
 # the time, or the dataset has state that the walk cannot read.
-_LEAST_COMPARISONS = 2
+_LEAST_COMPARISONS = 2  # By all the workers of a loader together.
 _EARLY_COMPARISONS = 9
 _MOST_COMPARISONS = 13
 _FREE_SECONDS = 0.05
@@ -57,7 +58,7 @@ class RandomnessCheck:
 
     def _comparison_is_due(self) -> bool:
         late = self._comparisons - _EARLY_COMPARISONS
-        if self._comparisons < _LEAST_COMPARISONS:
+        if self._comparisons * max(1, workers_of_this_loader()) < _LEAST_COMPARISONS:
             return True
         has_time = self._seconds_left > 0 and (late < 0 or self._loaded >= 32 * 4**late)
         return has_time and self._comparisons < _MOST_COMPARISONS

@@ -51,9 +51,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _is_in_worker() -> bool:
+def workers_of_this_loader() -> int:
+    """It is 0 outside a worker."""
     data = sys.modules.get("torch.utils.data")
-    return data is not None and data.get_worker_info() is not None
+    worker = data and data.get_worker_info()
+    return int(worker.num_workers) if worker else 0
 
 
 class History(NamedTuple):
@@ -316,7 +318,7 @@ class Version:
         self.generators, self._libraries_of_walk = generators, frozenset(snapshot.libraries)
         self.has_hidden_state = bool(snapshot.unread)
         # In a worker, only other processes change a dataset between passes.
-        self._follows_passes = bool(shared or snapshot.files) or not _is_in_worker()
+        self._follows_passes = bool(shared or snapshot.files) or not workers_of_this_loader()
         if length != self._length:
             self._length = length
             self._asked = bytearray(max(1, min(length, _MOST_TRACKED_INDICES)))
