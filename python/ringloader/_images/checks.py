@@ -170,7 +170,8 @@ class Checks:
         if self._paid_at <= time.monotonic() + _BORROWED:
             return True
         kind, facts = what.partition("(")[0], list(self._findings.facts)
-        return sum(key[0] == "check" and key[1].startswith(kind) for key in facts) < _FREE_CHECKS
+        alike = [key for key in facts if key[0] == "check" and key[1].startswith(kind)]
+        return len(alike) < _FREE_CHECKS
 
     @contextlib.contextmanager
     def _paying(self) -> Iterator[None]:
