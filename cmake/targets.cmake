@@ -39,6 +39,8 @@ function(ringloader_add_library name)
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   ringloader_warn(${target})
+  # Without this, position-independent code may not inline a function that another library could replace.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
   if(NOT SKBUILD)
     install(TARGETS ${target} EXPORT ringloader_${name})
     install(DIRECTORY include/ TYPE INCLUDE)

@@ -24,6 +24,9 @@ class CorruptBatch : public std::runtime_error {
 /// Appends plain values, in this machine's byte order.
 class ByteWriter {
  public:
+  /// Most of what is written is short, and growing to this size would take several allocations.
+  ByteWriter() { bytes_.reserve(256); }
+
   template <typename T>
   void put(const T& value) {
     put_all(std::span<const T>(&value, 1));
