@@ -98,6 +98,7 @@ _share_descriptor = _optional("torch:UntypedStorage._share_fd_cpu_")
 _rebuild_from_descriptor = _optional("torch.multiprocessing.reductions:rebuild_storage_fd")
 
 
+_CAN_SEE_COLLATE = None not in (collate_fn_map, _builtins, _collate_module)
 _CAN_SEE_MODES = None not in (_function_modes, _dispatch_modes, _default_device)
 # What a call of a module goes through before its `forward`.
 CALL_METHODS = ("__call__", "_wrapped_call_impl", "_call_impl")
@@ -120,8 +121,7 @@ def hooks_of_all_modules() -> list[dict[Any, Any]]:
 def collate_is_unchanged() -> bool:
     """Whether `default_collate`, and all that it calls, now does what torch ships it to do."""
     return (
-        None not in (collate_fn_map, _builtins)
-        and _collate_module is not None
+        _CAN_SEE_COLLATE
         and _collate_module.collate is collate
         and list(_collate_module.default_collate_fn_map.items()) == STOCK_COLLATE_FN_MAP
         and torch.stack is _builtins.stack

@@ -26,6 +26,19 @@ WorkerLoop& join(ipc::ProcessId parent, ipc::NativeHandle channel, py::function 
                           });
 }
 
+// It is decoded apart from next(), since that can fail. A process has one loop.
+engine::Payload current_request;
+
+// Returns the number of a batch, or any other message, or None when the worker is to exit.
+py::object next_task(WorkerLoop& loop) {
+  std::optional<WorkerLoop::Job> job;
+  without_gil([&] { job = loop.next(); });
+  if (!job) return py::none();
+  current_request = std::move(job->request);
+  const auto* fetch = std::get_if<engine::Fetch>(&job->message);
+  return fetch != nullptr ? py::int_(fetch->number) : py::cast(job->message);
+}
+
 py::object claim_storage(WorkerLoop& loop, std::size_t size, bool zeroed) {
   if (!loop.slot().is_open()) return py::none();
   const engine::Storage memory = loop.slot().claim(engine::times(1, size));
@@ -43,24 +56,10 @@ void bind_worker_loop(py::module_& module) {
       .value("SKIPPED", Status::kSkipped)
       .value("LEAVING", Status::kLeaving);
 
-  py::class_<WorkerLoop::Job>(module, "Task")
-      .def_property_readonly("number",
-                             [](const WorkerLoop::Job& job) {
-                               const auto* fetch = std::get_if<engine::Fetch>(&job.message);
-                               return fetch != nullptr ? std::optional(fetch->number)
-                                                       : std::nullopt;
-                             })
-      .def_property_readonly("message", [](const WorkerLoop::Job& job) { return job.message; })
-      .def("request", [](const WorkerLoop::Job& job) { return decode(job.request); });
-
   py::class_<WorkerLoop, std::unique_ptr<WorkerLoop, py::nodelete>>(module, "WorkerLoop")
       .def_static("join", &join, py::return_value_policy::reference)
-      .def("next",
-           [](WorkerLoop& self) {
-             std::optional<WorkerLoop::Job> job;
-             without_gil([&] { job = self.next(); });
-             return job;
-           })
+      .def("next", &next_task)
+      .def("request", [](WorkerLoop& /*self*/) { return decode(current_request); })
       .def("fetched", [](WorkerLoop& self) { self.timer().lap(&Timing::fetch); })
       .def("claim_storage", &claim_storage)
       .def("attach",

@@ -15,7 +15,8 @@ from .._transport.handles import InheritedHandle
 if TYPE_CHECKING:
     from .receiver import JobReceiver, JobSource
 
-Status = _core.Status
+# A lookup on the class would take its time for each batch.
+_DONE, _FAILED, _LEAVING = _core.Status.DONE, _core.Status.FAILED, _core.Status.LEAVING
 
 
 class Exhausted(BaseException):
@@ -121,26 +122,25 @@ class _Server:
         loop = self._loop
         while (task := loop.next()) is not None:
             # Both return before publish(), which so sees what the user's code still holds.
-            number = task.number
-            status = self._obey(task) if number is None else self._load(number, task)
+            status = self._load(task) if type(task) is int else self._obey(task)
             loop.publish(status)
-            if status is Status.LEAVING:
+            if status is _LEAVING:
                 if self._has_pickled:  # Unpickling a batch may call on the process that sent it.
                     loop.await_stop()
                 break
         self._drop_job()
 
-    def _load(self, number: int, task: _core.Task) -> _core.Status:
+    def _load(self, number: int) -> _core.Status:
         value: Any
-        status, value, note = Status.FAILED, self._failure, None
+        status, value, note = _FAILED, self._failure, None
         try:
             if self._failure is None:
-                status, value = self._attempt(number, task)
+                status, value = self._attempt(number)
                 note = self._job.note()
         except Cancelled:
-            return Status.SKIPPED
+            return _core.Status.SKIPPED
         except Exception as error:
-            status, value = Status.FAILED, Failure.of(error, self._where)
+            status, value = _FAILED, Failure.of(error, self._where)
         value, findings = value if type(value) is WithFindings else (value, None)
         bad_samples = None
         if type(value) is PartialBatch:
@@ -155,27 +155,27 @@ class _Server:
         try:
             self._loop.pack((value, note, None, None))
         except OSError:  # The parent knows that it could get no memory, and says so.
-            return Status.SKIPPED
-        return Status.FAILED
+            return _core.Status.SKIPPED
+        return _FAILED
 
-    def _attempt(self, number: int, task: _core.Task) -> tuple[_core.Status, Any]:
+    def _attempt(self, number: int) -> tuple[_core.Status, Any]:
         if self._watch:
             self._watch.before_batch(self._job)
         try:
-            return Status.DONE, self._job.load(number, task.request(), self._seeds)
+            return _DONE, self._job.load(number, self._loop.request(), self._seeds)
         except Exhausted:
-            return Status.EXHAUSTED, None
+            return _core.Status.EXHAUSTED, None
         except Exception as error:
-            return Status.FAILED, Failure.of(error, self._where)
+            return _FAILED, Failure.of(error, self._where)
         finally:
             if self._watch:
                 self._watch.after_batch(self._job)
 
-    def _obey(self, task: _core.Task) -> _core.Status:
+    def _obey(self, message: object) -> _core.Status:
         answer, stays = None, True
-        match task.message:
+        match message:
             case _core.Start() as start:
-                setup, handed_over, source, self._watch = task.request()
+                setup, handed_over, source, self._watch = self._loop.request()
                 stays = self._start(start, setup, handed_over, source)
             case _core.Release(stay=stay):
                 stays = self._release(stay)
@@ -185,7 +185,7 @@ class _Server:
                 self._seeds = seeds
                 if self._watch:
                     self._watch.end(rewinds=False)
-                answer = self._begin_epoch(task.request())
+                answer = self._begin_epoch(self._loop.request())
             case _core.LoadAhead(seeds=seeds):
                 self._rewind_to = self._seeds, self._job.hand_over()
                 self._seeds = seeds
@@ -197,11 +197,11 @@ class _Server:
                 if self._watch:
                     self._watch.end(rewinds=True)
             case _core.Inspect():
-                answer = self._job.inspect(task.request())
+                answer = self._job.inspect(self._loop.request())
             case _core.HandOver():
                 answer = self._job.hand_over()
         self._loop.pack(answer)
-        return Status.DONE if stays else Status.LEAVING
+        return _DONE if stays else _LEAVING
 
     def _start(
         self, start: _core.Start, setup: Any, handed_over: Any, source: "JobSource | None"

@@ -22,7 +22,12 @@ class TaskTimer : public StageTimer {
 
   const Timing& finish() {
     lap(&Timing::send);
-    const auto cpu = ipc::cpu_time();
+    // Asking takes a system call, so cheap batches share one, and count as all processor time.
+    unasked_work_ += timing_.work();
+    const bool asks = unasked_work_ >= kLeastExplained;
+    if (asks) unasked_work_ = 0;
+    const auto cpu =
+        asks ? std::max(cpu_, ipc::cpu_time()) : cpu_ + std::chrono::nanoseconds(timing_.work());
     timing_.cpu = nanoseconds_in(cpu - std::exchange(cpu_, cpu));
     if (timing_.work() > timing_.cpu + kLeastExplained) {
       const auto queued = ipc::run_queue_time();
@@ -34,6 +39,7 @@ class TaskTimer : public StageTimer {
 
  private:
   bool is_first_ = false;
+  std::uint64_t unasked_work_ = 0;
   std::chrono::nanoseconds cpu_ = ipc::cpu_time();
   std::chrono::nanoseconds queued_{};
 };
