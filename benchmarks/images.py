@@ -23,7 +23,7 @@ from ringloader import _core
 OURS, SWITCHED_OFF = "ringloader", "ringloader, kernels off"
 # A name, the package that it needs, its dataset, and its loader.
 CONTENDERS: dict[str, tuple[str, Callable[[str, Path], Any], Callable[..., Any]]] = {
-    "torch": ("torch", image_jobs.on_pillow, stock),
+    "torch, persistent": ("torch", image_jobs.on_pillow, stock),
     OURS: ("ringloader", image_jobs.on_pillow, ring),
     SWITCHED_OFF: ("ringloader", image_jobs.on_pillow, ring),
     "decode_jpeg and v2": ("torchvision", image_jobs.on_tensors, stock),

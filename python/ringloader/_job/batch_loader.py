@@ -26,11 +26,12 @@ def _is_torchs(function: object, module: str) -> bool:
     return getattr(function, "__globals__", {}).get("__name__") == module
 
 
-def _is_stock(dataset: object, kind: Any) -> bool:
+def _is_stock(dataset: object, kind: type) -> bool:
     if type(dataset) is not kind or "__getitems__" in vars(dataset):
         return False
-    module, several = kind.__module__, getattr(kind, "__getitems__", None)
-    return _is_torchs(kind.__getitem__, module) and (not several or _is_torchs(several, module))
+    one, several = getattr(kind, "__getitem__", None), getattr(kind, "__getitems__", None)
+    module = kind.__module__
+    return _is_torchs(one, module) and (not several or _is_torchs(several, module))
 
 
 def _under_subsets(dataset: Any) -> Any:
