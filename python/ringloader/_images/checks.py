@@ -44,6 +44,7 @@ _RESIZES = [
 _TELLING_FACTORS = [(0.6, -0.3), (1.1, 0.1), (1.2, 0.5)]
 # Beyond the first few of each kind, checks get a share of the time, which they may take in advance.
 _FREE_CHECKS, _SHARE_OF_TIME, _BORROWED = 6, 0.02, 0.5
+_MOST_FACTS = 2000  # The loader keeps them all, and sends them to each worker in each epoch.
 _LOW_LIMIT = 2**26  # Pillow's own is higher.
 
 
@@ -167,9 +168,9 @@ class Checks:
 
     def can_afford(self, what: str) -> bool:
         """A program that has new settings for each sample must not be slowed by their checks."""
-        if self._paid_at <= time.monotonic() + _BORROWED:
-            return True
         kind, facts = what.partition("(")[0], list(self._findings.facts)
+        if self._paid_at <= time.monotonic() + _BORROWED and len(facts) < _MOST_FACTS:
+            return True
         alike = [key for key in facts if key[0] == "check" and key[1].startswith(kind)]
         return len(alike) < _FREE_CHECKS
 

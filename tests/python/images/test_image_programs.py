@@ -334,6 +334,17 @@ def test_new_settings_for_each_sample_are_not_checked_for_ever(monkeypatch):
     assert each_sample(lambda: sample, 40) == {"Resize": [None, UNCHECKED], "Compose": [UNCHECKED]}
 
 
+def test_a_long_program_does_not_collect_the_results_of_checks_for_ever(monkeypatch):
+    def sample(index):
+        return on_noise(v1.Compose([v1.Resize(5 + index)]))(index).size
+
+    monkeypatch.setattr(checks, "_SHARE_OF_TIME", 1e9)
+    monkeypatch.setattr(checks, "_MOST_FACTS", 20)
+    loader = ours(Calls(sample, 30), num_workers=0)
+    list(loader)
+    assert steps_of(loader)["Resize"] == [None, UNCHECKED]
+
+
 def in_library(function, source):
     """Another version of a function, which looks in every way like the library's own."""
     scope = {}
