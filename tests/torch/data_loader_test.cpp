@@ -15,6 +15,7 @@
 #include <map>
 #include <set>
 #include <sstream>
+#include <thread>
 
 #include "ringloader/torch.hpp"
 #undef CHECK  // c10 has one too.
@@ -50,7 +51,16 @@ struct Squares : torch::data::datasets::Dataset<Squares> {
 };
 
 // What a dataset may do with a tensor that has been given the memory of the batch's next row.
-enum class Habit { kReturns, kKeeps, kEdits, kKeepsAnother, kTargets, kTransposes, kThrows };
+enum class Habit {
+  kReturns,
+  kKeeps,
+  kEdits,
+  kKeepsAnother,
+  kTargets,
+  kTransposes,
+  kThrows,
+  kRaces
+};
 
 struct Borrower : torch::data::datasets::Dataset<Borrower> {
   explicit Borrower(Habit habit) : habit(habit) {}
@@ -58,6 +68,13 @@ struct Borrower : torch::data::datasets::Dataset<Borrower> {
   Example<> get(std::size_t index) override {
     const at::Tensor row = at::arange(4096.0F).add_(static_cast<float>(index)).view({64, 64});
     const bool is_due = index % 4 == 2;
+    if (habit == Habit::kRaces) {  // Another thread allocates just as the example is dropped.
+      const auto race = [held = row](void* /*data*/) mutable {
+        held.reset();
+        std::thread([] { at::zeros({4096}); }).join();
+      };
+      return {at::from_blob(row.data_ptr(), {4096}, race), at::ones({})};
+    }
     if (habit == Habit::kTargets) return {row.neg(), row};
     if (habit == Habit::kTransposes && is_due) return {row.t(), row[0][0].clone()};
     float sum = 0;
@@ -242,7 +259,7 @@ TEST_CASE("after a batch's first example, a worker makes each in its place") {
 
 TEST_CASE("a batch is right whatever the dataset does with a tensor that lies in it") {
   const Habit habit = GENERATE(Habit::kReturns, Habit::kKeeps, Habit::kEdits, Habit::kKeepsAnother,
-                               Habit::kTargets, Habit::kTransposes, Habit::kThrows);
+                               Habit::kTargets, Habit::kTransposes, Habit::kThrows, Habit::kRaces);
   const auto on = [&](std::size_t workers) {
     return two_epochs([&] {
       return ringloader::make_data_loader<SequentialSampler>(

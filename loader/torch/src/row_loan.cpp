@@ -5,11 +5,14 @@
 
 #include <array>
 #include <atomic>
+#include <thread>
+
+#include "ringloader/ipc/fork.hpp"
 
 namespace ringloader::detail::row_loan {
 namespace {
 
-// Any thread of the dataset's may allocate and free. Only the worker's own offers and withdraws.
+// Any thread of the dataset's may allocate and free. Only the worker's own is lent a row.
 class LendingAllocator : public c10::Allocator {
  public:
   // It is never destroyed, since tensors refer to their allocator.
@@ -25,17 +28,18 @@ class LendingAllocator : public c10::Allocator {
   }
 
   bool offer(std::span<std::byte> row) {
-    if (!lends_ || reinterpret_cast<std::uintptr_t>(row.data()) % c10::gAlignment != 0)
-      return false;
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(row.data()) % c10::gAlignment == 0;
+    if (!is_workers_thread() || !lends_ || !is_aligned) return false;
     row_.store(row.data(), std::memory_order_release);
-    row_size_ = row.size();
-    offered_size_.store(row.size(), std::memory_order_release);
+    offered_size_.store(row.size(), std::memory_order_relaxed);
     return true;
   }
 
-  bool withdraw(const at::Tensor& batch) {
+  bool withdraw(const at::Tensor& batch, at::Tensor example) {
     if (!lends_) return false;
-    lends_ = offered_size_.exchange(0) != 0;
+    offered_size_.store(0, std::memory_order_relaxed);
+    example.reset();  // Only now, or another tensor could get the row and write over the example.
+    lends_ = !row_is_taken_;
     if (lends_) {
       row_.store(nullptr, std::memory_order_release);
     } else {
@@ -57,9 +61,13 @@ class LendingAllocator : public c10::Allocator {
   }
 
  private:
+  // A child that the dataset forks would share the row with the worker.
+  bool is_workers_thread() const {
+    return std::this_thread::get_id() == thread_ && !origin_.inherited();
+  }
+
   void* borrow(std::size_t size) {
-    std::size_t offered = offered_size_;
-    if (size == offered && offered_size_.compare_exchange_strong(offered, 0)) return row_;
+    if (size == offered_size_ && is_workers_thread() && !row_is_taken_.exchange(true)) return row_;
     return size <= label_.size() && !label_is_taken_.exchange(true) ? label_.data() : nullptr;
   }
 
@@ -68,17 +76,19 @@ class LendingAllocator : public c10::Allocator {
     if (data == self.label_.data()) {
       self.label_is_taken_.store(false, std::memory_order_release);
     } else if (data != nullptr && data == self.row_) {
-      self.offered_size_.store(self.row_size_, std::memory_order_release);
+      self.row_is_taken_.store(false, std::memory_order_release);
     } else {
       self.plain_->raw_deallocate(data);
     }
   }
 
   c10::Allocator* const plain_ = c10::GetDefaultCPUAllocator();
+  const std::thread::id thread_ = std::this_thread::get_id();
+  const ipc::Origin origin_;
   bool lends_ = false;
   std::atomic<void*> row_{nullptr};
-  std::size_t row_size_ = 0;
-  std::atomic<std::size_t> offered_size_{0};  // It is 0 while a tensor has the row.
+  std::atomic<std::size_t> offered_size_{0};
+  std::atomic<bool> row_is_taken_{false};
   at::Tensor kept_;
   // For an example's label. An aligned block is slow to get from malloc(), and slows its others.
   alignas(c10::gAlignment) std::array<std::byte, c10::gAlignment> label_{};
@@ -95,8 +105,8 @@ bool offer(std::span<std::byte> row) {
   return LendingAllocator::instance().offer(row);
 }
 
-bool withdraw(const at::Tensor& batch) {
-  return LendingAllocator::instance().withdraw(batch);
+bool withdraw(const at::Tensor& batch, at::Tensor example) {
+  return LendingAllocator::instance().withdraw(batch, std::move(example));
 }
 
 }  // namespace ringloader::detail::row_loan

@@ -15,8 +15,8 @@ void install_allocator();
 /// Lends the row to one tensor at a time, until withdraw(). False if it declines.
 [[nodiscard]] bool offer(std::span<std::byte> row);
 
-/// False if a tensor still has the row. Nobody else may then use that, so `batch` is kept for good,
-/// and this process lends no more.
-[[nodiscard]] bool withdraw(const at::Tensor& batch);
+/// Ends the offer, and drops the `example` that was made in the row. False if a tensor still has
+/// the row: `batch` is then kept for good, and this process lends no more.
+[[nodiscard]] bool withdraw(const at::Tensor& batch, at::Tensor example = {});
 
 }  // namespace ringloader::detail::row_loan

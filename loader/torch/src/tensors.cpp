@@ -105,8 +105,8 @@ void Stacker::lend_next_row() {
 }
 
 // If the dataset has kept a tensor in the row, the batch moves out of its way.
-void Stacker::end_loan() {
-  if (is_lending_ && !row_loan::withdraw(batch_)) {
+void Stacker::end_loan(at::Tensor example) {
+  if (is_lending_ && !row_loan::withdraw(batch_, std::move(example))) {
     const at::Tensor old = batch_;
     allocate(old.sizes(), old.scalar_type());
     std::memcpy(rows_, old.const_data_ptr(), old.nbytes());
@@ -128,10 +128,12 @@ void Stacker::add(at::Tensor row) {
     return;
   }
   const auto* source = static_cast<const std::byte*>(row.const_data_ptr());
-  const bool is_in_place = source == next_place();
-  if (is_in_place) row.reset();
-  end_loan();
-  if (!is_in_place) engine::copy_row(next_place(), source, row_size_, most_rows_ * row_size_);
+  if (source == next_place()) {
+    end_loan(std::move(row));
+  } else {
+    end_loan();
+    engine::copy_row(next_place(), source, row_size_, most_rows_ * row_size_);
+  }
   ++filled_;
 }
 

@@ -49,7 +49,7 @@ class Stacker {
  private:
   bool make_room(at::IntArrayRef shape, at::ScalarType dtype);
   void allocate(at::IntArrayRef sizes, at::ScalarType dtype);
-  void end_loan();
+  void end_loan(at::Tensor example = {});
   std::byte* next_place() const { return rows_ + (filled_ * row_size_); }
 
   Writer* writer_;
