@@ -47,7 +47,7 @@ void tell_observer(const char* name, FileUse use) {
 }
 
 void tell_of_open(const char* name, int flags) {
-  if ((flags & O_DIRECTORY) != 0) return;
+  if ((flags & O_TMPFILE) == O_TMPFILE) return;
   const FileUse use = (flags & O_RDWR) != 0 ? FileUse::kUpdate : FileUse::kRead;
   tell_observer(name, (flags & (O_WRONLY | O_TRUNC | O_EXCL)) != 0 ? FileUse::kReplace : use);
 }
@@ -74,7 +74,11 @@ int observed_openat(int folder, const char* name, int flags, ...) {
   va_start(rest, flags);
   const mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0;
   va_end(rest);
-  if (folder == AT_FDCWD || (name != nullptr && name[0] == '/')) tell_of_open(name, flags);
+  if (folder == AT_FDCWD || name == nullptr || name[0] == '/') {
+    tell_of_open(name, flags);
+  } else {
+    tell_of_open((name_of_descriptor(folder) + '/' + name).c_str(), flags);
+  }
   return real<int(int, const char*, int, ...)>(kOpenAt)(folder, name, flags, mode);
 }
 

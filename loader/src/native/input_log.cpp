@@ -18,7 +18,8 @@ namespace {
 constexpr std::size_t kLogBytes = std::size_t{1} << 20;
 constexpr std::size_t kMostSharedBytes = std::size_t{4} << 20;  // They are read for each batch.
 
-// An entry is its kind and a counted text, and then a file's stamp or the memory's checksum.
+// An entry is its kind and a counted text, and then a file's stamp and target, or the memory's
+// checksum.
 enum class Input : std::uint8_t { kFile, kMemory, kObstacle };
 
 struct SharedLog {
@@ -33,6 +34,13 @@ std::span<SharedLog> logs_in(const ipc::Mapping& view) {
 std::optional<std::uint64_t> checksum_of_range(const ipc::SharedRange& range) {
   const auto bytes = range.read();
   return bytes ? std::optional(engine::checksum(*bytes)) : std::nullopt;
+}
+
+// A link may be turned to another file with the same size and times.
+std::uint64_t target_of(const std::string& path) {
+  std::error_code missing;
+  const std::string target = ipc::name_of(std::filesystem::canonical(path, missing));
+  return engine::checksum(std::as_bytes(std::span(target)));
 }
 
 struct LogWriter {
@@ -64,7 +72,7 @@ void log_file(const char* name, ipc::FileUse use) {
   std::error_code ignored;
   const std::string path = ipc::name_of(std::filesystem::absolute(name, ignored));
   if (const auto stamp = ipc::stamp_of(path)) {
-    writer.append(Input::kFile, path, *stamp);
+    writer.append(Input::kFile, path, *stamp, target_of(path));
     engine::wait_for_end_of_tick(*stamp);
   }
   is_logging = false;
@@ -81,7 +89,9 @@ void check_entry(engine::ByteReader& log, const ipc::HeldInputs& held,
       std::error_code ignored;
       return range.is_writable && std::filesystem::equivalent(range.name, text, ignored);
     };
-    verdict.has_changed |= ipc::stamp_of(text) != log.get<ipc::FileStamp>() ||
+    const auto stamp = log.get<ipc::FileStamp>();
+    const auto target = log.get<std::uint64_t>();
+    verdict.has_changed |= ipc::stamp_of(text) != stamp || target_of(text) != target ||
                            std::ranges::any_of(held.memory, can_write_it);
   } else if (kind == Input::kMemory) {
     const auto logged = log.get<std::uint64_t>();

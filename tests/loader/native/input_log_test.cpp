@@ -12,9 +12,10 @@ using namespace ringloader::test;
 
 namespace {
 
-enum class Route { kOpened, kHeld, kMapped, kTested };
+enum class Route { kOpened, kHeld, kMapped, kTested, kListed };
 
-// The first letter of a file. With kTested, it is the letter of the file's length.
+// The first letter of a file. With kTested, it is the letter of the file's length, and with
+// kListed, that of the number of entries under a folder.
 class Letter : public Source {
  public:
   Letter(std::string path, Route route) : path_(std::move(path)), route_(route) {
@@ -41,6 +42,9 @@ class Letter : public Source {
   bool load(Reader& request, Writer& batch) override {
     char letter = route_ == Route::kMapped ? *mapped_ : '?';
     if (route_ == Route::kTested) letter = "?ab"[std::filesystem::file_size(path_)];
+    if (route_ == Route::kListed) {
+      letter = "?ab"[std::distance(std::filesystem::recursive_directory_iterator(path_), {})];
+    }
     if (route_ == Route::kOpened) std::ifstream(path_) >> letter;
     if (route_ == Route::kHeld && ::pread(file_, &letter, 1, 0) != 1) return false;
     batch.write(letter);
@@ -70,6 +74,7 @@ struct LetterEpochs {
   ~LetterEpochs() {
     std::filesystem::remove(path);
     std::filesystem::remove(count);
+    std::filesystem::remove_all(folder);
   }
 
   std::string run(Loader& loader) const {
@@ -91,6 +96,7 @@ struct LetterEpochs {
 
   const std::string path = "letter-" + std::to_string(ipc::this_process());
   const std::string count = path + ".loads";
+  const std::filesystem::path folder = path + ".folder";
   Loader::Options options = options_for(start_methods().front());
   std::string warnings;
 };
@@ -122,4 +128,29 @@ TEST_CASE_METHOD(LetterEpochs, "nothing is loaded ahead from memory that the loo
   Letter(path, Route::kMapped).set('b');
   CHECK(run(loader) == "bbbbbb");
   CHECK_THAT(warnings, ContainsSubstring("is now off") && ContainsSubstring("shared memory"));
+}
+
+TEST_CASE_METHOD(LetterEpochs, "batches that were loaded ahead are dropped after a new file") {
+  const std::filesystem::path inner = folder / "inner";
+  std::filesystem::create_directories(inner);
+  Loader loader(kLetter(folder, Route::kListed), options);
+  CHECK(run(loader) == "aaaaaa");
+  await_loads(6 + 4);
+  std::ofstream(inner / "new").close();
+  CHECK(run(loader) == "bbbbbb");
+}
+
+TEST_CASE_METHOD(LetterEpochs,
+                 "batches that were loaded ahead are dropped after a link has turned") {
+  std::filesystem::create_directory(folder);
+  std::ofstream(folder / "a") << 'a';
+  std::ofstream(folder / "b")
+      << 'b';  // Written so soon after, it nearly always has the same times.
+  std::filesystem::create_symlink("a", folder / "link");
+  Loader loader(kLetter(folder / "link", Route::kOpened), options);
+  CHECK(run(loader) == "aaaaaa");
+  await_loads(6 + 4);
+  std::filesystem::remove(folder / "link");
+  std::filesystem::create_symlink("b", folder / "link");
+  CHECK(run(loader) == "bbbbbb");
 }
