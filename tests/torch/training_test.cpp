@@ -288,6 +288,25 @@ TEST_CASE("a stored state of format 1 resumes as it did when it was saved", "[re
         Values{{16, 0.00185447931F}, {8, 0.506212056F}, {2, 0.378100216F}, {16, 0.532401443F}});
 }
 
+TEST_CASE("a dataset that is all but endless can be saved", "[resume]") {
+  auto loader = ringloader::make_data_loader<samplers::SequentialSampler>(
+      kNoise(std::size_t{1} << 50, 99), fours(0));
+  std::stringstream file;
+  torch::save(*loader, file);
+  CHECK_NOTHROW(torch::load(*loader, file));
+}
+
+#ifdef __GLIBC__
+TEST_CASE("seeding rand() for each batch leaves the loop's own draws alone") {
+  auto loader = ringloader::make_data_loader(kNoiseInC(), fours(0), Options().seed_per_batch(true));
+  std::srand(7);
+  const int due = std::rand();
+  std::srand(7);
+  train(loader, 1);
+  CHECK(std::rand() == due);
+}
+#endif
+
 TEST_CASE("a bad sample is named or left out, wherever in the chain it throws") {
   const std::size_t workers = GENERATE(0, 2);
   const auto check = [&](auto make) {

@@ -46,6 +46,12 @@ class AllSignalsBlocked {
   sigset_t before_{};
 };
 
+struct SpareRandStates {
+  std::mutex mutex;
+  alignas(std::int32_t) std::array<char, 8> for_look{};
+  alignas(std::int32_t) std::array<char, 128> for_scope{};  // At this size, it draws as by default.
+};
+
 }  // namespace
 
 // With another allocator preloaded, these settings reach a heap that nothing uses.
@@ -63,17 +69,26 @@ void trim_heap() {
 // The state is shown only to one who puts another in its place. Its first word is then the place in
 // a table, whose first entry comes next and changes with each round.
 std::uint64_t rand_position() {
-  struct Substitute {
-    std::mutex mutex;
-    std::array<std::int32_t, 2> state{};
-  };
-  auto& [mutex, substitute] = per_process<Substitute>();
-  const std::scoped_lock lock(mutex);
-  char* const state = ::initstate(1, reinterpret_cast<char*>(&substitute), sizeof substitute);
+  auto& spare = per_process<SpareRandStates>();
+  const std::scoped_lock lock(spare.mutex);
+  char* const state = ::initstate(1, spare.for_look.data(), spare.for_look.size());
   std::uint64_t position = 0;
   std::memcpy(&position, state, sizeof position);
   ::setstate(state);
   return position;
+}
+
+// Where scopes overlap, only the first puts the program's state back.
+RandScope::RandScope(unsigned seed) {
+  auto& spare = per_process<SpareRandStates>();
+  const std::scoped_lock lock(spare.mutex);
+  char* const state = ::initstate(seed, spare.for_scope.data(), spare.for_scope.size());
+  saved_ = state != spare.for_scope.data() ? reinterpret_cast<std::uintptr_t>(state) : 0;
+}
+
+RandScope::~RandScope() {
+  const std::scoped_lock lock(per_process<SpareRandStates>().mutex);
+  if (saved_ != 0) ::setstate(reinterpret_cast<char*>(saved_));
 }
 
 std::size_t usable_cores() {

@@ -1,5 +1,7 @@
 #include "ringloader/ipc/this_process.hpp"
 
+#include <cstdlib>
+
 #include "win32.hpp"
 
 namespace ringloader::ipc {
@@ -11,6 +13,15 @@ void trim_heap() {}
 
 std::uint64_t rand_position() {
   return 0;
+}
+
+// A draw has only 15 bits, so seeds that came from draws alone would soon repeat.
+RandScope::RandScope(unsigned seed) : saved_(static_cast<unsigned>(std::rand()) + ~seed) {
+  std::srand(seed);
+}
+
+RandScope::~RandScope() {
+  std::srand(static_cast<unsigned>(saved_));
 }
 
 std::size_t usable_cores() {

@@ -18,6 +18,17 @@ void trim_heap();
 /// A number that changes with each call of rand(). Only glibc shows that.
 std::uint64_t rand_position();
 
+/// Seeds rand() for a while. With glibc it then goes on as before, and elsewhere from a new seed.
+class RandScope {
+ public:
+  explicit RandScope(unsigned seed);
+  RandScope(const RandScope&) = delete;
+  ~RandScope();
+
+ private:
+  std::uintptr_t saved_;
+};
+
 /// How many cores this process may run on.
 std::size_t usable_cores();
 

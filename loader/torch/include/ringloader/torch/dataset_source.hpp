@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "ringloader/ipc/this_process.hpp"
 #include "ringloader/torch/fetch.hpp"
 
 namespace ringloader::detail {
@@ -42,10 +43,10 @@ class DatasetSource : public Source {
   bool load(Reader& request, Writer& slot) override {
     if (in_the_loop_ != nullptr) {
       std::optional<SeedScope> seeded;
-      std::optional<RandScope> seeded_rand;
+      std::optional<ipc::RandScope> seeded_rand;
       if (seed_) {
         seeded.emplace(*seed_);
-        seeded_rand.emplace(*seed_);
+        seeded_rand.emplace(static_cast<unsigned>(*seed_));
       }
       return (*in_the_loop_ = fetch(request, nullptr)).has_value();
     }

@@ -5,8 +5,6 @@
 #include <ATen/core/Tensor.h>
 #include <torch/data/dataloader_options.h>
 
-#include <cstdlib>
-
 #include "ringloader/loader.hpp"
 #include "ringloader/torch/options.hpp"
 
@@ -71,17 +69,6 @@ class SeedScope {
 
  private:
   at::Tensor state_;
-};
-
-/// Seeds rand() for a while. Its state cannot be saved, so it goes on from a seed that it drew.
-class RandScope {
- public:
-  explicit RandScope(std::uint64_t seed) { std::srand(static_cast<unsigned>(seed)); }
-  RandScope(const RandScope&) = delete;
-  ~RandScope() { std::srand(next_seed_); }
-
- private:
-  unsigned next_seed_ = static_cast<unsigned>(std::rand());
 };
 
 }  // namespace ringloader::detail

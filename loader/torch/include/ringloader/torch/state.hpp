@@ -18,6 +18,7 @@
 #include <torch/data/samplers/random.h>
 #include <torch/data/samplers/sequential.h>
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -61,10 +62,12 @@ struct Share : torch::data::samplers::DistributedSampler<> {
   }
 };
 
-/// The other samplers do not show their size at all, so a copy runs to its end.
+/// The other samplers do not show their size at all, so a copy runs to its end. A generated
+/// dataset may be all but endless, so all sizes from a limit up count as the same.
 std::int64_t size_of(auto sampler) {
-  while (sampler.next(std::size_t{1} << 16)) continue;
-  return static_cast<std::int64_t>(sampler.index());
+  constexpr std::size_t kLimit = std::size_t{1} << 27;
+  while (sampler.index() < kLimit && sampler.next(std::size_t{1} << 16)) continue;
+  return static_cast<std::int64_t>(std::min(sampler.index(), kLimit));
 }
 
 template <typename Sampler>
