@@ -6,11 +6,13 @@ import types
 from .. import _core
 from . import program
 from .contents import NOTHING, READERS, Contents, Reader, Step, hidden, reduced
+from .databases import DATABASE_READERS
 from .memory import Memory
 from .program import class_name, of_class
 
 _POINTER = tuple.__itemsize__
 _ATTRIBUTES_ONLY = Contents()
+_READERS = READERS | DATABASE_READERS
 _of_libraries: dict[int, "Layout"] = {}
 
 
@@ -47,7 +49,7 @@ class Layout:
         self.read = self._reader(names)
 
     def _reader(self, names: list[str]) -> Reader:
-        known = next((READERS[name] for name in names if name in READERS), None)
+        known = next((_READERS[name] for name in names if name in _READERS), None)
         if self._walked is not None:
             return lambda _: _ATTRIBUTES_ONLY
         if known is not None:
