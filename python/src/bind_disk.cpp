@@ -86,6 +86,18 @@ int note_audited_open(const char* event, PyObject* arguments, void* /*unused*/) 
   return 0;
 }
 
+// An import tests for each folder of sys.path, which may have a temporary one, as torch 2.6 adds.
+void stop_watch(SourceWatch& watch) {
+  watch.stop();
+  PyObject* const folders = PySys_GetObject("path");
+  if (folders == nullptr || !PyList_Check(folders)) return;
+  for (const py::handle folder : py::handle(folders)) {
+    if (const py::object path = encoded_path(folder.ptr())) {
+      watch.forget_folder(PyBytes_AS_STRING(path.ptr()));
+    }
+  }
+}
+
 void bind_sources(py::module_& module) {
   py::class_<SourceWatch>(module, "SourceWatch")
       .def(py::init([] {
@@ -96,7 +108,7 @@ void bind_sources(py::module_& module) {
         }
         return std::make_unique<SourceWatch>();
       }))
-      .def("stop", &SourceWatch::stop)
+      .def("stop", &stop_watch)
       .def("sources", [](const SourceWatch& watch,
                          std::int64_t place) { return to_bytes(watch.sources(place)); })
       .def("held_sources",

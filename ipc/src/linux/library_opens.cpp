@@ -14,10 +14,10 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
-#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
@@ -266,8 +266,13 @@ bool observe_library_opens(const FileObserver& observer) {
 }
 
 std::string name_of_descriptor(int descriptor) {
-  std::error_code ignored;
-  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored);
+  return target_of_link("/proc/self/fd/" + std::to_string(descriptor));
+}
+
+std::string target_of_link(const std::string& name) {
+  std::array<char, PATH_MAX> target{};
+  const ssize_t size = ::readlink(name.c_str(), target.data(), target.size());
+  return {target.data(), size > 0 ? static_cast<std::size_t>(size) : 0};
 }
 
 }  // namespace ringloader::ipc

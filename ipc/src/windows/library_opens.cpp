@@ -10,4 +10,8 @@ std::string name_of_descriptor(int /*descriptor*/) {
   return {};
 }
 
+std::string target_of_link(const std::string& /*name*/) {
+  return {};
+}
+
 }  // namespace ringloader::ipc

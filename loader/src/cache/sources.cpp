@@ -4,9 +4,11 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "ringloader/cache/checksum.hpp"
 #include "ringloader/ipc/per_process.hpp"
 
 namespace ringloader::engine {
@@ -15,7 +17,9 @@ namespace {
 using ipc::FileStamp;
 using ipc::FileUse;
 
-constexpr FileStamp kAnyFolder{.size = -2};
+constexpr std::int64_t kAnyFolder = -2;  // These are sizes.
+constexpr std::int64_t kAnyFile = -3;
+constexpr std::string_view kSqliteLog = "-wal";
 
 struct Watches {
   std::mutex mutex;
@@ -33,13 +37,38 @@ void each_watch(const Visit& visit) {
   for (SourceWatch* watch : watches.active) visit(*watch);
 }
 
+bool is_plain_file(const std::string& name) {
+  return ipc::stamp_of(name).value_or(FileStamp()).size >= 0 && !ipc::is_folder(name);
+}
+
+// Where a link leads counts too, since Path.resolve() goes on from there.
+FileStamp stamp_of_presence(const std::string& name, std::int64_t kind) {
+  const std::string target = ipc::target_of_link(name);
+  if (target.empty()) return {.size = kind};
+  const std::uint64_t sum = checksum(std::as_bytes(std::span(target)), 0);
+  return {.size = kind, .modified = static_cast<std::int64_t>(sum)};
+}
+
+bool is_presence(const FileStamp& stamp) {
+  return stamp.size == kAnyFolder || stamp.size == kAnyFile;
+}
+
 // SQLite's and LMDB's readers write their lock files, and create and delete an empty log.
 std::optional<FileStamp> stamp_of_source(const std::string& name) {
-  for (const char* ending : {"-shm", "-lock", "/lock.mdb"}) {
-    if (name.ends_with(ending)) return std::nullopt;
+  if (name.ends_with("/lock.mdb")) return std::nullopt;
+  for (const std::string_view ending : {"-shm", "-lock"}) {
+    if (name.ends_with(ending) && is_plain_file(name.substr(0, name.size() - ending.size()))) {
+      return std::nullopt;
+    }
   }
   const auto stamp = ipc::stamp_of(name);
-  return stamp && stamp->size == 0 && name.ends_with("-wal") ? FileStamp() : stamp;
+  return stamp && stamp->size == 0 && name.ends_with(kSqliteLog) ? FileStamp() : stamp;
+}
+
+bool matches(const std::string& name, const FileStamp& stamp) {
+  if (!is_presence(stamp)) return stamp_of_source(name) == stamp;
+  const bool is_there = stamp.size == kAnyFolder ? ipc::is_folder(name) : is_plain_file(name);
+  return is_there && (stamp.modified == 0 || stamp_of_presence(name, stamp.size) == stamp);
 }
 
 std::chrono::nanoseconds time_since_1970() {
@@ -65,14 +94,12 @@ bool sources_are_unchanged(ByteSpan sources) {
     const ByteSpan bytes = reader.take(reader.get<std::uint64_t>());
     const std::string name(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     const auto stamp = reader.get<FileStamp>();
-    if (stamp == kAnyFolder ? !ipc::is_folder(name) : stamp_of_source(name) != stamp) {
-      return false;
-    }
+    if (!matches(name, stamp)) return false;
     if (!SourceWatch::is_any_active()) continue;
     each_watch([&](SourceWatch& watch) {
       const bool is_outer = watch.thread_ == std::this_thread::get_id() ||
                             (watch.place_ == SourceWatch::kAll && place_of_thread != watch.place_);
-      if (is_outer) watch.add(name, stamp, stamp == kAnyFolder ? FileUse::kTest : FileUse::kRead);
+      if (is_outer) watch.add(name, stamp, is_presence(stamp) ? FileUse::kTest : FileUse::kRead);
     });
   }
   return true;
@@ -92,36 +119,47 @@ void SourceWatch::stop() {
     if (std::erase(watches.active, this) == 0) return;
     --active_watches;
   }
-  std::erase_if(
-      held_, [](const auto& held) { return ipc::name_of_descriptor(held.second) != held.first; });
+  std::erase_if(held_, [](const auto& held) {
+    const std::string name = ipc::name_of_descriptor(held.second);
+    return held.first != name && held.first != name + std::string(kSqliteLog);
+  });
+}
+
+void SourceWatch::forget_folder(const std::string& name) {
+  const auto found = used_.find(name);
+  if (found != used_.end() && found->second.stamp.size == kAnyFolder) used_.erase(found);
 }
 
 bool SourceWatch::is_any_active() {
   return active_watches > 0;
 }
 
-// Returns whether the stamp has been taken.
+// Returns whether this is the first read. A test learns no more than the stamp holds.
 bool SourceWatch::add(const std::string& name, const FileStamp& stamp, FileUse use) {
   if (place_ != kAll && place_of_thread != place_ && place_of_thread != kAll) return false;
   auto [entry, is_new] = used_.try_emplace(name, Used{stamp, {}, use});
   Used& used = entry->second;
-  if (used.use == FileUse::kTest && use != FileUse::kTest && used.stamp != stamp) {
+  if (used.use == FileUse::kTest && use != FileUse::kTest) {
     used.stamp = stamp;  // The load may have had the file made.
     is_new = true;
   }
   used.places.insert(place_of_thread);
   used.use = std::max(used.use, use);
-  return is_new && used.use != FileUse::kReplace;
+  return is_new && used.use != FileUse::kTest && used.use != FileUse::kReplace;
 }
 
 void SourceWatch::note(const char* name, FileUse use) {
   if (!is_any_active()) return;
   const std::string text = name;
-  // Python tests for its modules, and for the source lines of a warning.
-  if (use == FileUse::kTest && (text.ends_with(".py") || text.ends_with(".pyc"))) return;
   auto stamp = use == FileUse::kReplace ? FileStamp() : stamp_of_source(text);
   if (!stamp) return;
-  if (use == FileUse::kTest && stamp->size >= 0 && ipc::is_folder(text)) stamp = kAnyFolder;
+  if (use == FileUse::kTest && stamp->size >= 0) {
+    if (ipc::is_folder(text)) {
+      stamp = stamp_of_presence(text, kAnyFolder);
+    } else if (text.ends_with(".py")) {  // Python tests for modules, and for a warning's source.
+      stamp = stamp_of_presence(text, kAnyFile);
+    }
+  }
   bool is_new = false;
   each_watch([&](SourceWatch& watch) { is_new |= watch.add(text, *stamp, use); });
   if (is_new) wait_for_end_of_tick(*stamp);
@@ -132,9 +170,20 @@ void SourceWatch::note_read(int descriptor) {
   const std::string name = ipc::name_of_descriptor(descriptor);
   if (!name.starts_with('/')) return;
   note(name.c_str(), FileUse::kUpdate);
-  each_watch([&](SourceWatch& watch) {
-    if (watch.used_.contains(name)) watch.held_[name] = descriptor;
-  });
+  const auto hold = [&](const std::string& held) {
+    bool is_new = false;
+    each_watch([&](SourceWatch& watch) {
+      if (watch.used_.contains(held))
+        is_new |= watch.held_.insert_or_assign(held, descriptor).second;
+    });
+    return is_new;
+  };
+  if (!hold(name)) return;
+  // SQLite writes to the log in place of the database, and does not read a log that is empty.
+  if (const std::string log = name + std::string(kSqliteLog); is_plain_file(log)) {
+    note(log.c_str(), FileUse::kUpdate);
+    hold(log);
+  }
 }
 
 void SourceWatch::work_on(std::int64_t place) {
@@ -145,13 +194,17 @@ void SourceWatch::put_source(ByteWriter& writer, const std::string& name, const 
   if (used.use == FileUse::kReplace) return;
   if (used.use == FileUse::kUpdate && stamp_of_source(name) != used.stamp) return;
   // What was made during the load, and is gone again, was a temporary file.
-  const bool may_be_new = used.stamp == kAnyFolder || end_of_tick(used.stamp).count() > start_;
+  const bool may_be_new = is_presence(used.stamp) || end_of_tick(used.stamp).count() > start_;
   if (may_be_new && used.stamp != FileStamp() && ipc::stamp_of(name) == FileStamp()) return;
+  // What was tested for and then written, through a descriptor that was open, is a log or the like.
+  const bool is_output =
+      used.use == FileUse::kTest && used.stamp.size >= 0 && stamp_of_source(name) != used.stamp;
   writer.put_counted<char>(name);
-  writer.put(used.stamp);
+  writer.put(is_output ? stamp_of_presence(name, kAnyFile) : used.stamp);
 }
 
 Bytes SourceWatch::sources(std::int64_t place) const {
+  const std::scoped_lock lock(ipc::per_process<Watches>().mutex);
   ByteWriter writer;
   for (const auto& [name, used] : used_) {
     const bool is_its = place == kAll || used.places.contains(kAll) || used.places.contains(place);
@@ -161,6 +214,7 @@ Bytes SourceWatch::sources(std::int64_t place) const {
 }
 
 std::map<std::string, Bytes> SourceWatch::held_sources() const {
+  const std::scoped_lock lock(ipc::per_process<Watches>().mutex);
   std::map<std::string, Bytes> sources;
   for (const auto& [name, descriptor] : held_) {
     ByteWriter writer;

@@ -78,12 +78,15 @@ class Loader:
                 samples = [attempt(dataset.__getitem__, index) for index in indices]
             watch.stop()
             files.stop()
-            has_kept, shared = version.end_load(files, indices)
+            with version.lock:
+                has_kept, shared = version.end_load(files, indices)
+                if has_kept and (kept := files.sources(-1)):
+                    version.kept_sources.append(kept)
+                common = version.sources_of_other_loads()
         finally:  # After an interrupt, what the load has changed counts as an edit.
-            version.loading.discard(files)
+            with version.lock:
+                version.loading.pop(files, None)
             files.stop()
-        if has_kept and (kept := files.sources(-1)):
-            version.kept_sources.append(kept)
         if len(sys.modules) > modules and (kept := _sources_of_own_modules(modules)):
             version.kept_sources.append(kept)
         held = files.held_sources()
@@ -98,7 +101,7 @@ class Loader:
             self._contested |= watch.drawn_by_others()
         self.has_opened_files = self.has_opened_files or bool(files.sources(-1))
         is_batch = len(indices) > 1 and wrappers_above_threads(dataset) == 0
-        common = b"".join(held.values())
+        common += b"".join(held.values())
         return Load(
             dict(zip(indices, samples, strict=True)),
             {one: files.sources(at if is_batch else -1) + common for at, one in enumerate(indices)},

@@ -42,7 +42,7 @@ def expect_changes() -> None:
 
 def _after_fork() -> None:
     for version in list(_versions):
-        version.lock, version.loading = threading.RLock(), set()
+        version.lock, version.loading = threading.RLock(), {}
         version.serial += 1
     expect_changes()
 
@@ -84,7 +84,8 @@ class Version:
         self.has_hidden_state = False
         self.is_in_doubt = False  # An edit that was put down to a load may be another thread's.
         self.lock = threading.RLock()
-        self.loading: set[object] = set()  # A token for each load that is under way.
+        # The loads that are under way, and for each whether it may have left data behind.
+        self.loading: dict[_core.SourceWatch, bool] = {}
 
         self._marks = history.marks or {}  # Of the last walk.
         self._edits = Edits([], 0)
@@ -164,18 +165,17 @@ class Version:
         if self._loads_to_study and not self._is_fresh:
             self.notice_edits(must_walk=True)
 
-    def begin_load(self, token: object) -> None:
+    def begin_load(self, files: _core.SourceWatch) -> None:
         with self.lock:
-            self.loading.add(token)
+            self.loading[files] = False
 
-    def end_load(self, token: object, indices: Sequence[int]) -> tuple[bool, set[str]]:
+    def end_load(self, files: _core.SourceWatch, indices: Sequence[int]) -> tuple[bool, set[str]]:
         """Whether the load has left data in the dataset, and which shared memory has changed."""
         with self.lock:
-            self.loading.discard(token)
             self._is_fresh = False
             edited = self._edits.take(indices)
-            has_kept = not all(edited[pattern] for pattern in edited.keys() - self._shared)
             is_new = self._put_down_to_loads(edited)
+            has_kept = self.loading.pop(files, True)
             if indices[0] in self._last_indices:  # A memo then stays, and a counter goes on.
                 counting = (one for one in edited.keys() - self._shared if edited[one])
                 self._notes.add_scratch(one for one in counting if not one.endswith("$"))
@@ -191,6 +191,11 @@ class Version:
             if edited.keys() & self._shared or (has_kept and (is_new or self._saved_walks >= 1)):
                 return has_kept, self._walk_and_compare({}) & self._shared  # For the new parts.
             return has_kept, set()
+
+    def sources_of_other_loads(self) -> bytes:
+        """Those of the loads under way that have left data behind, which any load may use."""
+        watches = [files for files, has_kept in self.loading.items() if has_kept]
+        return b"".join(one.sources(-1) + b"".join(one.held_sources().values()) for one in watches)
 
     def hold_sources(self, sources: dict[bytes, bytes]) -> str | None:
         """Keeps the files that a native library reads and holds open, each as it was at its last
@@ -215,6 +220,8 @@ class Version:
             else:
                 self._changed_by_loads.add(pattern)
                 self._counters[pattern] = is_counting and self._counters.get(pattern, True)
+                if not is_counting:  # It may be the work of any of them.
+                    self.loading = dict.fromkeys(self.loading, True)
         return is_new
 
     def _study_load(self) -> tuple[set[str], bool]:

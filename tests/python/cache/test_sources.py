@@ -2,17 +2,20 @@
 
 import contextlib
 import glob
+import logging.handlers
 import os
 import shlex
 import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from ringloader import CachedDataset, ThreadedDataset
+from ringloader import CachedDataset, ThreadedDataset, _core
 
 pytestmark = [
     pytest.mark.filterwarnings("error:CachedDataset"),
@@ -87,6 +90,49 @@ def test_a_folder_that_is_tested_for_may_change_inside(cache, tmp_path):
     assert not cached[0]
 
 
+def test_a_link_to_a_folder_that_is_resolved(cache, tmp_path):
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "text").write_text(name)
+    link = tmp_path / "latest"
+    link.symlink_to("old")
+    cached = cache(Calls(lambda _: (link / "text").resolve().read_text(), 1))
+    assert cached[0] == cached[0] == "old" and cached.cache_info().hits == 1
+    link.unlink()
+    link.symlink_to("new")
+    assert cached[0] == "new"
+
+
+@pytest.mark.parametrize("name", ["setup.py", "door-lock"])
+def test_a_file_that_is_named_like_a_module_or_a_lock(cache, tmp_path, name):
+    cached = cache(Calls(lambda _: (tmp_path / name).exists(), 1))
+    assert not cached[0]
+    (tmp_path / name).touch()
+    assert cached[0]
+    (tmp_path / name).unlink()
+    assert not cached[0]
+
+
+def test_a_log_that_is_tested_for_is_no_source(cache, tmp_path):
+    with contextlib.closing(logging.handlers.WatchedFileHandler(tmp_path / "log")) as log:
+        cached = cache(Calls(lambda index: log.emit(logging.makeLogRecord({})) or index))
+        assert list(cached) == list(cached) and cached.cache_info().hits == 4
+
+
+def test_a_folder_that_an_import_searches_is_no_source(cache, tmp_path, monkeypatch):
+    def load(index):
+        with contextlib.suppress(ImportError):
+            __import__("an_optional_library")
+        return index
+
+    (tmp_path / "generated").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "generated")
+    cached = cache(Calls(load))
+    list(cached)
+    (tmp_path / "generated").rmdir()
+    assert list(cached) == [0, 1, 2, 3] and cached.cache_info().hits == 4
+
+
 def test_a_file_that_a_native_library_opens(cache, tmp_path):
     for index in range(4):
         write_database(tmp_path / f"{index}.db", 1)
@@ -116,6 +162,59 @@ def test_a_file_that_a_native_library_holds_open(cache, tmp_path, is_lazy):
         assert list(cached) == [2] * 4
     assert list(cached) == [2] * 4 and cached.cache_info().hits == 4
     cached.connection.close()
+
+
+def test_a_write_that_reaches_only_the_log_of_a_held_database(cache, tmp_path):
+    path = tmp_path / "labels.db"
+    with contextlib.closing(sqlite3.connect(path)) as writer:
+        writer.executescript("pragma journal_mode = wal; create table labels as select 1 as label")
+    with contextlib.closing(sqlite3.connect(path)) as reader:
+        reader.execute("select * from sqlite_master").fetchall()
+        cached = cache(Calls(lambda _: reader.execute("select * from labels").fetchall()[0][0]))
+        assert list(cached) == [1] * 4
+        with contextlib.closing(sqlite3.connect(path)) as writer:
+            writer.executescript("update labels set label = 2")
+        with pytest.warns(RuntimeWarning, match=r"reads .*labels\.db"):
+            assert list(cached) == [2] * 4
+
+
+def open_sqlite(path, value):
+    write_database(path, value)
+    connection = sqlite3.connect(path)
+    return connection, Calls(lambda _: connection.execute("pragma user_version").fetchone()[0])
+
+
+def open_hdf5(path, value):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(path, "w") as file:
+        file["labels"] = [value] * 4
+    file = h5py.File(path)
+    labels = file["labels"]
+    return file, Calls(lambda index: labels[index])
+
+
+def open_lmdb(path, value):
+    environment = pytest.importorskip("lmdb").open(str(path))
+    with environment.begin(write=True) as transaction:
+        transaction.put(b"label", bytes([value]))
+    return environment, Calls(lambda _: environment.begin().get(b"label")[0])
+
+
+@pytest.mark.parametrize("open_database", [open_sqlite, open_hdf5, open_lmdb])
+def test_datasets_that_differ_only_in_a_handle_share_no_records(tmp_path, open_database):
+    for value in (1, 2):
+        handle, dataset = open_database(tmp_path / str(value), value)
+        with contextlib.closing(handle):
+            cached = CachedDataset(dataset, directory=tmp_path / "cache", check=False)
+            assert list(cached) == list(cached) == [value] * 4 and cached.cache_info().hits == 4
+
+
+def test_an_hdf5_file_that_is_opened_again_keeps_its_records(tmp_path):
+    open_hdf5(tmp_path / "labels.h5", 1)[0].close()
+    for hits in (0, 4):
+        with sys.modules["h5py"].File(tmp_path / "labels.h5") as file:
+            cached = CachedDataset(file["labels"], directory=tmp_path / "cache", check=False)
+            assert list(cached) == [1] * 4 and cached.cache_info().hits == hits
 
 
 def test_other_readers_of_a_database_with_a_log_cost_no_record(cache, tmp_path):
@@ -160,3 +259,35 @@ def test_threads_above_a_cache_keep_their_sources_apart(cache, tmp_path):
     paths[5].write_text("new")
     assert threaded.__getitems__(range(8)) == ["old"] * 5 + ["new", "old", "old"]
     assert threaded.dataset.cache_info().misses == 9
+
+
+def test_a_file_that_one_thread_has_read_for_another(cache, tmp_path):
+    path, memo = tmp_path / "labels", {}
+    is_read, may_end = threading.Lock(), threading.Lock()
+    is_read.acquire()
+
+    def load(index):
+        if index == 0:
+            memo["labels"] = path.read_text()
+            is_read.release()
+            with may_end:
+                return memo["labels"]
+        return memo["labels"] if index == 1 else 0
+
+    # Loads with a place in a batch do not note each other's files.
+    def at_place(index):
+        _core.SourceWatch.work_on(index)
+        return cached[index]
+
+    path.write_text("old")
+    cached = cache(Calls(load))
+    cached[2]
+    with ThreadPoolExecutor(2) as pool:
+        with may_end:
+            first = pool.submit(at_place, 0)
+            assert is_read.acquire(timeout=60)
+            assert pool.submit(at_place, 1).result() == "old"
+        assert first.result() == "old"
+    path.write_text("new")
+    cached[1]
+    assert cached.cache_info().hits == 0

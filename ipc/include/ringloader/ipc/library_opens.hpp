@@ -25,4 +25,7 @@ bool observe_library_opens(const FileObserver& observer);
 /// The present name of a descriptor that an observer was given. Empty once it is closed.
 std::string name_of_descriptor(int descriptor);
 
+/// What a symbolic link holds, read without telling the observer. Empty for any other name.
+std::string target_of_link(const std::string& name);
+
 }  // namespace ringloader::ipc

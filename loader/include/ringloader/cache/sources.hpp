@@ -1,6 +1,7 @@
 // A sample's sources are the files that its load used, each with its size and times. As bytes,
 // which records store, they are a counted name and an ipc::FileStamp for each file. A size of -2
-// stands for a folder that was only tested for, and matches any folder.
+// matches any folder, and one of -3 any file. If such a name is a symbolic link, the stamp's
+// `modified` is a checksum of its target.
 #pragma once
 
 #include <cstdint>
@@ -39,8 +40,10 @@ class SourceWatch {
   static void work_on(std::int64_t place);
 
   void stop();
-  /// The sources of the sample at this place, or of all, but for the held ones. Call it after
-  /// stop(). What the load itself has written is no source.
+  /// Takes back a test for a folder. Call it after stop().
+  void forget_folder(const std::string& name);
+  /// The sources of the sample at this place, or of all, but for the held ones. What the load
+  /// itself has written is no source.
   Bytes sources(std::int64_t place) const;
   /// By name, each source that a native library has read and still holds open. The library may
   /// serve later loads from its buffers.
