@@ -3,7 +3,12 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
 
 #include "posix.hpp"
 
@@ -18,13 +23,29 @@ bool belongs_to_other_user(const struct stat& status) {
   return status.st_uid != ::geteuid() && status.st_uid != 0;
 }
 
+// These make up inode numbers as they go: FUSE, 9P, FAT, exFAT, CIFS and SMB2. To ask may take a
+// trip over the network, so each answer is kept, in the lowest bit below the device's number.
+bool keeps_inodes(const std::string& name, dev_t device) {
+  constexpr std::array<std::uint32_t, 6> kWithout{0x65735546, 0x01021997, 0x4D44,
+                                                  0x2011BAB0, 0xFF534D42, 0xFE534D42};
+  static constinit std::array<std::atomic<std::uint64_t>, 61> answers{};
+  std::atomic<std::uint64_t>& kept = answers[device % answers.size()];
+  if (const std::uint64_t answer = kept; answer / 2 == device) return answer % 2 != 0;
+  struct statfs system{};
+  if (::statfs(name.c_str(), &system) != 0) return false;
+  const bool keeps = std::ranges::count(kWithout, static_cast<std::uint32_t>(system.f_type)) == 0;
+  kept = (2 * device) + (keeps ? 1 : 0);
+  return keeps;
+}
+
 }  // namespace
 
-std::optional<FileStamp> stamp_of(const std::string& name) {
+std::optional<FileStamp> stamp_of(const std::string& name, std::uint64_t* inode) {
   if (name.starts_with("/proc/") || name.starts_with("/sys/")) return std::nullopt;
   struct stat status{};
   if (::stat(name.c_str(), &status) != 0) return FileStamp();
   if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) return std::nullopt;
+  if (inode != nullptr && keeps_inodes(name, status.st_dev)) *inode = status.st_ino;
   return FileStamp{status.st_size, nanoseconds_of(status.st_mtim), nanoseconds_of(status.st_ctim)};
 }
 

@@ -66,7 +66,7 @@ class ThisUser {
 
 }  // namespace
 
-std::optional<FileStamp> stamp_of(const std::string& name) {
+std::optional<FileStamp> stamp_of(const std::string& name, std::uint64_t* /*inode*/) {
   const auto length = static_cast<int>(name.size());
   std::wstring wide(name.size(), L'\0');
   wide.resize(static_cast<std::size_t>(

@@ -53,20 +53,27 @@ bool is_presence(const FileStamp& stamp) {
   return stamp.size == kAnyFolder || stamp.size == kAnyFile;
 }
 
-// SQLite's and LMDB's readers write their lock files, and create and delete an empty log.
 std::optional<FileStamp> stamp_of_source(const std::string& name) {
+  // SQLite's and LMDB's readers write their lock files, and create and delete an empty log.
   if (name.ends_with("/lock.mdb")) return std::nullopt;
   for (const std::string_view ending : {"-shm", "-lock"}) {
     if (name.ends_with(ending) && is_plain_file(name.substr(0, name.size() - ending.size()))) {
       return std::nullopt;
     }
   }
-  const auto stamp = ipc::stamp_of(name);
-  return stamp && stamp->size == 0 && name.ends_with(kSqliteLog) ? FileStamp() : stamp;
+  std::uint64_t inode = 0;
+  auto stamp = ipc::stamp_of(name, &inode);
+  if (stamp && stamp->size == 0 && name.ends_with(kSqliteLog)) return FileStamp();
+  // A link or a move may bring another file that was written in the same tick.
+  if (stamp && inode != 0) {
+    std::int64_t& earlier = stamp->modified <= stamp->changed ? stamp->modified : stamp->changed;
+    earlier -= static_cast<std::int64_t>(inode % (std::uint64_t{1} << 62));
+  }
+  return stamp;
 }
 
 bool matches(const std::string& name, const FileStamp& stamp) {
-  if (!is_presence(stamp)) return stamp_of_source(name) == stamp;
+  if (!is_presence(stamp)) return stamp_of_source(name) == stamp || ipc::stamp_of(name) == stamp;
   const bool is_there = stamp.size == kAnyFolder ? ipc::is_folder(name) : is_plain_file(name);
   return is_there && (stamp.modified == 0 || stamp_of_presence(name, stamp.size) == stamp);
 }
@@ -173,8 +180,8 @@ void SourceWatch::note_read(int descriptor) {
   const auto hold = [&](const std::string& held) {
     bool is_new = false;
     each_watch([&](SourceWatch& watch) {
-      if (watch.used_.contains(held))
-        is_new |= watch.held_.insert_or_assign(held, descriptor).second;
+      if (!watch.used_.contains(held)) return;
+      is_new |= watch.held_.insert_or_assign(held, descriptor).second;
     });
     return is_new;
   };

@@ -103,6 +103,30 @@ def test_a_link_to_a_folder_that_is_resolved(cache, tmp_path):
     assert cached[0] == "new"
 
 
+@pytest.mark.parametrize("put_in_place", [os.symlink, os.rename])
+def test_another_file_with_the_same_size_and_times(cache, tmp_path, put_in_place):
+    paths = [tmp_path / name / "text" for name in ("old", "new")]
+    for path in paths:
+        path.parent.mkdir()
+    for _ in range(1000):
+        for path in paths:
+            path.unlink(missing_ok=True)
+        for path in paths:  # open() would ask for the times, after which Linux takes finer ones.
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT)
+            os.write(descriptor, path.parent.name.encode())
+            os.close(descriptor)
+        if len({(one.st_mtime_ns, one.st_ctime_ns) for one in map(os.stat, paths)}) == 1:
+            break
+    else:
+        pytest.skip("this file system gives each write a time of its own")
+    put_in_place(tmp_path / "old", tmp_path / "latest")
+    cached = cache(Calls(lambda _: (tmp_path / "latest" / "text").read_text(), 1))
+    assert cached[0] == cached[0] == "old" and cached.cache_info().hits == 1
+    os.rename(tmp_path / "latest", tmp_path / "before")
+    put_in_place(tmp_path / "new", tmp_path / "latest")
+    assert cached[0] == "new"
+
+
 @pytest.mark.parametrize("name", ["setup.py", "door-lock"])
 def test_a_file_that_is_named_like_a_module_or_a_lock(cache, tmp_path, name):
     cached = cache(Calls(lambda _: (tmp_path / name).exists(), 1))

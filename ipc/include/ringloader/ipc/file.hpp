@@ -22,7 +22,8 @@ struct FileStamp {
 };
 
 /// Nothing for a device, a pipe or a file that the kernel makes up. On Windows `name` is UTF-8.
-std::optional<FileStamp> stamp_of(const std::string& name);
+/// `inode` is set where the file system keeps it from one mount to the next, and not on Windows.
+std::optional<FileStamp> stamp_of(const std::string& name, std::uint64_t* inode = nullptr);
 bool is_folder(const std::string& name);
 /// Sets the time of a file's last write to the present, by the precise clock, if the OS allows it.
 void touch(const std::filesystem::path& path);

@@ -1,7 +1,8 @@
 // A sample's sources are the files that its load used, each with its size and times. As bytes,
 // which records store, they are a counted name and an ipc::FileStamp for each file. A size of -2
 // matches any folder, and one of -3 any file. If such a name is a symbolic link, the stamp's
-// `modified` is a checksum of its target.
+// `modified` is a checksum of its target. Any other stamp may have the low 62 bits of the file's
+// inode number taken off its earlier time, and matches with or without that.
 #pragma once
 
 #include <cstdint>
