@@ -8,7 +8,6 @@ import gc
 import io
 import os
 import pathlib
-import pickle
 import random
 import re
 import stat
@@ -20,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._random import states
 from . import program
 from .memory import Memory, file_identity
 from .program import attributes, class_name, module_name, of_class
@@ -231,21 +231,14 @@ def _storage(storage: Any) -> Contents:
 
 
 def _generator(generator: Any) -> Contents:
-    torch = sys.modules.get("torch")
-    if generator is vars(random)["_inst"] or generator is np.random.mtrand._rand:
+    torch, kind = sys.modules.get("torch"), type(generator)
+    if any(generator is one for one in states.global_generators().values()):
         return Contents("global", has_attributes=False)
-    if torch is not None and issubclass(type(generator), torch.Generator):
-        if generator is torch.default_generator:
-            return Contents("global")
-        if generator.device.type != "cpu":
-            return Contents(kind=Kind.GENERATOR, unread=f"it is on {generator.device}")
-    if issubclass(type(generator), random.Random):
-        return Contents(lambda: repr(random.Random.getstate(generator)), kind=Kind.GENERATOR)
-    if program.is_own_class(type(generator)):
+    if torch is not None and issubclass(kind, torch.Generator) and generator.device.type != "cpu":
+        return Contents(kind=Kind.GENERATOR, unread=f"it is on {generator.device}")
+    if program.is_own_class(kind) and not issubclass(kind, random.Random):
         return hidden(generator)._replace(kind=Kind.GENERATOR)
-    if torch is not None and type(generator) is torch.Generator:
-        return Contents(lambda: generator.get_state().numpy().tobytes(), kind=Kind.GENERATOR)
-    return Contents(lambda: pickle.dumps(generator), kind=Kind.GENERATOR)
+    return Contents(lambda: states.state_with_seed(generator), kind=Kind.GENERATOR)
 
 
 def _file(base: Any) -> Reader:

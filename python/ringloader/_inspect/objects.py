@@ -20,13 +20,14 @@ from typing import Any, NamedTuple
 import xxhash
 
 from .. import _core
+from .._random import states
 from .._signals import ordinary_errors
 from .contents import VALUE_TYPES, Contents, Kind, unreadable
 from .layout import Layout, layout_of
 from .memory import Memory, MemoryReader, Region
 from .program import no_collections
 
-__all__ = ["Comparison", "Kind", "Part", "Snapshot", "walk"]
+__all__ = ["Comparison", "Kind", "Part", "Snapshot", "private_generators", "walk"]
 
 Ignore = Callable[["Part"], bool]
 Write = Callable[[bytes], object]
@@ -206,6 +207,14 @@ def walk(
             if contents.items is not None and (length := _length(contents.items)):
                 visits.enter_items(part, contents.items, length, None)
             yield part
+
+
+def private_generators(
+    root: object, name: str = "dataset", ignore: Ignore | None = None
+) -> dict[str, Any]:
+    """Those that `root` leads to, by path, and that this process can read."""
+    found = (part for part in walk(root, name, ignore) if part.kind is Kind.GENERATOR)
+    return {part.path: part.value for part in found if states.can_read(part.value)}
 
 
 class Comparison(NamedTuple):

@@ -7,6 +7,7 @@ import array
 import contextlib
 import ctypes
 import json
+import pickle
 import random
 import struct
 import sys
@@ -15,8 +16,6 @@ from typing import Any
 
 import numpy as np
 import numpy.random  # NumPy would import it on first use, which is anew in every forked worker.
-
-from .._inspect.objects import Ignore, Kind, walk
 
 States = dict[str, tuple[Any, bytes]]  # Generators and their states, by name.
 PackedStates = dict[str, bytes]  # The states alone, which can be stored or sent.
@@ -41,14 +40,6 @@ def device_generators() -> dict[str, Any]:
     torch = sys.modules.get("torch")
     found = torch.cuda.default_generators if torch and torch.cuda.is_initialized() else ()
     return {str(generator.device): generator for generator in found}
-
-
-def private_generators(
-    root: object, name: str = "dataset", ignore: Ignore | None = None
-) -> dict[str, Any]:
-    """Those that `root` leads to, by path, and that this process can read."""
-    found = (part for part in walk(root, name, ignore) if part.kind is Kind.GENERATOR)
-    return {part.path: part.value for part in found if can_read(part.value)}
 
 
 def can_read(value: Any) -> bool:
@@ -85,6 +76,17 @@ def state_of(generator: Any) -> bytes:
         children = getattr(getattr(generator, "seed_seq", None), "n_children_spawned", 0)
         return _as_json({**generator.state, "children": children})
     return bytes(generator.get_state().numpy())
+
+
+def state_with_seed(generator: Any) -> bytes:
+    """For comparing only. NumPy's `spawn()` goes by the seed sequence, which cannot be set."""
+    bits = (
+        generator.bit_generator if issubclass(type(generator), np.random.Generator) else generator
+    )
+    seed = (
+        getattr(bits, "seed_seq", None) if issubclass(type(bits), np.random.BitGenerator) else None
+    )
+    return state_of(generator) + pickle.dumps(seed)
 
 
 def set_state(generator: Any, state: bytes) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset
 
-from .._inspect.objects import Part, walk
-from .._random.states import private_generators
+from .._inspect.objects import Part, private_generators, walk
 from .checksum import digest
 from .state import Pickled, misfit, pickled
 

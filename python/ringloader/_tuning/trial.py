@@ -13,7 +13,7 @@ from torch.utils.data import get_worker_info
 from .. import _core
 from .._diagnosis.obstacles import TRIAL_SECONDS, UNSHARDED, may_shard_itself
 from .._diagnosis.probe import probing
-from .._inspect.objects import Kind, Snapshot
+from .._inspect.objects import Kind, Snapshot, private_generators
 from .._job.job import TorchJob, seed_datapipe
 from .._loader import options_of
 from .._random import states
@@ -53,8 +53,8 @@ class _TrialJob(TorchJob):
     _batch = None
 
     def start(self, loop: _core.WorkerLoop, start: _core.Start, setup: int | None) -> None:
-        private = states.private_generators(self.dataset)
-        private |= states.private_generators(self.collate_fn, "collate_fn")
+        private = private_generators(self.dataset)
+        private |= private_generators(self.collate_fn, "collate_fn")
         self._inherited = states.capture(private)
         self._generators = private | states.global_generators()
         self.watcher = None

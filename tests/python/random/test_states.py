@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import ringloader
+from ringloader._inspect.objects import Snapshot, private_generators
 from ringloader._random import states
 
 BITS = [getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")]
@@ -27,20 +28,29 @@ def draws():
 
 @pytest.mark.parametrize(("generator", "draw"), list(draws()))
 def test_every_draw_is_noticed_and_can_be_undone(generator, draw):
-    found = states.private_generators(types.SimpleNamespace(steps=[None, generator]))
+    found = private_generators(types.SimpleNamespace(steps=[None, generator]))
     assert found == {"dataset.steps[1]": generator}
     for _ in range(3):  # Every other draw takes only the spare that the one before has left.
-        before = states.capture(found)
+        before, snapshot = states.capture(found), Snapshot(generator)
         assert states.changed(before) == []
         first = draw()
         assert states.changed(before) == ["dataset.steps[1]"]
+        assert snapshot.compare(Snapshot(generator)).changed
         states.restore(before)
         assert states.changed(before) == []
+        assert snapshot.compare(Snapshot(generator)).unchanged
         assert draw() == first
 
 
+def test_the_walk_tells_generators_apart_that_would_spawn_other_children():
+    one, other = np.random.default_rng(0), np.random.default_rng(1)
+    other.bit_generator.state = one.bit_generator.state
+    has_seed = hasattr(one, "spawn")
+    assert bool(Snapshot(one).compare(Snapshot(other)).changed) == has_seed
+
+
 def test_the_global_generators_are_not_private():
-    assert states.private_generators([random.random, np.random.rand, torch.default_generator]) == {}
+    assert private_generators([random.random, np.random.rand, torch.default_generator]) == {}
 
 
 @pytest.mark.parametrize("workers", [0, 1])

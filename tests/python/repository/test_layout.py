@@ -19,7 +19,7 @@ ORDER = [
     *["_stateful", "_loader", "_diagnosis", "_stats", "_iteration"],
     *["_prefetch", "_placement", "_resume", "_job", "_images"],
     *["_workers", "_cached_dataset", "_threaded_dataset", "_cache", "_shared_list"],
-    *["_transport", "_random", "_inspect", "_torch", "_signals"],
+    *["_transport", "_random", "_inspect", "_random.states", "_torch", "_signals"],
     *["_settings", "_core"],
 ]
 WITHOUT_TORCH = {"_workers", "_shared_list", "_transport"}
@@ -53,6 +53,10 @@ def imported_by(module, node):
     return [".".join([*base, *filter(None, [node.module]), alias.name]) for alias in node.names]
 
 
+def layer_of(parts):
+    return ORDER.index(name if (name := ".".join(parts[:2])) in ORDER else parts[0])
+
+
 def test_imports_point_down_the_layers():
     wrong = [
         f"{'/'.join(module)} imports {name}"
@@ -60,7 +64,7 @@ def test_imports_point_down_the_layers():
         for node in ast.walk(tree)
         for name in imported_by(module, node)
         if name.startswith("ringloader.") and name != "ringloader.__version__"
-        if ORDER.index(name.split(".")[1]) < ORDER.index(module[0])
+        if layer_of(name.split(".")[1:]) < layer_of(module)
     ]
     assert wrong == []
 
