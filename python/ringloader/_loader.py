@@ -2,20 +2,19 @@
 
 import inspect
 import sys
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.utils.data
 from torch.utils.data import RandomSampler
+
+import ringloader  # It imports `Stats` only when something evaluates that annotation.
 
 from ._iteration.iterators import LocalIterator, RingIterator, ThreadedIterator
 from ._iteration.loader_state import LoaderState
 from ._iteration.options import Options, mark_as_own_shuffle
 from ._iteration.sources import starts_processes
 from ._iteration.torch_warnings import call_as_torch
-
-if TYPE_CHECKING:
-    from ._stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
 Self = TypeVar("Self", bound="DataLoader[Any]")
@@ -93,7 +92,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     # The functions of these names call the next three methods with stock loaders too.
 
-    def stats(self) -> "Stats":
+    def stats(self) -> "ringloader.Stats":
         """What this loader has delivered so far, and where the time went."""
         from ._diagnosis import measure
 

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import pickle
 import time
+import typing
 
 import numpy as np
 import pytest
@@ -311,6 +312,15 @@ def test_an_iterable_that_outruns_its_length_warns():
     assert len(loader) == 1
     with pytest.warns(UserWarning, match="was reported to be 1"):
         assert len(list(iter(loader))) == 4
+
+
+def test_the_annotations_of_all_public_functions_can_be_evaluated():
+    for public in (getattr(ringloader, name) for name in ringloader.__all__):
+        members = vars(public).items() if inspect.isclass(public) else ()
+        own = [one for name, one in members if name[0] != "_" or name == "__init__"]
+        for one in filter(inspect.isfunction, [public, *own]):
+            typing.get_type_hints(one)
+    assert typing.get_type_hints(ringloader.DataLoader.stats) == {"return": ringloader.Stats}
 
 
 def test_the_signature_has_all_of_torchs_arguments():
