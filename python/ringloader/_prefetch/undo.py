@@ -11,6 +11,7 @@ import io
 import mmap
 import operator
 import os
+import sys
 import types
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -196,15 +197,28 @@ class Undo:
 
     def __init__(self, job: Any, libraries: set[str], inherited: _FileIds) -> None:
         """Other processes share the positions of the `inherited` files."""
-        self._installed = InstalledState(libraries)
-        generators = self._installed.snapshot.generators
-        found = {part.path: part.value for part in generators if states.can_read(part.value)}
-        self._job = types.SimpleNamespace(**job._walked(), **found)
+        self._job = types.SimpleNamespace(**job._walked())
+        self._watch_packages(libraries)
         self._inherited = inherited
         self._fixed: set[int] = set()
         self._hashes: list[tuple[object, Snapshot]] = []
         self._fix(lambda part: is_large(part.value) or _is_bulk(part))
         self._take_checkpoint()
+
+    def _watch_packages(self, libraries: set[str]) -> None:
+        """Checkpoints hold their generators. All else in them has to stay as it is now."""
+        self._installed = InstalledState(libraries)
+        self._imports = len(sys.modules), libraries
+        generators = self._installed.snapshot.generators
+        found = {part.path: part.value for part in generators if states.can_read(part.value)}
+        self._first_states = states.capture(found)
+        vars(self._job).update(found)
+
+    def _change_in_packages(self) -> str | None:
+        drawn = {name: self._first_states[name] for name in states.changed(self._first_states)}
+        with states.preserved({name: generator for name, (generator, _) in drawn.items()}):
+            states.restore(drawn)
+            return self._installed.change()
 
     def _is_ignored(self, part: Part) -> bool:
         return id(part.value) in self._fixed or is_outside_state(part)
@@ -243,29 +257,30 @@ class Undo:
         difference = _difference(self._before, now, self._on_disk)
         for large, before in self._hashes if reads_large else ():
             difference = difference or _difference(before, Snapshot(large, "job", is_outside_state))
-        return difference
+        return difference or self._change_in_packages()
 
     def rewind(self) -> str | None:
         """Goes back to the checkpoint."""
         changes = self._changes()
         return _CLOSED if changes is None else self._go_back(changes, reads_large=True)
 
-    def rehearse(self, is_thorough: bool) -> str | None:
+    def rehearse(self, libraries: set[str], reads_large: bool) -> str | None:
         """Goes back to the checkpoint, sees whether all is as it was, returns to the present, and
-        takes a new checkpoint. Only a thorough rehearsal reads large objects and packages."""
+        takes a new checkpoint."""
         if (changes := self._changes()) is None:
             return _CLOSED
         if changes and has_company():
             return "the dataset has changed, and another thread may be using it"
         present = [(place, place.read(place.owner)) for place, _ in changes]
         try:
-            difference = self._go_back(changes, is_thorough)
-            difference = difference or (self._installed.change() if is_thorough else None)
+            difference = self._go_back(changes, reads_large)
         finally:
             _put_back(present)
+        if has_imported := self._imports != (len(sys.modules), libraries):
+            self._watch_packages(libraries)
         if len(self._hashes) == 1:  # Arrays that the first batch has loaded are meant to stay.
             self._fix(_is_bulk)
-        elif not changes:
+        elif not (changes or has_imported):
             return difference
         self._take_checkpoint()
         return difference

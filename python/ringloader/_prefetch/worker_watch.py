@@ -24,7 +24,6 @@ from .shared_memory import SharedEdits, flags_among, marks_of
 from .undo import Undo
 
 _LOG_BYTES = 1 << 20
-_BEGUN = ("begun", None, None)  # A worker logs any obstacle to a guess before this record.
 _POLL_SECONDS = 0.0002
 _QUICK_SECONDS = 0.03
 _MOST_ENTRIES = 1024  # Of a larger folder, only the arrival and removal of files is noticed.
@@ -48,8 +47,8 @@ class WorkerWatch:
         self._undo: Undo | None = None
         self._obstacle: str | None = None  # Why this worker must never load ahead again.
         self._trace: str | None = None  # What a dropped batch has changed for good.
-        self._is_ahead = self._has_been_ahead = False
-        self._batches, self._next_rehearsal = 0, 1
+        self._is_ahead = self._has_guessed_right = False
+        self._guesses, self._batches, self._next_rehearsal = 0, 0, 1
         self._flags: dict[str, Any] = {}
         self._noted: set[tuple[str, str]] = set()
 
@@ -72,7 +71,7 @@ class WorkerWatch:
             return inputs.obstacle
         if self._undo is None:
             self._undo = Undo(job, inputs.libraries, self._inherited)
-        elif lasting := self._undo.rehearse(is_thorough=not self._has_been_ahead):
+        elif lasting := self._undo.rehearse(inputs.libraries, not self._has_guessed_right):
             return f"a wrong guess could not be undone: as batches load, {lasting}"
         return None
 
@@ -97,7 +96,7 @@ class WorkerWatch:
         if self._is_ahead:
             passed_paths.watch(None)
             self._note_flags()
-        elif self._batches == self._next_rehearsal and not self._has_been_ahead:
+        elif self._batches == self._next_rehearsal and not self._guesses:
             start = time.process_time()
             self._try(lambda: self._rehearse(job))
             # The first batch is often unlike the others, so the second is always rehearsed too.
@@ -107,8 +106,8 @@ class WorkerWatch:
     def begin(self, job: object) -> None:
         self._try(lambda: self._rehearse(job))
         self._try(self._log_inputs)
-        self._is_ahead = self._has_been_ahead = True
-        self._log.append(_BEGUN)
+        self._is_ahead, self._guesses = True, self._guesses + 1
+        self._log.append(("begun", self._guesses, None))  # Any obstacle has been logged by now.
         read_files.watch(*(functools.partial(self._note, kind) for kind in ("file", "log")))
 
     def _log_inputs(self) -> None:
@@ -145,6 +144,7 @@ class WorkerWatch:
 
     def end(self, rewinds: bool) -> None:
         read_files.watch(None)
+        self._has_guessed_right = self._is_ahead and not rewinds
         self._is_ahead, self._flags, self._noted = False, {}, set()
         if rewinds:
             self._try(self._rewind)
@@ -167,11 +167,12 @@ class WorkerReports:
         self.obstacle: str | None = None
         self.has_guessed = False  # Whether all the present workers have been sent a guess.
         self._logs: dict[int, WorkerLog] = {}
+        self._judged: dict[int, int] = {}  # The number of each worker's last guess that was seen.
 
     def watch_for(self, index: int, worker: _core.Worker) -> WorkerWatch:
         self.has_guessed = False
         segment = _core.Segment(_LOG_BYTES)
-        self._logs[index] = WorkerLog(segment)
+        self._logs[index], self._judged[index] = WorkerLog(segment), 0
         return WorkerWatch(worker.share(segment))
 
     def workers_obstacle(self) -> str | None:
@@ -179,10 +180,15 @@ class WorkerReports:
         return next((text for kind, text, _ in records if kind == "obstacle"), None)
 
     def _await_workers(self) -> bool:
-        """Each worker decides whether it can load ahead just before it would."""
+        """Each worker decides whether it can load ahead just before it would. Until it has begun
+        the last epoch, its log is still that of the guess before."""
         deadline = time.monotonic() + _core.GRACE_SECONDS
-        for log in self._logs.values():
-            while (records := log.read()) is not None and _BEGUN not in records:
+        for index, log in self._logs.items():
+            while (records := log.read()) is not None:
+                begun = max((number for kind, number, _ in records if kind == "begun"), default=0)
+                if begun > self._judged[index]:
+                    self._judged[index] = begun
+                    break
                 if time.monotonic() > deadline:
                     return False
                 time.sleep(_POLL_SECONDS)

@@ -477,3 +477,78 @@ def test_a_wrong_guess_leaves_no_trace_in_an_installed_package(installed, way):
                 wait_for_workers(loader)
 
     side_by_side(make, lambda loader: list(drive(loader)))
+
+
+def samples_of(dataset, epochs, before_epoch=id, loads_ahead=True):
+    """Each guess has been loaded by the time that the next epoch begins."""
+    options = {"sampler": DistributedSampler(dataset, 1, 0), "batch_size": None, "num_workers": 1}
+    samples = []
+    with ours(
+        dataset, persistent_workers=True, prefetch_next_epoch=loads_ahead, **options
+    ) as loader:
+        for epoch in epochs:
+            before_epoch(epoch), loader.sampler.set_epoch(epoch)
+            samples += loader
+            wait_for_workers(loader)
+        return samples, loader.stats().prefetch_hits
+
+
+def test_a_package_that_changes_only_from_a_later_epoch_on(installed):
+    def load(_):
+        if count.append(0) or len(count) > 8:
+            installed.seen.append(0)
+        return len(installed.seen)
+
+    count = []
+    assert samples_of(Calls(load, 6), (0, 1, 5))[0] == [0] * 8 + list(range(1, 11))
+
+
+def test_a_trace_that_only_a_dropped_batch_leaves_in_a_package_is_an_error(installed):
+    count = []
+    dataset = Calls(lambda _: count.append(0) or (len(count) > 6 and installed.seen.append(0)), 6)
+    with pytest.raises(RuntimeError, match=r"cannot undo .*a_package\.seen has changed"):
+        samples_of(dataset, (0, 5))
+
+
+def test_a_generator_in_a_package_that_the_first_sample_imports(installed):
+    def load(_):
+        import a_package
+
+        return a_package.generator.random()
+
+    del sys.modules["a_package"]
+    try:
+        expected, _ = samples_of(Calls(load, 6), (0, 5, 6), loads_ahead=False)
+        assert samples_of(Calls(load, 6), (0, 5, 6)) == (expected, 1)
+    finally:
+        sys.modules["a_package"] = installed
+
+
+def test_a_large_array_that_each_worker_shuffles_as_a_shared_epoch_changes():
+    def load(index):
+        if epoch.value != seen[0]:
+            seen[0] = epoch.value
+            np.random.default_rng(epoch.value).shuffle(order)
+        return int(order[index])
+
+    epoch, seen, order = multiprocessing.RawValue("i"), [0], np.arange(100_000)
+    arguments = Calls(load, 6), range(4), functools.partial(setattr, epoch, "value")
+    assert samples_of(*arguments) == samples_of(*arguments, loads_ahead=False)
+
+
+def test_a_workers_log_of_the_guess_before_does_not_vouch_for_this_one(monkeypatch):
+    """All of each epoch is loaded ahead, so the loop need not wait for the worker."""
+
+    def load(_):
+        if count.append(0) or len(count) > 2:
+            seen.add(len(count))
+        return len(seen)
+
+    def end_late(watch, rewinds, end=WorkerWatch.end):
+        time.sleep(0.2 * (len(count) == 4))
+        end(watch, rewinds)
+
+    monkeypatch.setattr(WorkerWatch, "end", end_late)
+    count, seen = [], set()
+    with ahead(Calls(load, 2)) as loader:
+        assert [*loader, *loader, *loader] == [0, 0, 1, 2, 3, 4]
