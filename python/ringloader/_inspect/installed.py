@@ -3,7 +3,7 @@
 import functools
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from .objects import Snapshot
@@ -57,7 +57,13 @@ class InstalledState:
         found = {name: _variables(namespace, name) for name, namespace in modules}
         return Snapshot(types.SimpleNamespace(**found), "installed")
 
-    def change(self) -> str | None:
+    @property
+    def shared_memory(self) -> dict[str, Any]:
+        parts = self.snapshot.shared_memory
+        return {part.path.removeprefix("installed."): part.value for part in parts}
+
+    def change(self, but_for: Container[str] = ()) -> str | None:
         """Most packages hold something that cannot be read, so that does not count."""
-        comparison = self.snapshot.compare(self._take_snapshot())
-        return str(comparison).removeprefix("installed.") if comparison.changed else None
+        patterns = self.snapshot.compare(self._take_snapshot()).changed
+        first = next((one for one in patterns if one not in but_for), None)
+        return first and f"{first.removeprefix('installed.')} has changed"

@@ -94,12 +94,12 @@ class RingSource:
         ):
             runner.hand_over()
         if not runner.supervisor.running:
-            self._prefetcher = None
+            job, self._prefetcher = make_job(), None
             if prefetches:
                 from .._prefetch.next_epoch import Prefetcher
 
-                self._prefetcher = Prefetcher(self._state.prefetch)
-            self._start(make_job(), shared_seed, pipeline)
+                self._prefetcher = Prefetcher(self._state.prefetch, job)
+            self._start(job, shared_seed, pipeline)
             return
         if pipeline != self._pipeline:
             runner.reconfigure(functools.partial(_with_pinning, pipeline))
@@ -129,10 +129,8 @@ class RingSource:
 
             key = self._state.reuse_key(job.dataset, job.collate_fn, job.worker_init_fn)
             group = SpawnedGroup(*arguments, key)
-        group.make_watch = self._prefetcher.reports.watch_for if self._prefetcher else None
+        group.make_watch = self._prefetcher.watch_for if self._prefetcher else None
         self.runner.start(group, functools.partial(_with_pinning, pipeline))
-        if self._prefetcher:
-            self._prefetcher.find_inputs(job)
         self._state.wants_refresh = False
 
     def begin_epoch(self, plan: EpochPlan) -> None:

@@ -1,13 +1,15 @@
 """Decides whether the next epoch is loaded ahead, and whether those batches may be delivered."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
+from .. import _core
 from .._workers.runner import EpochPlan, EpochRunner
 from .inputs import Inputs
 from .record import PrefetchRecord
 from .shared_memory import SharedEdits
-from .worker_watch import WorkerReports
+from .worker_watch import WorkerReports, WorkerWatch
 
 _MOST_MISSES = 3  # In a row.
 
@@ -15,17 +17,19 @@ _MOST_MISSES = 3  # In a row.
 class Prefetcher:
     """Guards the guesses of one group of persistent workers, in the parent."""
 
-    _edits: SharedEdits
-
-    def __init__(self, record: PrefetchRecord) -> None:
+    def __init__(self, record: PrefetchRecord, job: object) -> None:
         self.reports = WorkerReports()
-        self._record = record
+        self._record, self._job = record, job
         self._misses = 0
         self._awaits_guess = False
 
-    def find_inputs(self, job: object) -> None:
-        """Call this once the workers have started, as spawning them moves tensors."""
-        self._edits = SharedEdits(Inputs(job))
+    @functools.cached_property
+    def _edits(self) -> SharedEdits:
+        """It is first needed once the job has been packed, which moves tensors."""
+        return SharedEdits(Inputs(self._job))
+
+    def watch_for(self, index: int, worker: _core.Worker) -> WorkerWatch:
+        return self.reports.watch_for(index, worker, set(self._edits.pieces))
 
     def begin_epoch(self, runner: EpochRunner, plan: EpochPlan) -> None:
         # After an interrupt in here, the next call drops the guess.

@@ -47,9 +47,7 @@ class SharedEdits:
     """Workers keep the objects that they were started with, so one walk finds them for good."""
 
     def __init__(self, inputs: Inputs) -> None:
-        installed = InstalledState(inputs.libraries).snapshot.shared_memory
-        self.pieces = dict(inputs.shared)
-        self.pieces |= {part.path.removeprefix("installed."): part.value for part in installed}
+        self.pieces = inputs.shared | InstalledState(inputs.libraries).shared_memory
         self.obstacle = inputs.obstacle
         self._caches = inputs.caches
         size = sum(map(_size_of, inputs.shared.values()))

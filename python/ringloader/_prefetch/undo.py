@@ -207,18 +207,19 @@ class Undo:
 
     def _watch_packages(self, libraries: set[str]) -> None:
         """Checkpoints hold their generators. All else in them has to stay as it is now."""
-        self._installed = InstalledState(libraries)
+        self.installed = InstalledState(libraries)
         self._imports = len(sys.modules), libraries
-        generators = self._installed.snapshot.generators
+        generators = self.installed.snapshot.generators
         found = {part.path: part.value for part in generators if states.can_read(part.value)}
         self._first_states = states.capture(found)
         vars(self._job).update(found)
 
     def _change_in_packages(self) -> str | None:
+        shared = self.installed.snapshot.shared_memory  # The parent judges that.
         drawn = {name: self._first_states[name] for name in states.changed(self._first_states)}
         with states.preserved({name: generator for name, (generator, _) in drawn.items()}):
             states.restore(drawn)
-            return self._installed.change()
+            return self.installed.change({part.pattern for part in shared})
 
     def _is_ignored(self, part: Part) -> bool:
         return id(part.value) in self._fixed or is_outside_state(part)

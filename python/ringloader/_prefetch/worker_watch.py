@@ -41,14 +41,16 @@ class WorkerWatch:
     """The worker's side. Its copy of the dataset may hold more than the parent's, such as a file
     or a connection that it opened on first use."""
 
-    def __init__(self, log_id: int) -> None:
-        self._log_id = log_id
+    def __init__(self, log_id: int, parents_memory: set[str]) -> None:
+        """`parents_memory` names the pieces of shared memory that the parent watches."""
+        self._log_id, self._parents_memory = log_id, parents_memory
         self._inputs: Inputs | None = None
         self._undo: Undo | None = None
         self._obstacle: str | None = None  # Why this worker must never load ahead again.
         self._trace: str | None = None  # What a dropped batch has changed for good.
         self._is_ahead = self._has_guessed_right = False
         self._guesses, self._batches, self._next_rehearsal = 0, 0, 1
+        self._shared: dict[str, Any] = {}
         self._flags: dict[str, Any] = {}
         self._noted: set[tuple[str, str]] = set()
 
@@ -73,7 +75,9 @@ class WorkerWatch:
             self._undo = Undo(job, inputs.libraries, self._inherited)
         elif lasting := self._undo.rehearse(inputs.libraries, not self._has_guessed_right):
             return f"a wrong guess could not be undone: as batches load, {lasting}"
-        return None
+        self._shared = inputs.shared | self._undo.installed.shared_memory
+        unknown = (name for name in self._shared if name not in self._parents_memory)
+        return next((f"{one} is shared memory that only the workers hold" for one in unknown), None)
 
     def before_batch(self, job: object) -> None:
         if self._trace:
@@ -112,8 +116,7 @@ class WorkerWatch:
 
     def _log_inputs(self) -> None:
         assert self._inputs is not None
-        self._flags = flags_among(self._inputs.shared)
-        self._log.append(("shared", None, list(self._inputs.shared)))
+        self._flags = flags_among(self._shared)
         for path in set(self._inputs.paths):
             self._note_path(path, is_test=False)
         passed_paths.prepare()
@@ -169,11 +172,11 @@ class WorkerReports:
         self._logs: dict[int, WorkerLog] = {}
         self._judged: dict[int, int] = {}  # The number of each worker's last guess that was seen.
 
-    def watch_for(self, index: int, worker: _core.Worker) -> WorkerWatch:
+    def watch_for(self, index: int, worker: _core.Worker, memory: set[str]) -> WorkerWatch:
         self.has_guessed = False
         segment = _core.Segment(_LOG_BYTES)
         self._logs[index], self._judged[index] = WorkerLog(segment), 0
-        return WorkerWatch(worker.share(segment))
+        return WorkerWatch(worker.share(segment), memory)
 
     def workers_obstacle(self) -> str | None:
         records = (record for log in self._logs.values() for record in log.read() or ())
@@ -204,9 +207,7 @@ class WorkerReports:
                 yield "the workers have opened more files than the loader can keep track of"
             for kind, subject, details in records or ():
                 found[kind].append((subject, details))
-        obstacles = [obstacle for obstacle, _ in found["obstacle"]]
-        obstacles += [_unknown_memory(names, edits) or "" for _, names in found["shared"]]
-        for self.obstacle in filter(None, obstacles):
+        for self.obstacle, _ in found["obstacle"]:
             yield self.obstacle
         for _, marks in found["flags"]:
             yield from (f"{one} has changed" for one in marks if marks[one] != edits.marks.get(one))
@@ -215,11 +216,6 @@ class WorkerReports:
         logs = {path for path, _ in found["log"]}  # The workers only append to these.
         files = {*found["file"], *(one for one in found["named"] if one[0] not in logs)}
         yield from (f"{path} has been written" for path in _written(files, found["folder"]))
-
-
-def _unknown_memory(names: list[str], edits: SharedEdits) -> str | None:
-    unknown = (name for name in names if name not in edits.pieces)
-    return next((f"{name} is shared memory that only the workers hold" for name in unknown), None)
 
 
 def _written(

@@ -510,18 +510,24 @@ def test_a_trace_that_only_a_dropped_batch_leaves_in_a_package_is_an_error(insta
         samples_of(dataset, (0, 5))
 
 
-def test_a_generator_in_a_package_that_the_first_sample_imports(installed):
+@pytest.mark.parametrize(
+    ("source", "hits"),
+    [
+        ("import random\ngenerator = random.Random(0)\ndef draw(): return generator.random()", 1),
+        ("import mmap\nmemory = mmap.mmap(-1, 1)\ndef draw(): memory[0] += 1; return memory[0]", 0),
+    ],
+    ids=["generator", "shared memory"],
+)
+def test_a_package_that_the_first_sample_imports(installed, source, hits):
     def load(_):
-        import a_package
+        import a_late_package
 
-        return a_package.generator.random()
+        return a_late_package.draw()
 
-    del sys.modules["a_package"]
-    try:
-        expected, _ = samples_of(Calls(load, 6), (0, 5, 6), loads_ahead=False)
-        assert samples_of(Calls(load, 6), (0, 5, 6)) == (expected, 1)
-    finally:
-        sys.modules["a_package"] = installed
+    pathlib.Path(installed.__file__).with_stem("a_late_package").write_text(source)
+    importlib.invalidate_caches()
+    expected, _ = samples_of(Calls(load, 6), (0, 5, 6), loads_ahead=False)
+    assert samples_of(Calls(load, 6), (0, 5, 6)) == (expected, hits)
 
 
 def test_a_large_array_that_each_worker_shuffles_as_a_shared_epoch_changes():
@@ -552,3 +558,13 @@ def test_a_workers_log_of_the_guess_before_does_not_vouch_for_this_one(monkeypat
     count, seen = [], set()
     with ahead(Calls(load, 2)) as loader:
         assert [*loader, *loader, *loader] == [0, 0, 1, 2, 3, 4]
+
+
+def test_shared_memory_that_a_worker_makes_for_itself_is_never_written_ahead():
+    def load(_):
+        kept[:] = kept or [multiprocessing.RawValue("i")]
+        kept[0].value += 1
+        return kept[0].value
+
+    kept = []
+    assert samples_of(Calls(load, 6), range(3)) == (list(range(1, 19)), 0)
