@@ -152,7 +152,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         if (tracker := self._tracker) is None:
             state = self._before_first or run(self._unstarted)
         else:
-            is_spared = is_routine and tracker.is_between_snapshots()
+            is_spared = is_routine and tracker.is_between_restore_points()
             state = run(tracker.state, tracker.frozen() if is_spared else tracker.place)
         return lambda: formats.store(state._replace(shape=self._shape(), rank=self._rank()))
 

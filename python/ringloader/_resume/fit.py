@@ -126,7 +126,7 @@ def _check_position(state: ResumeState, is_stream: bool, processes: int, size: i
     marks = {f"position.streams[{index}]": mark for index, mark in enumerate(position.streams)}
     cursor, _, pending = position.sampler
     for path, mark in {"position.sampler.cursor": cursor, **marks}.items():
-        if any(snapshot.count > max(mark.count, 1) for snapshot in mark.snapshots):
+        if any(point.count > max(mark.count, 1) for point in mark.snapshots):
             raise damaged(f"{path}.count", "is less than that of its snapshot")
     # One batch more, since an interrupt can cost the loop a batch that had been drawn.
     if cursor.count - cursor.errors > (position.batches + len(pending) + 1) * size:

@@ -53,7 +53,7 @@ class StreamJob(TorchJob):
     """For an iterable dataset."""
 
     batch_size: int = 1
-    snapshot_every: int = 1
+    restore_point_every: int = 1
     is_foreign: bool = False  # Whether a state that it resumes from is another rank's.
     _drawn: frozenset[str] = frozenset()  # The generators that no longer follow from the seed.
     _has_resumed = False
@@ -73,7 +73,7 @@ class StreamJob(TorchJob):
             self._drawn = frozenset(previous.drawn)
         if self._has_resumed:
             forget_loaded_state(self.dataset)
-        cursor = StreamCursor(self, LoaderGenerators(), self.batch_size, self.snapshot_every)
+        cursor = StreamCursor(self, LoaderGenerators(), self.batch_size, self.restore_point_every)
         self._cursor, cursor.in_worker = cursor, True
         cursor.drawn |= self._drawn
         self._has_resumed = argument["resume"] is not None

@@ -59,5 +59,5 @@ def with_own_seeds(state: ResumeState, rank: int, names: set[str]) -> ResumeStat
 
 
 def without_generators(mark: Mark) -> Mark:
-    snapshots = tuple(snapshot._replace(generators={}) for snapshot in mark.snapshots)
+    snapshots = tuple(point._replace(generators={}) for point in mark.snapshots)
     return mark._replace(at_iter={}, at_first={}, snapshots=snapshots)

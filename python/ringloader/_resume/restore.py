@@ -170,7 +170,7 @@ class Resumption:
 
     def _check_keys_are_own(self, match: Match, index_sampler: Any, pending: object) -> None:
         mark = self.state.position.sampler.cursor
-        repeats = match is Match.SAME and any(snapshot.states for snapshot in mark.snapshots)
+        repeats = match is Match.SAME and any(point.states for point in mark.snapshots)
         if pending or (repeats and SamplerChain(index_sampler).with_rank):
             raise misfit(
                 f"it holds indices that rank {self.state.rank} had drawn, and this is rank "

@@ -58,7 +58,8 @@ class Mark(NamedTuple):
     epochs: tuple[int, ...] = ()  # The `epoch` of each sampler that has `set_epoch()`.
     at_iter: PackedStates = NO_STATES  # The generators that `iter()` drew from, as before it.
     at_first: PackedStates = NO_STATES  # Those that the items drew from, as before the first.
-    snapshots: tuple[RestorePoint, ...] = ()  # The first counts. The others serve to check it.
+    # The first counts, and the others serve to check it. The name is that of the stored key.
+    snapshots: tuple[RestorePoint, ...] = ()
 
     @property
     def restore_point(self) -> RestorePoint:

@@ -17,7 +17,10 @@ class StreamTracker(Tracker):
     def job(self, job: TorchJob) -> TorchJob:
         is_foreign = self._resume is not None and self._resume.is_foreign
         return StreamJob(
-            **vars(job), batch_size=self._size, snapshot_every=self._every, is_foreign=is_foreign
+            **vars(job),
+            batch_size=self._size,
+            restore_point_every=self._every,
+            is_foreign=is_foreign,
         )
 
     def _resume_epoch(self, resume: Resumption) -> Sequence[Mark]:

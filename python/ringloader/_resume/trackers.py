@@ -162,7 +162,7 @@ class Tracker:
         step = place.step and place.step.after(float("inf"))
         self.place = Place(place.batches, step, reports, place.next_worker, finished=True)
 
-    def is_between_snapshots(self) -> bool:
+    def is_between_restore_points(self) -> bool:
         mark = self._cursor.mark if self._cursor else Mark()
         return mark.restore_point.count < mark.count
 
