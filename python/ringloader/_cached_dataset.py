@@ -111,7 +111,7 @@ class CachedDataset(Wrapper[T_co]):
         cached = cls(
             dataset, transform, field=field, directory=directory, max_bytes=max_bytes, check=check
         )
-        cached._cache = cached._cache.share_on_machine(cached._own_lookup().version.first_marks)
+        cached._cache = cached._cache.share_on_machine(cached._own_lookup().version.first_hashes)
         cached._lookup = Lookup(cached._cache, dataset)
         return cached
 

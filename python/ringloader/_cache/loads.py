@@ -9,7 +9,7 @@ from .._inspect import program
 from .._random import draws, states
 from .._signals import is_from_handler
 from .sample_cache import warn
-from .version import Marks, Version
+from .version import Hashes, Version
 from .wrapping import Failed, attempt, fails_singly, outcomes, wrappers_above_threads
 
 _MOST_INQUIRIES = 16  # Into whether another thread draws.
@@ -22,7 +22,7 @@ class Load(NamedTuple):
     drawn: set[str]  # The generators that the load has drawn from.
     has_new_generators: bool
     shared_changes: set[str]
-    marks: Marks  # Those of the version at the start.
+    hashes: Hashes  # Those of the version at the start.
     is_current: bool  # Whether that is still the version.
     seconds: float
 
@@ -47,7 +47,7 @@ class Loader:
                 shared = shared and shared & self.load_again(other).shared_changes
             if shared:  # It counts loads, or the like.
                 self.version.take_for_scratch(shared)
-        return load._replace(is_current=self._is_current(load.marks))
+        return load._replace(is_current=self._is_current(load.hashes))
 
     def load_again(self, *indices: int) -> Load:
         """A load that the program has not asked for. It leaves the generators as they were."""
@@ -60,8 +60,10 @@ class Loader:
         states.restore({name: before[name] for name in load.drawn & before.keys()})
         return load
 
-    def _is_current(self, marks: Marks) -> bool:
-        return marks is self.version.first_marks or self.version.key_of(marks) == self.version.key
+    def _is_current(self, hashes: Hashes) -> bool:
+        return (
+            hashes is self.version.first_hashes or self.version.key_of(hashes) == self.version.key
+        )
 
     def _load(self, indices: list[int]) -> Load:
         version, dataset = self.version, self.version.dataset
@@ -70,7 +72,7 @@ class Loader:
         files = _core.SourceWatch()
         try:
             version.begin_load(files)
-            marks, generators, modules = version.first_marks, version.generators, len(sys.modules)
+            hashes, generators, modules = version.first_hashes, version.generators, len(sys.modules)
             watch = draws.Watch(generators)
             if len(indices) > 1 and fails_singly(dataset):
                 samples = list(outcomes(dataset, indices))
@@ -108,8 +110,8 @@ class Loader:
             watch.drawn - self._contested,
             any(one is not generators.get(path) for path, one in version.generators.items()),
             shared,
-            marks,
-            self._is_current(marks),
+            hashes,
+            self._is_current(hashes),
             watch.seconds,
         )
 

@@ -1,6 +1,6 @@
 """Tells the program's edits from what loads keep, in a large table that both change.
 
-The walk has one mark for all the plain rows of such a table. A load that keeps its result there
+The walk has one hash for all the plain rows of such a table. A load that keeps its result there
 fills a gap, or puts something of another class in a cell. An edit gives a cell another value.
 """
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from .._inspect.objects import Part, Snapshot
 
-_LEAST_ROWS = 65  # The rows of a smaller table have marks of their own.
+_LEAST_ROWS = 65  # The rows of a smaller table have hashes of their own.
 _ROWS = (dict, list, tuple)
 
 

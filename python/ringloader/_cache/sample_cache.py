@@ -13,7 +13,7 @@ from .._inspect import launcher
 from .._transport.handles import InheritedHandle, SharedAtStart
 from .._transport.per_machine import share_on_machine
 from . import notes
-from .version import History, Marks, Version
+from .version import Hashes, History, Version
 
 JOURNAL_SLOTS = 4096  # In a store, they come before the samples.
 
@@ -89,19 +89,19 @@ class SampleCache(SharedAtStart):
         self._version = weakref.ref(version)
         return version
 
-    def share_on_machine(self, marks: Marks) -> "SampleCache":
-        """The cache for all the ranks whose dataset has these marks, or else this one."""
+    def share_on_machine(self, hashes: Hashes) -> "SampleCache":
+        """The cache for all the ranks whose dataset has these hashes, or else this one."""
         settings = self._length, self.max_bytes, self.directory
 
-        def attach(segments: list[_core.Segment], details: tuple[int, Marks]) -> SampleCache:
-            first_length, first_marks = details
+        def attach(segments: list[_core.Segment], details: tuple[int, Hashes]) -> SampleCache:
+            first_length, first_hashes = details
             if first_length != self._length:
                 raise ValueError(
                     "CachedDataset.per_machine() needs the same dataset on every rank, but this "
                     f"rank's has {self._length} samples and the first rank's has {first_length}"
                 )
             if differing := sorted(
-                (one for one, _ in marks.items() ^ first_marks.items()), key=len
+                (one for one, _ in hashes.items() ^ first_hashes.items()), key=len
             ):
                 cause = f"{differing[0]} differs from the first rank's"
                 warn("gives this rank a cache of its own", cause)
@@ -111,7 +111,7 @@ class SampleCache(SharedAtStart):
         return share_on_machine(
             "CachedDataset",
             lambda: create(*settings, copies=1),
-            lambda cache: (cache.store.segments, (self._length, marks)),
+            lambda cache: (cache.store.segments, (self._length, hashes)),
             attach,
         )
 

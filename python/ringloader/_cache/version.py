@@ -23,7 +23,7 @@ from .edits import Edits, is_under
 from .notes import Notes
 from .rows import Rows
 
-Marks = Mapping[str, bytes]
+Hashes = Mapping[str, bytes]
 
 _WALKS_BY_THE_CLOCK = 0.01  # Shares of the time.
 _WALKS_ON_SUSPICION = 0.02
@@ -61,8 +61,8 @@ def workers_of_this_loader() -> int:
 class History(NamedTuple):
     """What a process that is being started needs, to reach its parent's version."""
 
-    marks: Marks | None = None
-    first_marks: Marks | None = None
+    hashes: Hashes | None = None
+    first_hashes: Hashes | None = None
     loads_changed: frozenset[str] = frozenset()
     kept_sources: tuple[bytes, ...] = ()
     libraries: frozenset[str] = frozenset()
@@ -76,7 +76,7 @@ class Version:
         self.key, self.since = b"", 0
         self.serial = 0  # It rises whenever the version's records have to be opened anew.
         self.walks = 0
-        self.first_marks = history.first_marks or {}  # As they were when this version began.
+        self.first_hashes = history.first_hashes or {}  # As they were when this version began.
         self.kept_sources = list(history.kept_sources)  # Of the loads that left data behind.
         self._held_sources: dict[bytes, bytes] = {}
         self.generators: dict[str, Any] = {}
@@ -87,7 +87,7 @@ class Version:
         # The loads that are under way, and for each whether it may have left data behind.
         self.loading: dict[_core.SourceWatch, bool] = {}
 
-        self._marks = history.marks or {}  # Of the last walk.
+        self._hashes = history.hashes or {}  # Of the last walk.
         self._edits = Edits([], 0)
         self._rows = Rows()
         self._ever_changed_by_loads: set[str] = set()
@@ -109,7 +109,7 @@ class Version:
         self.notice_edits()
         changed = frozenset(self._changed_by_loads | self._scratch)
         return History(
-            self._marks, self.first_marks, changed, tuple(self.kept_sources), self.libraries
+            self._hashes, self.first_hashes, changed, tuple(self.kept_sources), self.libraries
         )
 
     def check(self, index: int) -> None:
@@ -247,23 +247,23 @@ class Version:
             pattern
             for pattern in sorted(changed - self._shared, key=len)
             if is_under(pattern, edited) or not is_under(pattern, excused)
-            if not (self.first_marks and self._notes.is_scratch(pattern))
+            if not (self.first_hashes and self._notes.is_scratch(pattern))
             if not is_under(pattern, reset)
-            or self._marks.get(pattern) != self.first_marks.get(pattern)
+            or self._hashes.get(pattern) != self.first_hashes.get(pattern)
         ]
         if not real and length not in (0, self._length):
             real = ["the dataset's length"]
         if not real:
             self._take_in_shared(changed)
             return changed
-        was_named = bool(self.first_marks)
-        self.first_marks, self.libraries = self._marks, self._libraries_of_walk
+        was_named = bool(self.first_hashes)
+        self.first_hashes, self.libraries = self._hashes, self._libraries_of_walk
         # If a change keeps coming that `_edits` misses, a rare kind of load may be its cause.
         unseen = {pattern for pattern in real if not is_under(pattern, edited)}
         affordable = min(_MOST_STUDIED_LOADS, 1 + int(_STUDY_SECONDS / (self._walk_seconds + 1e-6)))
         self._loads_to_study = affordable if unseen & self._unexplained else 1
         self._unexplained = unseen if was_named else set()
-        # What the dataset has kept of a file is now a part of the marks.
+        # What the dataset has kept of a file is now a part of the hashes.
         self.kept_sources = list(filter(_core.sources_are_unchanged, self.kept_sources))
         self._saved_walks, self.serial = self._saved_walks + 1, self.serial + 1
         self._set_key(real[0] if was_named else None)
@@ -272,7 +272,7 @@ class Version:
     def _take_in_shared(self, changed: set[str]) -> None:
         moved = sorted(one for one in changed & self._shared if not self._notes.is_scratch(one))
         if moved:
-            self.first_marks = {**self.first_marks, **{one: self._marks[one] for one in moved}}
+            self.first_hashes = {**self.first_hashes, **{one: self._hashes[one] for one in moved}}
         self._set_key(moved[0] if moved else None)
 
     def take_for_scratch(self, shared: Iterable[str]) -> None:
@@ -281,15 +281,15 @@ class Version:
             self._notes.add_scratch(shared)
             self._walk_and_compare({})
 
-    def key_of(self, marks: Marks) -> bytes:
+    def key_of(self, hashes: Hashes) -> bytes:
         hasher = xxhash.xxh3_128()
-        for pattern, mark in sorted(marks.items()):
+        for pattern, digest in sorted(hashes.items()):
             if not (pattern in self._shared and self._notes.is_scratch(pattern)):
-                hasher.update(pattern.encode(errors="surrogatepass") + mark)
+                hasher.update(pattern.encode(errors="surrogatepass") + digest)
         return hasher.digest()
 
     def _set_key(self, changed: str | None) -> None:
-        if (key := self.key_of(self.first_marks)) != self.key:
+        if (key := self.key_of(self.first_hashes)) != self.key:
             self.key, self.since, self.serial = key, time.time_ns(), self.serial + 1
             self._notes.note_version(key, changed)
 
@@ -312,8 +312,8 @@ class Version:
         snapshot, length = Snapshot(self.dataset, ignore=ignore), len(self.dataset)
         shared = {part.pattern for part in snapshot.shared_memory}
         scratch = set(filter(self._notes.is_scratch, shared))
-        before, marks, edits = self._marks, snapshot.marks, self._edits
-        changed = {one for one, _ in before.items() ^ marks.items()}
+        before, hashes, edits = self._hashes, snapshot.hashes, self._edits
+        changed = {one for one, _ in before.items() ^ hashes.items()}
         if changed or not edits.is_as_made:
             edits = Edits([part for part in parts if part.pattern not in scratch], length)
         self._ever_changed_by_loads |= self._changed_by_loads | self._scratch
@@ -321,7 +321,8 @@ class Version:
         changed |= rows.edited_since(self._rows)
 
         self._rows, self.walks = rows, self.walks + 1
-        self._marks, self._edits, self._shared, self._changed_by_loads = marks, edits, shared, set()
+        self._hashes, self._edits, self._shared = hashes, edits, shared
+        self._changed_by_loads = set()
         self.generators, self._libraries_of_walk = generators, frozenset(snapshot.libraries)
         self.has_hidden_state = bool(snapshot.unread)
         # In a worker, only other processes change a dataset between passes.

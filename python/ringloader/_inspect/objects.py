@@ -238,8 +238,8 @@ class Comparison(NamedTuple):
 class Snapshot:
     """The state and code of an object and of all that it leads to.
 
-    `marks` has a hash for each pattern, which is the same in every process that holds the same
-    state. `unread` says where a mark does not cover everything, and why. That includes any part of
+    `hashes` has one for each pattern, which is the same in every process that holds the same
+    state. `unread` says where a hash does not cover everything, and why. That includes any part of
     more than `most_bytes`. A `quick` snapshot reads only what is near and small.
     """
 
@@ -283,7 +283,7 @@ class Snapshot:
         for part in visits.queue:
             self.unread[part.pattern] = "it is too far away"
             hashers.pop(part.pattern, None)
-        self.marks = {pattern: hasher.digest() for pattern, hasher in hashers.items()}
+        self.hashes = {pattern: hasher.digest() for pattern, hasher in hashers.items()}
         self.libraries.discard("builtins")
 
     def _write(
@@ -335,9 +335,9 @@ class Snapshot:
 
     @functools.cached_property
     def digest(self) -> bytes:
-        """One hash for all the marks."""
-        marks = sorted(self.marks.items())
-        return xxhash.xxh3_128_digest(b"".join(_encoded(name) + mark for name, mark in marks))
+        """One hash for the whole snapshot."""
+        hashes = sorted(self.hashes.items())
+        return xxhash.xxh3_128_digest(b"".join(_encoded(name) + digest for name, digest in hashes))
 
     def _of_kind(self, kind: Kind) -> list[Part]:
         return [part for part in self._special if part.kind is kind]
@@ -359,7 +359,7 @@ class Snapshot:
         return self._of_kind(Kind.PROXY)
 
     def compare(self, later: "Snapshot") -> Comparison:
-        before, after = self.marks, later.marks
+        before, after = self.hashes, later.hashes
         changed = [name for name in after | before if before.get(name) != after.get(name)]
         return Comparison(changed, self.unread | later.unread)
 

@@ -6,7 +6,7 @@ hold up the epoch.
 
 from collections.abc import Callable
 
-from .._job.watcher import Marks, outline
+from .._job.watcher import Hashes, outline
 
 
 class StalenessCheck:
@@ -15,13 +15,15 @@ class StalenessCheck:
 
     def __init__(self, dataset: object) -> None:
         self._dataset = dataset
-        self._sent = outline(dataset).marks
+        self._sent = outline(dataset).hashes
 
-    def stale_attribute(self, ask: Callable[[Marks], list[dict[str, bool] | None]]) -> str | None:
+    def stale_attribute(self, ask: Callable[[Hashes], list[dict[str, bool] | None]]) -> str | None:
         """`ask` returns what each worker's `Watcher.compare` gives."""
         now = outline(self._dataset)
-        marks, sent = now.marks, self._sent
-        changed = {path: marks[path] for path in sent if marks.get(path, sent[path]) != sent[path]}
+        hashes, sent = now.hashes, self._sent
+        changed = {
+            path: hashes[path] for path in sent if hashes.get(path, sent[path]) != sent[path]
+        }
         for part in now.shared_memory if changed else ():  # The workers see those edits.
             if changed.pop(part.pattern, None):
                 del sent[part.pattern]

@@ -17,7 +17,7 @@ from .._random.seeds import batch_seed, keys_of, seed_batch, seed_worker
 from .._workers.main import Exhausted, WithFindings
 from .batch_loader import BatchLoader
 from .stream import StreamReader
-from .watcher import Marks, Watcher
+from .watcher import Hashes, Watcher
 
 DATAPIPES = (IterDataPipe, MapDataPipe)
 
@@ -111,7 +111,7 @@ class TorchJob:
     def note(self) -> bytes | None:
         return None
 
-    def inspect(self, question: Marks) -> dict[str, bool] | None:
+    def inspect(self, question: Hashes) -> dict[str, bool] | None:
         return None if self.watcher is None else self.watcher.compare(question)
 
     def hand_over(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from .._inspect.objects import Part, Snapshot
 
-Marks = dict[str, bytes]
+Hashes = dict[str, bytes]
 
 
 def outline(dataset: object, empty: dict[str, Any] | None = None) -> Snapshot:
@@ -27,7 +27,7 @@ class Watcher:
         self._dataset = dataset
         # One that is replaced for each sample may be empty again whenever it is looked at.
         self._empty: dict[str, Any] = {}
-        self._unchanged = outline(dataset, self._empty).marks
+        self._unchanged = outline(dataset, self._empty).hashes
         self._batches = 0
 
     def count_batch(self) -> None:
@@ -38,16 +38,18 @@ class Watcher:
 
     def _look(self) -> None:
         empty: dict[str, Any] = {}
-        now = outline(self._dataset, empty).marks
+        now = outline(self._dataset, empty).hashes
         self._unchanged = {
-            path: mark
-            for path, mark in self._unchanged.items()
-            if now.get(path) == mark and empty.get(path) is self._empty.get(path)
+            path: digest
+            for path, digest in self._unchanged.items()
+            if now.get(path) == digest and empty.get(path) is self._empty.get(path)
         }
 
-    def compare(self, marks: Marks) -> dict[str, bool]:
-        """For each of those attributes that this copy has left alone, whether its mark differs."""
+    def compare(self, hashes: Hashes) -> dict[str, bool]:
+        """For each of those attributes that this copy has left alone, whether its hash differs."""
         self._look()
         return {
-            path: self._unchanged[path] != marks[path] for path in marks if path in self._unchanged
+            path: self._unchanged[path] != hashes[path]
+            for path in hashes
+            if path in self._unchanged
         }

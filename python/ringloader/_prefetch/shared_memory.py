@@ -22,7 +22,7 @@ from .inputs import Inputs
 _MOST_BYTES, _MOST_PIECES = 256 << 20, 1000
 _MOST_FLAG_BYTES, _MOST_FLAGS = 1 << 16, 64
 
-Marks = dict[str, object]
+Hashes = dict[str, object]
 
 
 def _size_of(value: object) -> int:
@@ -35,12 +35,12 @@ def flags_among(shared: Mapping[str, Any]) -> dict[str, Any]:
     return dict(itertools.islice(small, _MOST_FLAGS))
 
 
-def marks_of(pieces: Mapping[str, Any]) -> Marks:
+def hashes_of(pieces: Mapping[str, Any]) -> Hashes:
     """A hash of each, which is the same in every process. None for one that cannot be read."""
     numbered = {str(place): piece for place, piece in enumerate(pieces.values())}
     snapshot = Snapshot(types.SimpleNamespace(**numbered), "piece", most_bytes=_MOST_BYTES)
-    marks = snapshot.marks | dict.fromkeys(snapshot.unread)
-    return {name: marks[f"piece.{place}"] for place, name in enumerate(pieces)}
+    hashes = snapshot.hashes | dict.fromkeys(snapshot.unread)
+    return {name: hashes[f"piece.{place}"] for place, name in enumerate(pieces)}
 
 
 class SharedEdits:
@@ -53,17 +53,19 @@ class SharedEdits:
         size = sum(map(_size_of, inputs.shared.values()))
         if size > _MOST_BYTES or len(self.pieces) > _MOST_PIECES:
             self.obstacle = "the dataset has more shared memory than is worth checking for edits"
-        self.marks: Marks = {}
-        self._latest: Marks = {}
+        self.hashes: Hashes = {}
+        self._latest: Hashes = {}
 
     def changed_since_prefetch(self) -> str | None:
         """The name of a piece that has changed since the last call, or of a cache that has been
         cleared. A tensor's count of edits also shows one that has been undone."""
-        self.marks = marks_of(self.pieces)
-        now = self.marks | {name: one._cache.store.generation for name, one in self._caches.items()}
+        self.hashes = hashes_of(self.pieces)
+        now = self.hashes | {
+            name: one._cache.store.generation for name, one in self._caches.items()
+        }
         for name, piece in self.pieces.items():
             if isinstance(piece, torch.Tensor) and now[name] is not None:
                 now[name] = now[name], _torch.edit_count(piece)
         before, self._latest = self._latest, now
-        changed = (name for name, mark in now.items() if mark is None or mark != before.get(name))
+        changed = (name for name, one in now.items() if one is None or one != before.get(name))
         return next(changed, None)

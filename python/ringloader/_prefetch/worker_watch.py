@@ -20,7 +20,7 @@ from .._workers.log import WorkerLog
 from .._workers.read_files import Stamp, has_changed, stamp_of
 from . import passed_paths
 from .inputs import Inputs
-from .shared_memory import SharedEdits, flags_among, marks_of
+from .shared_memory import SharedEdits, flags_among, hashes_of
 from .undo import Undo
 
 _LOG_BYTES = 1 << 20
@@ -143,7 +143,7 @@ class WorkerWatch:
     def _note_flags(self) -> None:
         """A flag may be set for a validation pass, and be back by the next epoch."""
         if self._flags:
-            self._log.append(("flags", None, marks_of(self._flags)))
+            self._log.append(("flags", None, hashes_of(self._flags)))
 
     def end(self, rewinds: bool) -> None:
         read_files.watch(None)
@@ -209,8 +209,10 @@ class WorkerReports:
                 found[kind].append((subject, details))
         for self.obstacle, _ in found["obstacle"]:
             yield self.obstacle
-        for _, marks in found["flags"]:
-            yield from (f"{one} has changed" for one in marks if marks[one] != edits.marks.get(one))
+        for _, hashes in found["flags"]:
+            yield from (
+                f"{one} has changed" for one in hashes if hashes[one] != edits.hashes.get(one)
+            )
         gone = (path for path, _ in found["tested folder"] if not os.path.isdir(path))
         yield from (f"{path} has been removed" for path in gone)
         logs = {path for path, _ in found["log"]}  # The workers only append to these.
