@@ -19,6 +19,18 @@ _OF_TYPE = dict(vars(type))
 _IMMUTABLE = 1 << 8
 _GLOBAL_ACCESS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 
+_pause = types.SimpleNamespace(is_ours=False)  # That of the garbage collector.
+
+
+def _end_pause() -> None:
+    if _pause.is_ours:
+        gc.enable()
+        _pause.is_ours = False
+
+
+if hasattr(os, "register_at_fork"):  # The child lacks the thread that would end it.
+    os.register_at_fork(after_in_child=_end_pause)
+
 
 @contextlib.contextmanager
 def no_collections() -> Iterator[None]:
@@ -28,9 +40,11 @@ def no_collections() -> Iterator[None]:
         yield
         return
     try:
+        _pause.is_ours = True
         gc.disable()
         yield
     finally:
+        _pause.is_ours = False
         gc.enable()
 
 

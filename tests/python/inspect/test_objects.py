@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import gc
 import inspect
 import io
 import multiprocessing
@@ -27,6 +28,7 @@ from PIL import Image
 
 import ringloader
 from ringloader._inspect.objects import Kind, Snapshot, walk
+from support import linux_only
 
 Box = types.SimpleNamespace
 Pair = collections.namedtuple("Pair", "left right")
@@ -387,3 +389,21 @@ def test_tables_and_tokenizers_are_read(tmp_path):
     assert_notices([], lambda number: tokenizers.Tokenizer(words({"a": number}, "a")))
     table = on_disk(0)
     assert Snapshot(table).compare(Snapshot(table)).unchanged
+
+
+@linux_only
+def test_a_child_that_is_forked_during_another_threads_walk_collects_garbage():
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def ignore(part):
+        has_begun.set()
+        return not may_end.wait(60)
+
+    walker = threading.Thread(target=Snapshot, args=([],), kwargs={"ignore": ignore})
+    walker.start()
+    assert has_begun.wait(60)
+    if (child := os.fork()) == 0:
+        os._exit(gc.isenabled())
+    may_end.set()
+    walker.join()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
