@@ -392,13 +392,14 @@ def test_a_record_is_laid_out_as_its_format_says(directory):
     assert (mark, index, total, at) == (b"ringrec2", 3, checksum, len(data))
 
 
-def test_the_stored_directory_of_format_1_opens(directory, monkeypatch):
+@pytest.mark.parametrize("stored", ["cache_1", "cache_2"])
+def test_the_stored_directories_open(directory, monkeypatch, stored):
     pytest.importorskip("torch"), pytest.importorskip("PIL")
     monkeypatch.syspath_prepend(STORED)
     written = importlib.import_module("write_cache")
     _core.prepare_cache_directory(str(directory))
-    for path in files_in(STORED / "cache_1"):
-        copy = directory / path.relative_to(STORED / "cache_1")
+    for path in files_in(STORED / stored):
+        copy = directory / path.relative_to(STORED / stored)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(path.read_bytes())
     store = _core.DiskStore(str(directory), written.DIGEST, "", None, 0)

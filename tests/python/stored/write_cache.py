@@ -1,4 +1,5 @@
-"""Wrote cache_1/, a directory in format 1. Run it only to add a directory of a later format."""
+"""Wrote cache_1/ and cache_2/, whose records have the first checksum and the second. Run it only to
+add a directory of a later format."""
 
 import sys
 
