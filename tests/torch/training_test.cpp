@@ -259,8 +259,8 @@ TEST_CASE("a state that does not fit is refused by the name of its field", "[res
   refuses(with(samplers::DistributedRandomSampler(22, 2, 0, false)), "allow_duplicates");
   const auto checks_size = [&](auto saved, auto other) {
     file.str("");
-    torch::save(*with(saved), file);
-    refuses(with(other), "sampler_size is 22, and the loader's 20");
+    torch::save(*with(std::move(saved)), file);
+    refuses(with(std::move(other)), "sampler_size is 22, and the loader's 20");
   };
   checks_size(samplers::RandomSampler(22), samplers::RandomSampler(20));
   checks_size(samplers::SequentialSampler(22), samplers::SequentialSampler(20));
