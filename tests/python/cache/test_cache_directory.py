@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xxhash
+from plain_calls import Calls
 
 from ringloader import CachedDataset, _core
 from ringloader._cache import command, samples
@@ -34,17 +35,6 @@ class Rows:
 
     def __getitem__(self, index):
         return np.full(self.width, index + self.offset, np.int64)
-
-
-class Calls:
-    def __init__(self, function, length=4):
-        self.function, self.length = function, length
-
-    def __len__(self):
-        return self.length
-
-    def __getitem__(self, index):
-        return self.function(index)
 
 
 @pytest.fixture

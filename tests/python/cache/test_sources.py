@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from plain_calls import Calls
 
 from ringloader import CachedDataset, ThreadedDataset, _core
 
@@ -21,17 +22,6 @@ pytestmark = [
     pytest.mark.filterwarnings("error:CachedDataset"),
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows what native code uses"),
 ]
-
-
-class Calls:
-    def __init__(self, function, length=4):
-        self.function, self.length = function, length
-
-    def __len__(self):
-        return self.length
-
-    def __getitem__(self, index):
-        return self.function(index)
 
 
 @pytest.fixture(params=["in memory", "on disk"])
