@@ -24,6 +24,10 @@ from ._random import draws, states
 _MOST_RANDOM_SHARE = 0.25  # A few random samples are stand-ins for damaged ones.
 
 
+def _digest(load: Any) -> object:
+    return type(load.error) if type(load) is Failed else Snapshot(load).digest
+
+
 def _warn(text: str) -> None:
     warnings.warn(f"The dataset in a ThreadedDataset {text}", RuntimeWarning, stacklevel=2)
 
@@ -90,24 +94,73 @@ class ThreadedDataset(Wrapper[T_co]):
         if state.begin_batch():
             if state.awaits_cursor:
                 return None
-            if loads := self._load_watched(state, keys):
+            loads = self._load_watched(state, keys)
+            if state.hazard is None:
                 return loads
         _warn(f"{state.hazard}. Threads would mix its samples up, so they are loaded in turn.")
         return None
 
-    def _load_watched(self, state: SharedState, keys: list[Any]) -> list[Any] | None:
+    def _load_watched(
+        self, state: SharedState, keys: list[Any], is_repeat: bool = False
+    ) -> list[Any] | None:
+        """It gives samples only if no load can have seen what another has changed."""
         drawn, watch = states.capture(), draws.Watch() if self._watching else None
         may_go_on = state.check_first_use if state.awaits_first_use else None
         loads = self._pool.map(state.load, keys, self.threads, may_go_on)
         good = {at: keys[at] for at, load in enumerate(loads) if type(load) is not Failed}
         if state.hazard is None:
-            state.end_batch(list(good.values()))
+            state.end_batch(list(good.values()), len(keys))
         if state.hazard is None and watch is not None and watch.stop().drawn:
             state.hazard = self._judge_draws(watch, loads, good)
-        if state.hazard is None:
-            return loads
+        file = state.files.written_by_several()
+        if state.hazard is None and file is None and not state.changed:
+            return self._without_misses(keys, loads) if state.may_miss_items else loads
+        digests = [] if state.hazard else list(map(_digest, loads))
+        state.undo()
         states.restore(drawn)
+        if state.hazard is None and file is not None:
+            # A file that is only fetched on first use is complete by now.
+            if not is_repeat and state.begin_batch():
+                return self._load_watched(state, keys, is_repeat=True)
+            state.hazard = state.hazard or f"writes a part of each sample to {file}"
+        elif state.hazard is None:
+            if again := self._load_again(state, keys, digests, drawn):
+                return again
+            state.undo()
+            states.restore(drawn)
         return None
+
+    def _load_again(
+        self, state: SharedState, keys: list[Any], digests: list[object], drawn: states.States
+    ) -> list[Any] | None:
+        """For a batch that has changed variables, and has been undone. None on a hazard."""
+        if all(one.is_counter for one in state.changed):
+            # They do no harm if other counts, in another order, give the same samples.
+            for one in state.changed:
+                one.add(1)
+            loads = self._pool.map(self.dataset.__getitem__, keys[::-1], self.threads)[::-1]
+            if digests == list(map(_digest, loads)):
+                for one in state.changed:
+                    one.add(-1)
+                    state.counters.add(one.name)
+                return loads
+            state.undo()
+            states.restore(drawn)
+        if not state.has_changed_again():
+            loads = [attempt(self.dataset.__getitem__, key) for key in keys]
+            if digests == list(map(_digest, loads)):
+                return loads
+        state.blame(state.changed[0].holder, state.changed[0].name)
+        return None
+
+    def _without_misses(self, keys: list[Any], loads: list[Any]) -> list[Any]:
+        """A load that may have failed while another was editing a memo is done again alone."""
+        return [
+            attempt(self.dataset.__getitem__, key)
+            if type(load) is Failed and isinstance(load.error, (KeyError, RuntimeError))
+            else load
+            for key, load in zip(keys, loads, strict=True)
+        ]
 
     def _judge_draws(
         self, watch: draws.Watch, loads: list[Any], good: dict[int, Any]
@@ -117,11 +170,11 @@ class ThreadedDataset(Wrapper[T_co]):
         generators = watch.drawn - watch.drawn_by_others() if watch.had_company else watch.drawn
         if not generators:
             return None
-        before = [Snapshot(loads[at]).digest for at in good]
+        before = [_digest(loads[at]) for at in good]
         drawn = states.capture()
         again = self._pool.map(self.dataset.__getitem__, list(good.values()), self.threads)
         states.restore(drawn)
-        differing = sum(Snapshot(new).digest != old for old, new in zip(before, again, strict=True))
+        differing = sum(_digest(new) != old for old, new in zip(before, again, strict=True))
         finding = draws.describe(generators)
         if differing > _MOST_RANDOM_SHARE * len(good):
             self._watching = True  # A forked worker has to find it again.

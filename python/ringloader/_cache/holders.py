@@ -14,7 +14,7 @@ from .._inspect import program
 from .._inspect.objects import Kind, Part
 
 MOST_ITEMS = 1024  # In a larger container, only the items at its end are compared.
-_ABSENT = object()
+ABSENT = object()
 
 Items = dict[Any, Any]
 
@@ -67,6 +67,9 @@ class Holder:
     def __init__(self, value: Any, read: Callable[[Any], Items], is_own: bool) -> None:
         self.value = value
         self.is_own = is_own  # If so, its keys are the names of the program's variables.
+        self.is_function = type(value) is types.FunctionType
+        self.is_one_of_many = False  # Whether it lies in a large container.
+        self.is_per_sample = False  # Whether only one sample's load has to do with it.
         self.read = functools.partial(read, value)
         self.held: Items = {}
         self.changes()
@@ -89,6 +92,21 @@ class Holder:
             return cls(value, _attributes, is_own)
         return None
 
+    @classmethod
+    def of_dict(cls, value: Items) -> "Holder":
+        return cls(value, _last_items, False)
+
+    def get(self, name: str) -> Any:
+        """What it holds now under that name, or ABSENT."""
+        value = self.value
+        if isinstance(value, dict):
+            return dict.get(value, name, ABSENT)
+        if not (self.is_function or issubclass(type(value), type)):
+            found = program.attributes(value).get(name, ABSENT)
+            if found is not ABSENT or name not in self.held:  # Otherwise it may be in a slot.
+                return found
+        return self.read().get(name, ABSENT)
+
     def changes(self) -> Items:
         """What has been stored since the last call."""
         self._earlier = old = self.held
@@ -102,12 +120,12 @@ class Holder:
     def undo(self) -> None:
         """Takes back the last changes."""
         for key, now in self.held.items():
-            if (earlier := self._earlier.get(key, _ABSENT)) is not now:
-                self._put(key, earlier)
+            if (earlier := self._earlier.get(key, ABSENT)) is not now:
+                self.put(key, earlier)
 
-    def _put(self, key: Any, item: Any) -> None:
-        value, is_absent = self.value, item is _ABSENT
-        if type(value) is types.FunctionType:
+    def put(self, key: Any, item: Any) -> None:
+        value, is_absent = self.value, item is ABSENT
+        if self.is_function:
             if cell := _cells(value).get(key):
                 cell.cell_contents = None if is_absent else item
             else:

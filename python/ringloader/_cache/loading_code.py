@@ -6,6 +6,9 @@ import re
 import types
 from collections.abc import Iterable, Iterator
 
+from .flow import Flow
+from .statements import instructions
+
 _ENTRIES = ("__getitem__", "__call__", "forward", "__getattr__", "__missing__", "__enter__")
 _CURSOR_NAMES = {"execute", "fetchone", "fetchall", "VideoCapture", "grab", "recv", "getresponse"}
 _WORDS = {
@@ -46,7 +49,7 @@ def _word(step: dis.Instruction) -> str:
 @functools.lru_cache(1024)
 def _text(code: types.CodeType) -> str:
     """A word for each instruction: `if self.file is None` is "$self .file ?"."""
-    return " ".join(filter(None, map(_word, dis.get_instructions(code))))
+    return " ".join(filter(None, map(_word, instructions(code))))
 
 
 def _with_inner(codes: Iterable[types.CodeType]) -> Iterator[types.CodeType]:
@@ -76,19 +79,16 @@ class LoadingCode:
         self.stored_attributes: set[str] = set()  # Also globals and a closure's variables.
         self.stored_keys: set[str] = set()
         self.stored_in_self: set[str] = set()
-        self.overwritten: set[str] = set()  # Unlike counters, they are stored before they are read.
         tested: set[str] = set()
-        read: set[str] = set()
-        for code in _reachable(functions):
+        self.flow = Flow(reachable := _reachable(functions))
+        for code in reachable:
             text = _text(code)
             self._read_stores(text)
-            read.update(_READ.findall(text))
             tested.update(_TEST.findall(text))
             if seeding := _SEEDING.search(text):
                 call = ".".join(seeding.groups())
                 self.hazard = f"sets a global random generator, with {call}() in {code.co_name}"
         self.lazy = (self.stored_attributes | self.stored_keys) & tested  # Made on first use.
-        self.overwritten &= read
         for code in (code for code in everything if "lseek" in code.co_names):
             self._read_raw_seeks(code)
 
@@ -103,8 +103,6 @@ class LoadingCode:
             (self.stored_keys if store[4] else self.stored_attributes).add(name)
             if not store[4] and owner == "$self":
                 self.stored_in_self.add(name)
-            if owner != "local" and not re.search(rf"[.$']{name} ", text[: store.start()]):
-                self.overwritten.add(name)
 
     def _read_raw_seeks(self, code: types.CodeType) -> None:
         """A descriptor is only a number. One that the function opens and closes is its own."""

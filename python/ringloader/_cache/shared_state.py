@@ -1,14 +1,13 @@
 """Finds the state by which a dataset's loads would disturb each other on threads.
 
 That is the position in a file, a private generator, a cursor or connection, and a variable that
-holds a part of the sample being loaded. Counters, logs and memos do no harm.
+loads both change and make samples from. Counters, logs and memos do no harm.
 
 A walk takes too long for each batch. So this watches the places in which such state could appear,
 and walks only what is new there. The whole walk is repeated as often as time allows.
 """
 
 import collections
-import contextlib
 import itertools
 import operator
 import threading
@@ -23,21 +22,25 @@ from .._random import states
 from .._signals import IgnoringErrors, ordinary_errors
 from .holders import MOST_ITEMS, Holder, has
 from .loading_code import LoadingCode
+from .shared_files import SharedFiles
 from .tables import NOT_SHARED, SCALARS, Records
+from .variables import OPENED_IMAGE, Variable, Variables, is_data
 
 _MOST_HOLDERS = 256
 _MOST_FIRST_HOLDERS = 8192  # For the first batch.
 _MOST_RECORDS, _MOST_RECORDS_SEARCHED_TWICE = 4096, 65536
 _MOST_BUFFER_BYTES = 1 << 24
 _MOST_PROBED_KEYS = 8
+_MOST_BATCHES_REDONE = 2  # In a row, for one variable.
 _MOST_PROBES = 3  # Of one variable.
 _LOADING_PER_WALK = 100  # Repeated walks take this much less time than loading.
 _CURSORS = ("fetchone", "grab")  # Those of databases, and OpenCV's videos.
 _CONNECTIONS = ("recv", "getresponse", "retrbinary", "rollback")
+_TABLES = (list, tuple, dict)
+_MEMOIZED = ("functools._lru_cache_wrapper",)
 _BUFFERS = ("builtins.bytearray", "numpy.ndarray", "torch.Tensor")
-_DATA = ("__getitem__", "PIL.Image.Image")
 
-Variable = tuple[Holder, str]
+Place = tuple[Holder, str]
 
 
 def _position(file: Any) -> object:
@@ -73,7 +76,14 @@ def _getitems(kind: type) -> list[types.CodeType]:
     return [method.__code__ for method in methods if type(method) is types.FunctionType]
 
 
-def _digests(variables: list[Variable]) -> list[bytes]:
+def _called_as(part: Part) -> str | None:
+    """The name by which code calls a function, or None if it may be any."""
+    if part.parent is not None and part.pattern.endswith((".fget", ".fset", ".__func__")):
+        part = part.parent
+    return part.pattern.rpartition(".")[2] if part.is_global else None
+
+
+def _digests(variables: list[Place]) -> list[bytes]:
     values = (holder.read().get(name) for holder, name in variables)
     return [Snapshot(value, most_bytes=_MOST_BUFFER_BYTES).digest for value in values]
 
@@ -84,7 +94,12 @@ class SharedState:
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
         self.hazard: str | None = None  # What the dataset does that threads cannot share.
+        self.changed: list[Variable] = []  # The live variables that the last loads have changed.
+        self._streaks: dict[tuple[int, str], int] = {}  # In how many batches in a row.
+        self._is_first = True
         self._probes = collections.Counter[str]()
+        self.counters: set[str] = set()  # Live ones on which samples have proved not to depend.
+        self._writable: dict[int, Holder] = {}  # These are watched however many there are.
         self._walk_all(_MOST_FIRST_HOLDERS)
         is_quick = self._records.count <= _MOST_RECORDS_SEARCHED_TWICE
         if is_quick and (self._is_partial or len(self._holders) > _MOST_HOLDERS):
@@ -108,7 +123,8 @@ class SharedState:
         self._generators: dict[str, Any] = {}
         self._files: dict[str, Any] = {}
         self._cursors: dict[str, Any] = {}
-        self._buffers: list[Variable] = []
+        self._buffers: list[Place] = []
+        self._images: list[Any] = []  # Those that Pillow has opened, and may not have decoded.
         self._functions: dict[types.CodeType, str | None] = {}
         self._code = LoadingCode({})
         self._records = Records()
@@ -123,17 +139,19 @@ class SharedState:
             value = part.value
             if id(value) in self._holders or has(value, NOT_SHARED):
                 return True
-            is_table = type(value) in (list, tuple, dict) and len(value) > _MOST_RECORDS
+            is_table = type(value) in _TABLES and len(value) > _MOST_RECORDS
             if is_table and part.parent is not None:
                 self._is_partial = True
                 self._watch(part)
-                samples.append(self._records.search(value, self._holders))
+                samples.append(Part(part, "", "[*]", self._records.search(value, self._holders)))
                 return True
             return False
 
         for part in walk(root, ignore=is_left_out):
             if type(value := part.value) in SCALARS:
                 continue
+            if has(value, OPENED_IMAGE) and not self._is_per_sample(part):
+                self._images.append(value)
             if part.kind is Kind.GENERATOR and states.can_read(value):
                 self._generators[str(id(value))] = value
             elif has(value, ["seek"]) and has(value, ["tell"]):
@@ -142,13 +160,17 @@ class SharedState:
             elif _is_cursor(part):
                 self._cursors[str(id(value))] = value
             elif type(value) is types.FunctionType and program.is_own_namespace(value.__globals__):
-                name = part.pattern.rpartition(".")[2] if part.is_global else None
-                self._functions[value.__code__] = name
+                self._functions[value.__code__] = _called_as(part)
             elif has(value, ["torch.utils.data.dataset.Dataset"]):  # It may be a library's.
                 self._functions |= dict.fromkeys(_getitems(type(value)))
             self._watch(part)
         for sample in samples:
-            self._walk(sample)
+            known = set(self._holders)
+            self._walk(sample.value)
+            is_per_sample = self._is_per_sample(sample)
+            for key in self._holders.keys() - known:
+                self._holders[key].is_one_of_many = True
+                self._holders[key].is_per_sample = is_per_sample
         if len(self._functions) > functions:
             self._code = LoadingCode(self._functions)
 
@@ -160,11 +182,25 @@ class SharedState:
         elif (holder := Holder.of(part)) is not None:
             if len(holder.held) == MOST_ITEMS:
                 self._records.add([part.value])
+            holder.is_one_of_many = "[*]" in part.pattern
+            holder.is_per_sample = self._is_per_sample(part)
             self._holders[id(holder.value)] = holder
             self._is_partial |= "[*]" in part.pattern or len(holder.held) == MOST_ITEMS
             if holder.is_own and "[*]" not in part.pattern:
                 names = [name for name, one in holder.held.items() if self._is_buffer(one)]
                 self._buffers += [(holder, name) for name in names]
+
+    def _is_per_sample(self, part: Part) -> bool:
+        """Whether it lies in a table that has a row for each sample of its dataset."""
+        while (table := part.parent) is not None and table.parent is not None:
+            if type(table.value) in _TABLES and len(table.value) > 1:
+                owner = table.parent.value
+                is_dataset = has(owner, ["__getitem__"]) and type(owner) not in _TABLES
+                with IgnoringErrors():
+                    if len(table.value) == len(owner if is_dataset else self.dataset):
+                        return True
+            part = table
+        return False
 
     def _is_buffer(self, value: Any) -> bool:
         """Whether loads might fill it in place. A table with a row for each sample is a memo."""
@@ -173,12 +209,12 @@ class SharedState:
                 return len(value) not in (0, 1, operator.length_hint(self.dataset))
         return False
 
-    def _walk_what_is_new(self) -> list[Variable]:
+    def _walk_what_is_new(self) -> list[Place]:
         """Returns the program's variables that have been given other data."""
         stored, new = [], []
         for holder in list(self._holders.values()):
             for key, value in holder.changes().items():
-                if holder.is_own and has(value, _DATA):
+                if holder.is_own and is_data(value):
                     stored.append((holder, key))
                     self._buffers += [(holder, key)] * self._is_buffer(value)
                 if holder.is_own and has(value, _CONNECTIONS):
@@ -191,7 +227,23 @@ class SharedState:
 
     def begin_batch(self) -> bool:
         """False if the hazard is plain without loading."""
+        self._begin_loads()
+        self._at_start, self._misses = self._variables, self._misses_by_function()
+        self.awaits_first_use |= self._is_first and any(
+            one.name in self._code.flow.tested for one in self._variables.written
+        )
+        self._is_first = False
+        return self.hazard is None
+
+    def _misses_by_function(self) -> dict[Any, int]:
+        values = (holder.value for holder in self._holders.values() if not holder.is_own)
+        return {one: one.cache_info().misses for one in values if has(one, _MEMOIZED)}
+
+    def _begin_loads(self) -> None:
         self._walk_what_is_new()
+        while self._images:  # Threads that decode one image would ruin it.
+            with IgnoringErrors():
+                self._images.pop().load()
         self._positions = {key: (file, _position(file)) for key, file in self._files.items()}
         self._drawn = states.capture(self._generators)
         self._contents = dict(zip(self._buffers, _digests(self._buffers), strict=True))
@@ -199,14 +251,20 @@ class SharedState:
         self._find_readers()
         self.hazard = self.hazard or self._code.hazard
         self._records.watch(self._code)
-        self._values = {
-            (holder, name): {id(holder.held.get(name)): holder.held.get(name)}
-            for name in self._code.overwritten
-            if self._probes[name] < _MOST_PROBES
-            for holder in self._holders_of(name)
+        holders = self._writable | self._holders
+        self._variables = Variables(holders.values(), self._code.flow)
+        self._writable = {
+            id(one.holder.value): one.holder
+            for one in self._variables.written
+            if one.holder.is_own and one.name in one.holder.held
         }
+        for one in self._variables.all:
+            if one.has_iterator():
+                self.blame(one.holder, one.name, "takes a part of each sample from the iterator")
+            if one.name in self._code.flow.swapped:
+                self.blame(one.holder, one.name, "closes and replaces")
+        self.files = SharedFiles()
         self._start = time.perf_counter()
-        return self.hazard is None
 
     def _holders_of(self, name: str) -> list[Holder]:
         """If there are none yet, the objects that may get such an attribute."""
@@ -225,32 +283,61 @@ class SharedState:
         )
 
     def load(self, key: Any) -> Any:
-        """On a thread, it sees what the loads that are under way have stored."""
-        self._note_values()
-        return self.dataset[key]
+        variables = self._variables
+        variables.look()
+        try:
+            with self.files.watching():
+                return self.dataset[key]
+        finally:
+            variables.look()
 
-    def _note_values(self) -> None:
-        for (holder, name), seen in self._values.items():
-            with contextlib.suppress(RuntimeError):  # Another thread is changing it.
-                value = holder.read().get(name)
-                seen[id(value)] = value
+    @property
+    def may_miss_items(self) -> bool:
+        return self._code.flow.may_miss_items
+
+    def has_changed_again(self) -> bool:
+        """Whether one of the variables has been changed in batch after batch."""
+        return max(self._streaks.values()) > _MOST_BATCHES_REDONE
+
+    def _find_changed(self, keys: list[Any], count: int) -> None:
+        changed = self._variables.disturbing(keys, count)
+        self.changed = [one for one in changed if one.name not in self.counters]
+        places = [(id(one.holder.value), one.name) for one in self.changed]
+        self._streaks = {place: self._streaks.get(place, 0) + 1 for place in places}
+
+    def undo(self) -> None:
+        """Puts the variables back to where the batch found them."""
+        self._at_start.undo()
+        self.files.undo()
+        for function, misses in self._misses.items():
+            if function.cache_info().misses != misses:
+                function.cache_clear()
 
     def check_first_use(self) -> bool:
         """Comes after the first load. False if the others must not follow."""
         buffers = list(self._contents)
-        self.end_batch([])
+        self.end_batch([], 1)
         self._buffers += buffers
-        return self.hazard is None and self.begin_batch()
+        if self.hazard is None:
+            self._begin_loads()
+        return self.hazard is None
 
-    def end_batch(self, keys: list[Any]) -> None:
-        """If it finds a hazard, it puts files and generators back. It may load `keys` again."""
+    def end_batch(self, keys: list[Any], count: int) -> None:
+        """If it finds a hazard, it puts files and generators back. It may load `keys` again,
+        which are the good ones of `count`."""
         self.awaits_first_use = False
         known = {*self._positions, *self._drawn}
         self._next_walk -= time.perf_counter() - self._start
         suspects = [one for one, old in self._contents.items() if _digests([one]) != [old]]
         holders, records = self._holders.copy(), self._records
-        suspects += self._walk_what_is_new()
-        suspects += self._overwritten()
+        self._find_changed(keys, count)
+        self.hazard = self.hazard or self.files.hazard
+        live = self._code.flow.live
+        suspects += [
+            (holder, name)
+            for holder, name in self._walk_what_is_new()
+            if name not in live or (holder, name) in self._buffers
+        ]
         if (self._next_walk < 0 and keys) or self._records.have_changed():
             self._walk_all(_MOST_HOLDERS)
             self._buffers = []
@@ -263,14 +350,6 @@ class SharedState:
         if self.hazard is not None:
             self._go_back(new + handles, holders)
             records.remove(new + handles, self._code.lazy)
-
-    def _overwritten(self) -> list[Variable]:
-        """The suspects. One that has held several values, and is put back, leaves no doubt."""
-        self._note_values()
-        for (holder, name), seen in self._values.items():
-            if len(seen) > 2 and holder.held.get(name) is next(iter(seen.values())):
-                self._blame_scratch(holder, name)
-        return [variable for variable, seen in self._values.items() if len(seen) > 1]
 
     def _go_back(self, new: list[Any], holders: dict[int, Holder]) -> None:
         """What the batch has opened or made is removed, so that the dataset makes it again."""
@@ -296,7 +375,7 @@ class SharedState:
         ]
         self._blame(moved, "moves the position of {}")
 
-    def _find_scratch(self, suspects: list[Variable], keys: list[Any]) -> None:
+    def _find_scratch(self, suspects: list[Place], keys: list[Any]) -> None:
         """Scratch data follows the latest key: it comes back to what it was when that key does."""
         suspects = [one for one in dict.fromkeys(suspects) if self._probes[one[1]] < _MOST_PROBES]
         if self.hazard is not None or not suspects or len(keys) < 2:
@@ -317,14 +396,13 @@ class SharedState:
                     suspects, first, other, after(keys[0]), strict=True
                 ):
                     if seen[0] == seen[2] != seen[1]:
-                        self._blame_scratch(holder, name)
+                        self.blame(holder, name)
 
-    def _blame_scratch(self, holder: Holder, name: str) -> None:
+    def blame(
+        self, holder: Holder, name: str, text: str = "keeps a part of each sample in"
+    ) -> None:
         place = f"{{}}[{name!r}]" if isinstance(holder.value, dict) else f"{{}}.{name}"
-        is_function = type(holder.value) is types.FunctionType
-        self._blame(
-            [holder.value], f"keeps a part of each sample in {name if is_function else place}"
-        )
+        self._blame([holder.value], f"{text} {name if holder.is_function else place}")
 
     def _parts_of(self, values: list[Any]) -> Iterator[Part]:
         wanted = set(map(id, values))

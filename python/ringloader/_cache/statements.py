@@ -1,0 +1,307 @@
+"""Cuts bytecode into statements, and says which variables each one reads and stores.
+
+A variable is known by its name alone, be it an attribute, a global or a constant key. A read of a
+container's contents is its name with a suffix: ALL for the whole, ITEM for any one item, and KEY
+for an item under a constant key.
+"""
+
+import dis
+import enum
+import functools
+import sys
+import types
+from typing import Any, NamedTuple
+
+ALL, ITEM, KEY = "[:]", "[i]", "[k]"
+LOCAL = " in "  # It stands between the names of a local variable and its function.
+
+_LISTING = {"append", "appendleft", "extend", "extendleft", "insert", "sort", "reverse"}
+_STORING = {"add", "update", "setdefault", "write", "put", *_LISTING}
+_REMOVING = {"pop", "popleft", "popitem", "clear", "remove", "discard", "move_to_end"}
+_LOGGING = {"print", "debug", "info", "warning", "warn", "error", "exception", "log"}
+_IDLE_CALLS = {"sleep", "next", "flush", *_LOGGING}
+_IDLE_STEPS = {"NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "TO_BOOL", "NOT_TAKEN"}
+_CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
+_ENTERS = ("BEFORE_WITH", "SETUP_WITH", "LOAD_SPECIAL")
+_USES = ("FOR_ITER", "LIST_APPEND", "SET_ADD", "MAP_ADD", "YIELD_VALUE", "STORE_SLICE")
+
+
+class Effect(enum.Enum):
+    USE = enum.auto()  # What it reads may reach a sample.
+    SET = enum.auto()
+    SET_ITEM = enum.auto()
+    EDIT = enum.auto()
+    TEST = enum.auto()  # It jumps, if need be whatever it reads.
+    NONE = enum.auto()  # It raises, logs, waits, or removes an item.
+
+
+class Statement(NamedTuple):
+    effect: Effect
+    reads: frozenset[str]
+    target: tuple[str, ...]  # The names that lead to what it stores.
+    end: int  # The offset of the next instruction.
+    skips_to: int
+
+
+class _Value(NamedTuple):
+    reads: frozenset[str] = frozenset()
+    path: tuple[str, ...] = ()
+    is_shared: bool = False  # Whether the path starts at `self`, a global or a closure.
+    is_item: bool = False
+    is_manager: bool = False  # Whether it is a method that `with` calls.
+    constant: Any = ...
+    owner: "_Value | None" = None  # If it is an attribute.
+    callee: "_Value | None" = None  # If it is the result of a call.
+
+    def used(self, suffix: str = ALL) -> frozenset[str]:
+        is_variable = self.path and not self.is_item
+        return self.reads | {self.path[-1] + suffix} if is_variable else self.reads
+
+    def member(self, name: str) -> "_Value":
+        return _Value(self.reads | {name}, (*self.path, name), self.is_shared, owner=self)
+
+
+_UNKNOWN, _NULL = _Value(), _Value()
+
+
+def _joined(values: list[_Value]) -> _Value:
+    return _Value(frozenset().union(*(value.used() for value in values)))
+
+
+def _second(arguments: list[_Value]) -> object:
+    return arguments[1].constant if len(arguments) > 1 else None
+
+
+@functools.lru_cache(1024)
+def instructions(code: types.CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
+
+
+class Statements:
+    """Runs the instructions once from top to bottom, with a stack of what each value came from."""
+
+    def __init__(self, code: types.CodeType) -> None:
+        self.all: list[Statement] = []
+        self.asked: set[str] = set()  # Containers that are asked whether they have an item.
+        self.listed: set[str] = set()  # Containers whose items are put in an order, or edited.
+        self.pruned: set[str] = set()  # Containers from which items are removed.
+        self.taken: set[str] = set()  # Those that give the item that they remove.
+        self._keys: dict[frozenset[str], set[str]] = {}  # The containers that each key is used in.
+        self._code = code
+        self._stack: list[_Value] = []
+        self._locals: dict[str, _Value] = {}
+        self._arriving: dict[int, list[_Value]] = {}  # The stack that a jump brings to an offset.
+        steps = instructions(code)
+        ends = [*(one.offset for one in steps[1:]), len(code.co_code)]
+        self._returns = [
+            end for one, end in zip(steps, ends, strict=True) if "RETURN" in one.opname
+        ]
+        for step, self._end in zip(steps, ends, strict=True):
+            self._arrive(step.offset)
+            if step.opname not in _IDLE_STEPS:
+                self._run(step)
+
+    @property
+    def parallel(self) -> set[str]:
+        """The containers that are used with the same key as one that is asked."""
+        groups = (names for key, names in self._keys.items() if key and names & self.asked)
+        return {name for names in groups for name in names - self.asked}
+
+    def _pop(self, count: int = 1) -> list[_Value]:
+        """A handler of exceptions starts with values that nothing here has pushed."""
+        return [self._stack.pop() if self._stack else _UNKNOWN for _ in range(count)][::-1]
+
+    def _emit(
+        self, effect: Effect, reads: frozenset[str], target: tuple[str, ...] = (), skips_to: int = 0
+    ) -> None:
+        self.all.append(Statement(effect, reads, target, self._end, skips_to))
+
+    def _arrive(self, offset: int) -> None:
+        if not (other := self._arriving.pop(offset, None)):
+            return
+        if not self._stack:
+            self._stack = other
+        elif self._stack[-1] is not other[-1]:
+            self._stack[-1] = _joined([self._stack[-1], other[-1]])
+
+    def _run(self, step: dis.Instruction) -> None:
+        name = step.opname
+        growth = dis.stack_effect(step.opcode, step.arg, jump=False)
+        if "_FAST" in name and not name.startswith("DELETE"):  # It may stand for two instructions.
+            names = step.argval if type(step.argval) is tuple else [step.argval]
+            verbs = [word for word in name.split("_") if word in ("LOAD", "STORE")]
+            for verb, local in zip(verbs, names, strict=True):
+                self._load_local(local) if verb == "LOAD" else self._store_local(local)
+        elif name in _CALLS:
+            counted_earlier = step.argval if sys.version_info[:2] == (3, 11) else 0
+            self._call(self._pop(1 - growth + (counted_earlier if name == "CALL" else 0)))
+        elif "JUMP" in name:
+            self._jump(step, growth)
+        elif not (self._load(step, growth) or self._store(step) or self._shuffle(step)):
+            self._compute(name, growth)
+
+    def _compute(self, name: str, growth: int) -> None:
+        if name.startswith(("RETURN", "RAISE", "RERAISE")):
+            reads = _joined(self._pop(len(self._stack))).reads
+            self._emit(Effect.USE if name.startswith("RETURN") else Effect.NONE, reads)
+        elif name in _USES:
+            self._emit(Effect.USE, _joined(self._pop(max(1, -growth))).reads)
+            self._stack += [_UNKNOWN] * (growth + max(1, -growth))
+        elif name == "POP_TOP":
+            self._drop(*self._pop())
+        elif name == "CONTAINS_OP":
+            key, container = self._pop(2)
+            self.asked.update(container.path[-1:])
+            self._stack.append(_Value(self._item(container, key).reads))
+        elif name == "IS_OP":
+            self._stack.append(_Value(frozenset().union(*map(self._compared, self._pop(2)))))
+        elif name in _ENTERS:
+            self._stack += [_joined(self._pop())._replace(is_manager=True)] * 2
+        elif growth == 1 and not name.startswith("UNPACK"):
+            self._stack.append(_NULL if name == "PUSH_NULL" else _UNKNOWN)
+        else:
+            self._stack += [_joined(self._pop(max(1, 1 - growth)))] * max(1, 1 + growth)
+
+    def _compared(self, value: _Value) -> frozenset[str]:
+        """A comparison with None reads no contents."""
+        self.asked.update(value.path[-1:] if value.is_item else ())
+        return value.reads
+
+    def _jump(self, step: dis.Instruction, growth: int) -> None:
+        name, stack = step.opname, self._stack[:]
+        if "IF" in name:
+            tested = self._pop(max(1, -growth))[0]
+            reads = self._compared(tested) if "NONE" in name else tested.used()
+            self._emit(Effect.TEST, reads, skips_to=self._block_end(step.argval))
+            stack = stack if "OR_POP" in name else self._stack[:]
+        else:
+            self._emit(Effect.TEST, frozenset(), skips_to=step.argval)
+            self._stack = []
+        self._arriving[step.argval] = stack
+
+    def _block_end(self, target: int) -> int:
+        """The compiler may end a block with a copy of the `return` that follows it."""
+        end = next((one for one in self._returns if one > target), None)
+        if end is None or target not in self._returns:
+            return target
+        start, code = 2 * target - end, self._code.co_code
+        return start if start > self._end and code[start:target] == code[target:end] else target
+
+    def _shuffle(self, step: dis.Instruction) -> bool:
+        name, count = step.opname, step.arg or 0
+        if name == "COPY":
+            values = self._pop(count)
+            self._stack += [*values, values[0]]
+        elif name == "SWAP":
+            first, *middle, last = self._pop(count)
+            self._stack += [last, *middle, first]
+        elif name.startswith("DUP_TOP"):
+            self._stack += self._pop(2 if "TWO" in name else 1) * 2
+        elif name.startswith("ROT_"):
+            *rest, last = self._pop({"TWO": 2, "THREE": 3, "FOUR": 4}.get(name[4:], count))
+            self._stack += [last, *rest]
+        else:
+            return False
+        return True
+
+    def _local(self, name: str) -> str:
+        return f"{name}{LOCAL}{self._code.co_name}"
+
+    def _load_local(self, name: str) -> None:
+        value = self._locals.get(name, _UNKNOWN)
+        value = value._replace(reads=frozenset([self._local(name)]), callee=None)
+        is_self = name in ("self", "cls") and name not in self._locals
+        self._stack.append(_Value(is_shared=True) if is_self else value)
+
+    def _store_local(self, name: str) -> None:
+        [value] = self._pop()
+        self._locals[name] = value._replace(constant=..., is_manager=False)
+        self._emit(Effect.SET, value.reads, (self._local(name),))
+
+    def _load(self, step: dis.Instruction, growth: int) -> bool:
+        name, argument = step.opname, step.argval
+        if name in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            value, growth = _Value(is_shared=True), growth - 1
+            value = value if argument == "self" else value.member(argument)
+        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+            value = self._pop()[0].member(argument)
+        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            value, growth = _Value(constant=argument), 0
+        elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and step.argrepr == "[]"):
+            value, growth = self._item(*self._pop(2)), 0
+            self.asked.update(value.path[-1:] if "KeyError" in self._code.co_names else ())
+        else:
+            return False
+        self._stack += [*[_NULL] * growth, value]
+        return True
+
+    def _item(self, container: _Value, key: _Value) -> _Value:
+        if type(key.constant) is str and not container.is_item:
+            return container._replace(reads=container.used(KEY)).member(key.constant)
+        self._keys.setdefault(key.used(), set()).update(container.path[-1:])
+        reads = key.used() | container.used(ITEM if key.constant is ... else ALL)
+        return _Value(reads, container.path, container.is_shared, is_item=True)
+
+    def _store(self, step: dis.Instruction) -> bool:
+        name = step.opname
+        if name in ("STORE_GLOBAL", "STORE_DEREF"):
+            self._emit(Effect.SET, self._pop()[0].used(), (step.argval,))
+        elif name == "STORE_ATTR":
+            value, owner = self._pop(2)
+            self._change(Effect.SET, owner.member(step.argval), value.used())
+        elif name == "STORE_SUBSCR":
+            value, container, key = self._pop(3)
+            item = self._item(container, key)
+            effect = Effect.SET_ITEM if item.is_item else Effect.SET
+            self._change(effect, item, value.used() | key.used())
+        elif name == "DELETE_SUBSCR":
+            self.pruned.update(self._pop(2)[0].path[-1:])
+            self._emit(Effect.NONE, frozenset())
+        else:
+            return False
+        return True
+
+    def _change(self, effect: Effect, target: _Value, reads: frozenset[str]) -> None:
+        """An object in a local variable may be, or become, a part of the sample."""
+        self._emit(effect, reads, target.path)
+        if not target.is_shared:
+            self._emit(Effect.USE, reads - set(target.path))
+
+    def _call(self, values: list[_Value]) -> None:
+        callee, *arguments = [value for value in values if value is not _NULL] or [_UNKNOWN]
+        is_exit = not callee.path and [one.constant for one in arguments] == [None] * 3
+        if is_exit or callee.is_manager:
+            self._stack.append(_Value(_joined(values).reads))  # It enters or leaves a `with` block.
+            return
+        method = "".join(callee.path[-1:])
+        receiver = callee.owner or _Value(callee.reads)
+        edited = receiver.path[-1:]
+        if method in _LISTING or (receiver.is_item and method in _STORING | _REMOVING):
+            self.listed.update(edited)
+        self.pruned.update(edited if method in _REMOVING else ())
+        self.taken.update(edited if method in ("pop", "popleft") else ())
+        if method in ("get", "setdefault") and arguments and receiver.path:
+            self.asked.update(receiver.path[-1:])
+            result = self._item(receiver, arguments[0])
+            result = result._replace(reads=result.reads | _joined(arguments[1:]).reads)
+            if method == "setdefault":
+                self._emit(Effect.SET_ITEM, _joined(arguments).reads, receiver.path)
+        elif method in ("getattr", "hasattr") and type(name := _second(arguments)) is str:
+            result = arguments[0].member(name)
+            result = result._replace(reads=result.reads | _joined(arguments[2:]).reads)
+            result = result if method == "getattr" else _Value(result.reads)
+        elif method in ("append", "appendleft", "extend", "add"):  # These give no item back.
+            result = _joined([_Value(callee.reads), *arguments])
+        else:
+            result = _joined([_Value(callee.reads), receiver, *arguments])
+        self._stack.append(result._replace(callee=callee))
+
+    def _drop(self, value: _Value) -> None:
+        callee = value.callee
+        method = "".join(callee.path[-1:]) if callee else ""
+        if callee is None or method in _IDLE_CALLS or method in _REMOVING:
+            self._emit(Effect.NONE, value.reads)
+        elif method in _STORING and (target := callee.owner) and target.path:
+            self._change(Effect.EDIT, target, value.reads - {target.path[-1] + ALL})
+        else:
+            self._emit(Effect.USE, value.reads)

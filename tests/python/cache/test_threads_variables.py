@@ -1,0 +1,478 @@
+"""Variables and files that loads change: `ThreadedDataset` gives the plain dataset's samples."""
+
+import collections
+import functools
+import heapq
+import io
+import itertools
+import logging
+import os
+import pathlib
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+import types
+import warnings
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ringloader import ThreadedDataset
+from ringloader._cache import threads
+from support import linux_only
+
+IN_ORDER = [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+SHUFFLED = [[5, 3, 11, 1], [0, 6, 8, 4], [7, 2, 10, 9]]
+CHANGING, HARMLESS = [], []
+
+
+def wait(index=0):
+    time.sleep(0.001 * (4 - index % 4))
+
+
+def shard(number):
+    wait()
+    return [(number, row) for row in range(6)]
+
+
+def case(cases, **make_attributes):
+    """The function becomes `__getitem__`. Each keyword makes an attribute's first value."""
+
+    def add(load):
+        def make(self):
+            vars(self).update({name: make() for name, make in make_attributes.items()})
+
+        members = {"__init__": make, "__getitem__": load, "__len__": lambda _: 12}
+        cases.append(type(load.__name__, (), members))
+
+    return add
+
+
+changing, harmless = functools.partial(case, CHANGING), functools.partial(case, HARMLESS)
+none = type(None)
+
+
+@changing(number=lambda: -1, rows=list)
+def current_shard(self, index):
+    if index // 4 != self.number:
+        self.number = index // 4
+        self.rows = shard(index // 4)
+    return self.rows[index % 4]
+
+
+@changing(number=none, rows=none, memo=dict)
+def memo_of_the_current_shard(self, index):
+    if index not in self.memo:
+        if index // 6 != self.number:
+            self.rows, self.number = shard(index // 6), index // 6
+        wait(index)
+        self.memo[index] = self.rows[index % 6]
+    return self.memo[index]
+
+
+@changing(rows=none)
+def shard_that_knows_its_number(self, index):
+    if self.rows is None or self.rows[0][0] != index // 6:
+        self.rows = shard(index // 6)
+    wait(index)
+    return self.rows[index % 6]
+
+
+@changing(state=lambda: {"number": -1})
+def shard_in_a_dict(self, index):
+    state = self.state
+    if state["number"] != index // 4:
+        state.update(number=index // 4)
+        state.update(rows=shard(index // 4))
+    return state["rows"][index % 4]
+
+
+class Archive:
+    def __init__(self, number):
+        self.rows = memoryview(bytes(range(number, number + 6)))
+
+    def close(self):
+        self.rows.release()
+
+
+@changing(number=int, archive=lambda: Archive(0))
+def shard_that_is_closed(self, index):
+    if index // 6 != self.number:
+        self.archive.close()
+        self.archive, self.number = Archive(index // 6), index // 6
+    return self.archive.rows[index % 6]
+
+
+@changing(labels=dict)
+def lazy_index(self, index):
+    if not self.labels:
+        for key in range(12):
+            self.labels[key] = key
+            time.sleep(0.001)
+    return self.labels.get(index)
+
+
+@changing(labels=none)
+def late_index(self, index):
+    if index > 3 and self.labels is None:
+        self.labels = {}
+        for key in range(12):
+            self.labels[key] = key
+            time.sleep(0.001)
+    return index > 3 and self.labels.get(index)
+
+
+@changing(is_ready=bool, labels=list)
+def flag_before_the_work(self, index):
+    if index > 3 and not self.is_ready:
+        self.is_ready = True
+        self.labels += shard(0)
+    return index > 3 and len(self.labels)
+
+
+@changing(seen=set, rows=dict)
+def shard_noted_before_it_is_read(self, index):
+    if index // 4 not in self.seen:
+        self.seen.add(index // 4)
+        self.rows.update({index // 4: shard(index // 4)})
+    return self.rows.get(index // 4)
+
+
+@changing(frames=list)
+def list_buffer(self, index):
+    self.frames.clear()
+    for step in range(2):
+        wait(index)
+        self.frames.append(index + step)
+    return tuple(self.frames)
+
+
+def fill(frames, index):
+    frames[:] = [index]
+    wait(index)
+
+
+@changing(frames=list)
+def buffer_that_a_function_fills(self, index):
+    fill(self.frames, index)
+    return self.frames[0]
+
+
+@changing(stack=collections.deque)
+def stack_that_is_left_empty(self, index):
+    self.stack.append(index)
+    time.sleep(0.005 * (1 + index % 4))
+    return self.stack.pop()
+
+
+@changing(row=dict)
+def row_of_fields(self, index):
+    for field in "ab":
+        self.row[field] = index
+    wait(index)
+    return [self.row[field] for field in "ab"]
+
+
+@changing(ids=dict)
+def growing_vocabulary(self, index):
+    wait(index)
+    return self.ids.setdefault(f"word {index}", len(self.ids))
+
+
+@changing(queues=lambda: {0: list(range(20)), 1: list(range(20))})
+def queue_for_each_class(self, index):
+    wait(index)
+    return self.queues[index % 2].pop()
+
+
+@changing(heap=lambda: list(range(30)))
+def heap(self, index):
+    wait(index)
+    return heapq.heappop(self.heap)
+
+
+@changing(position=int)
+def position(self, index):
+    wait(index)
+    self.position = (self.position + 1) % 4
+    return self.position
+
+
+@changing(options=lambda: types.SimpleNamespace(size=0))
+def setting_of_a_librarys_object(self, index):
+    self.options.size = index
+    wait(index)
+    return repr(self.options)
+
+
+@changing(session=lambda: types.SimpleNamespace(headers=collections.UserDict()))
+def header_of_a_session(self, index):
+    self.session.headers["Range"] = index
+    wait(index)
+    return repr(self.session)
+
+
+@changing(items=lambda: itertools.cycle(range(7)))
+def iterator(self, index):
+    wait(index)
+    return next(self.items)
+
+
+@changing(items=none)
+def late_generator(self, index):
+    if index < 4:
+        return index
+    if self.items is None:
+        self.items = (wait() or number for number in range(99))
+    return next(self.items)
+
+
+@changing(image=lambda: Image.open("noise.png"))
+def opened_image(self, index):
+    return self.image.crop((index, 398, index + 2, 400)).tobytes()
+
+
+@changing(images=dict)
+def memo_of_opened_images(self, index):
+    if index // 6 not in self.images:
+        self.images[index // 6] = Image.open("noise.png")
+    return self.images[index // 6].crop((index, 398, index + 2, 400)).tobytes()
+
+
+@changing(memo=dict)
+def memo_that_evicts(self, index):
+    if index not in self.memo:
+        self.memo.clear()
+        self.memo[index] = index
+    wait(index)
+    return self.memo[index]
+
+
+@changing()
+def temporary_file(self, index):
+    pathlib.Path("download").write_text(str(index))
+    wait(index)
+    return pathlib.Path("download").read_text()
+
+
+@changing()
+def temporary_file_that_is_kept_under_another_name(self, index):
+    if not os.path.exists(kept := f"{id(self)} {index}"):
+        pathlib.Path("download").write_text(str(index))
+        wait(index)
+        shutil.move("download", kept)
+    return pathlib.Path(kept).read_text()
+
+
+@changing()
+def shard_that_is_downloaded_once(self, index):
+    if not os.path.exists(name := f"shard {id(self)} {index // 4}"):
+        with open(name, "w") as file:
+            wait()
+            file.write("rows")
+    return pathlib.Path(name).read_text()
+
+
+@changing()
+def working_directory(self, index):
+    os.chdir(f"folder {index % 2}")
+    wait(index)
+    name = os.path.basename(os.getcwd())
+    os.chdir("..")
+    return name
+
+
+@changing()
+def environment_variable(self, index):
+    os.environ["SAMPLE"] = str(index)
+    wait(index)
+    return os.environ["SAMPLE"]
+
+
+@functools.cache
+def noise():
+    pixels = np.random.default_rng(0).integers(0, 16, (1000, 1000), np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SAMPLE", "")
+    for name in ("folder 0", "folder 1"):
+        os.mkdir(name)
+    pathlib.Path("noise.png").write_bytes(noise())
+
+
+def check_plain(make, batches):
+    plain, threaded = make(), ThreadedDataset(make())
+    expected = [[plain[index] for index in batch] for batch in batches * 2]
+    assert [threaded.__getitems__(batch) for batch in batches * 2] == expected
+
+
+@pytest.mark.filterwarnings("ignore:The dataset in a ThreadedDataset", "ignore::ResourceWarning")
+@pytest.mark.parametrize("head_start", [0, 5], ids=["slow first load", "quick first load"])
+@pytest.mark.parametrize("make", CHANGING)
+def test_the_samples_are_the_plain_ones(make, head_start, monkeypatch):
+    monkeypatch.setattr(threads, "_HEAD_START_SECONDS", head_start)
+    check_plain(make, IN_ORDER)
+    check_plain(make, SHUFFLED)
+
+
+@linux_only
+def test_a_file_that_child_processes_write():
+    class Converting:
+        def __getitem__(self, index):
+            subprocess.run(f"sleep 0.02; echo {index} >out; sleep 0.02", shell=True, check=True)
+            return subprocess.check_output(["cat", "out"])
+
+    with pytest.warns(RuntimeWarning, match="writes a part of each sample to .*out"):
+        check_plain(Converting, IN_ORDER[:1])
+
+
+@harmless(lock=threading.Lock, active=int, peak=int, seconds=float)
+def statistics(self, index):
+    start = time.perf_counter()
+    with self.lock:
+        self.active += 1
+        if self.active > self.peak:
+            self.peak = self.active
+    sample = self.fetch(index)
+    with self.lock:
+        self.active -= 1
+        self.seconds += time.perf_counter() - start
+    return sample
+
+
+@harmless(count=int, calls=itertools.count, last=none, tries=collections.Counter)
+def progress(self, index):
+    self.count += 1
+    self.last = index
+    self.tries[index] += 1
+    number = next(self.calls)
+    if self.count % 5 == 0:
+        logging.debug("%d %d %s", self.count, number, self.last)
+    if self.tries[index] > 100:
+        raise ConnectionError
+    return self.fetch(index)
+
+
+@harmless(memo=dict, slots=lambda: [None] * 12, latest=dict)
+def memos(self, index):
+    sample = self.fetch(index)
+    if (name := f"{index}.jpg") not in self.memo and len(self.memo) < 6:
+        self.memo[name] = sample
+    if self.slots[index] is None:
+        self.slots[index] = sample
+    self.latest[index] = [sample]
+    return min(self.memo.get(name, sample), self.slots[index], self.latest[index][0])
+
+
+@harmless(memo=collections.OrderedDict, lock=threading.Lock)
+def bounded_memo(self, index):
+    sample = self.fetch(index)
+    with self.lock:
+        if str(index) in self.memo:
+            self.memo.move_to_end(str(index))
+            return self.memo[str(index)]
+        self.memo[str(index)] = sample
+        while len(self.memo) > 3:
+            self.memo.popitem(last=False)
+    return sample
+
+
+@harmless(images=dict, labels=dict)
+def parallel_memos(self, index):
+    sample, name = self.fetch(index), str(index)
+    if self.images and name in self.images:
+        return min(self.images[name], self.labels[name])
+    if len(self.images) < 9:
+        self.labels[name] = self.images[name] = sample
+    return sample
+
+
+def remembered(memo, key, value):
+    return memo.setdefault(key, value)
+
+
+@harmless(memo=dict)
+def memo_that_a_function_fills(self, index):
+    return remembered(self.memo, str(index), self.fetch(index))
+
+
+@harmless(client=none)
+def client_on_first_use(self, index):
+    if self.client is None:
+        self.client = functools.partial(self.fetch)
+    return self.client(index)
+
+
+@harmless(idle=list, lock=threading.Lock)
+def pool_of_clients(self, index):
+    with self.lock:
+        client = self.idle.pop() if self.idle else functools.partial(self.fetch)
+    sample = client(index)
+    self.idle.append(client)
+    return sample
+
+
+@harmless(clients=dict, local=threading.local)
+def state_for_each_thread(self, index):
+    self.local.index = index
+    self.clients[threading.get_ident()] = functools.partial(self.fetch)
+    return self.clients[threading.get_ident()](self.local.index)
+
+
+@harmless(records=lambda: [{"index": index} for index in range(12)])
+def record_for_each_sample(self, index):
+    record = self.records[index]
+    record["image"] = [self.fetch(record["index"])]
+    return record["image"][0]
+
+
+@harmless()
+def files_of_its_own_a_log_and_a_lock(self, index):
+    with tempfile.NamedTemporaryFile(dir=".") as file, open("log", "a") as log:
+        os.close(os.open("lock", os.O_RDWR | os.O_CREAT | os.O_TRUNC))
+        print(index, file=log)
+        file.write(pathlib.Path("noise.png").read_bytes()[:9])
+        pathlib.Path(str(threading.get_ident())).write_text("scratch")
+        return self.fetch(index)
+
+
+def run_threaded(make):
+    """Each fetch waits for three others. It returns the number of fetches."""
+    barrier, fetched = threading.Barrier(4, timeout=20), []
+    dataset = make()
+    dataset.fetch = lambda index: (fetched.append(index), barrier.wait(), index)[2]
+    threaded = ThreadedDataset(dataset)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        assert [threaded.__getitems__(one) for one in IN_ORDER + SHUFFLED] == IN_ORDER + SHUFFLED
+    return len(fetched)
+
+
+@pytest.mark.parametrize("make", HARMLESS)
+def test_harmless_state_keeps_the_threads_and_costs_no_load(make, monkeypatch):
+    monkeypatch.setattr(threads, "_HEAD_START_SECONDS", 0)
+    assert run_threaded(make) == 24
+
+
+def test_counters_that_loads_read_are_checked_once(monkeypatch):
+    class Limited:
+        number, latest = 0, 0.0
+
+        def __getitem__(self, index):
+            self.number += 1
+            pause, self.latest = self.latest - time.monotonic(), time.monotonic()
+            return self.request(index, self.number, pause)
+
+        def request(self, index, number, pause):
+            return self.fetch(index)
+
+    monkeypatch.setattr(threads, "_HEAD_START_SECONDS", 0)
+    assert run_threaded(Limited) == 28
