@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMappi
 from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from .._containers import editable_copy
+
 T_co = TypeVar("T_co", covariant=True)
 
 first_error_ends_batch = contextvars.ContextVar("first_error_ends_batch", default=False)
@@ -68,7 +70,7 @@ def apply_to_field(transform: Callable[[Any], Any] | None, sample: Any, field: A
         return None
     result = transform(_part_of(sample, field))
     if not isinstance(sample, tuple):
-        sample = copy.copy(sample)
+        sample = editable_copy(sample)
         sample[field] = result
         return sample
     parts = list(sample)
@@ -183,6 +185,10 @@ class _NotForwarded:
         return MethodType(self._method, instance)
 
 
+def _is_special(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
 def _is_method_of(instance: object, frame: FrameType) -> bool:
     code = frame.f_code
     return code.co_argcount > 0 and frame.f_locals.get(code.co_varnames[0]) is instance
@@ -218,7 +224,7 @@ class Wrapper(Dataset[T_co]):
 
     def __getattr__(self, name: str) -> Any:
         # Pickling and copying look for special methods, also before there is a dataset.
-        if name in ("dataset", "_dataset") or (name.startswith("__") and name.endswith("__")):
+        if name in ("dataset", "_dataset") or _is_special(name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self.dataset, name)
 
@@ -227,15 +233,28 @@ class Wrapper(Dataset[T_co]):
         return {*super().__dir__(), *inner}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """An attribute that only the dataset has is set there, unless a subclass sets its own."""
+        """An attribute that the wrapper lacks is set on the dataset, which may look for it. A
+        subclass's methods set their own."""
         if name == "transform" and name in vars(self):
             self._check_new_transform(value, sys._getframe(1))
-        elif not (name in vars(self) or hasattr(type(self), name)):
-            is_inner = not _is_method_of(self, sys._getframe(1)) and hasattr(self, name)
-            with contextlib.suppress(AttributeError):  # It is read-only there.
-                if is_inner:
-                    return setattr(self.dataset, name, value)
+        elif not (self._has_own(name) or _is_method_of(self, sys._getframe(1))):
+            with contextlib.suppress(AttributeError):  # The dataset does not take it.
+                return setattr(self.dataset, name, value)
         return super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name) if self._has_own(name) else delattr(self.dataset, name)
+
+    def _has_own(self, name: str) -> bool:
+        is_known = name in vars(self) or hasattr(type(self), name)
+        return is_known or name in ("dataset", "_dataset") or _is_special(name)
+
+    def __copy__(self) -> "Wrapper[T_co]":
+        """The dataset is copied too, so that setting an attribute of one leaves the other alone."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other.dataset = copy.copy(self.dataset)
+        return other
 
     def _check_new_transform(self, transform: Any, caller: FrameType) -> None:
         """Code that knows only the dataset means that one's transform, which gets only a part of

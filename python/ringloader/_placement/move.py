@@ -9,6 +9,8 @@ from typing import Any, TypeGuard
 
 import torch
 
+from .._containers import editable_copy
+
 _SCALARS = frozenset({bool, bytes, float, int, str, type(None)})
 
 
@@ -58,7 +60,7 @@ def _to(device: torch.device, value: Any) -> Any:
 
 def _mapping_like(original: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
     if isinstance(original, MutableMapping):
-        mapping = copy.copy(original)
+        mapping = editable_copy(original)
         for key, item in items.items():  # A Counter's `update` would add.
             mapping[key] = item
         return mapping
@@ -96,7 +98,7 @@ def _mapped(move: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, tuple):
         return _tuple_like(value, [_mapped(move, item) for item in value])
     if isinstance(value, MutableSequence) and not isinstance(value, bytearray):
-        sequence = copy.copy(value)
+        sequence = editable_copy(value)
         for index, item in enumerate(value):
             sequence[index] = _mapped(move, item)
         return sequence

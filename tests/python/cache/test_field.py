@@ -1,6 +1,7 @@
 """`field=` gives the transform one part of each sample."""
 
 import collections
+import collections.abc
 
 import pytest
 
@@ -8,6 +9,28 @@ from ringloader import CachedDataset, ThreadedDataset
 
 Pair = collections.namedtuple("Pair", "first second")
 pytestmark = pytest.mark.parametrize("kind", [CachedDataset, ThreadedDataset])
+
+
+class Row(collections.abc.MutableMapping):
+    """`copy.copy` gives one that has the same dict."""
+
+    def __init__(self, **fields):
+        self._fields = fields
+
+    def __getitem__(self, key):
+        return self._fields[key]
+
+    def __setitem__(self, key, value):
+        self._fields[key] = value
+
+    def __delitem__(self, key):
+        del self._fields[key]
+
+    def __iter__(self):
+        return iter(self._fields)
+
+    def __len__(self):
+        return len(self._fields)
 
 
 @pytest.mark.parametrize(
@@ -18,6 +41,7 @@ pytestmark = pytest.mark.parametrize("kind", [CachedDataset, ThreadedDataset])
         (Pair(1, 2), 1, Pair(1, "2")),
         ({"x": 1, "y": 2}, "x", {"x": "1", "y": 2}),
         (collections.UserDict(x=1), "x", collections.UserDict(x="1")),
+        (Row(x=1), "x", Row(x="1")),
     ],
 )
 def test_only_the_field_is_transformed_and_the_dataset_keeps_its_own(kind, sample, field, expected):

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import multiprocessing
 import pickle
 
 import pytest
@@ -52,9 +53,47 @@ def test_attributes_and_methods_reach_the_dataset(wrap):
     assert inner.epoch == 1
     wrapper.epoch, wrapper.name = 2, "train"
     assert (inner.epoch, wrapper[0], wrapper.name) == (2, (0, 2), "train")
-    assert not hasattr(inner, "name")
     for other in (pickle.loads(pickle.dumps(wrapper)), copy.deepcopy(wrapper), copy.copy(wrapper)):
         assert type(other) is type(wrapper) and other.epoch == 2
+
+
+@wrappers
+def test_a_new_attribute_reaches_the_dataset_and_can_be_deleted(wrap):
+    class Optional(Folder):
+        def __getitem__(self, index):
+            return getattr(self, "size", 0)
+
+    wrapper = wrap(Optional())
+    wrapper.size = 3
+    assert wrapper.__getitems__([0, 1]) == [3, 3]
+    del wrapper.size
+    assert wrapper.__getitems__([0, 1]) == [0, 0]
+
+    def start(_):
+        torch.utils.data.get_worker_info().dataset.size = 5
+
+    options = {"worker_init_fn": start, "multiprocessing_context": "fork"}
+    if "fork" in multiprocessing.get_all_start_methods():
+        assert next(iter(theirs(wrapper, batch_size=2, num_workers=1, **options))).tolist() == [
+            5,
+            5,
+        ]
+    (listed := wrap([1])).name = "train"  # A list takes no attributes.
+    assert listed.name == "train"
+
+
+@wrappers
+def test_a_shallow_copy_has_attributes_of_its_own(wrap):
+    train = wrap(Folder(), field=0)
+    assert train.__getitems__([1, 2]) == [(1, 0), (2, 0)]
+    first, second = copy.copy(train), copy.copy(train)
+    first.epoch, first.transform = 1, double
+    second.set_epoch(2)
+    assert [one.__getitems__([1, 2])[0] for one in (train, first, second)] == [
+        (1, 0),
+        (2, 1),
+        (1, 2),
+    ]
 
 
 def test_a_subclass_keeps_its_own_attributes_and_steps():

@@ -218,6 +218,30 @@ def test_a_mapping_with_an_update_of_its_own_keeps_its_values():
     assert on_meta(collections.Counter(cats=2)) == collections.Counter(cats=2)
 
 
+def test_a_container_that_wraps_another_is_not_edited():
+    class Slotted(collections.abc.MutableMapping):
+        __slots__ = ("fields",)
+        __delitem__ = None
+
+        def __init__(self, fields):
+            self.fields = fields
+
+        def __getitem__(self, key):
+            return self.fields[key]
+
+        def __setitem__(self, key, value):
+            self.fields[key] = value
+
+        def __iter__(self):
+            return iter(self.fields)
+
+        def __len__(self):
+            return len(self.fields)
+
+    batch = Slotted(Slotted({"x": torch.ones(2)}))
+    assert on_meta(batch)["x"].is_meta and batch["x"].is_cpu
+
+
 def test_a_tuple_keeps_its_class_its_items_and_its_attributes():
     row = Row(torch.ones(2), 3)
     row.name = "first"
