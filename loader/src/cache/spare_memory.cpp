@@ -1,5 +1,7 @@
 #include "ringloader/cache/spare_memory.hpp"
 
+#include "ringloader/ipc/this_process.hpp"
+
 namespace ringloader::engine {
 
 SpareMemory::~SpareMemory() {
@@ -15,7 +17,10 @@ Storage SpareMemory::allocate(std::size_t size) {
     if (block && size <= block->size && block->size / 2 < size) break;
     delete place.exchange(block.release());  // Another thread may have put one there.
   }
-  if (!block) block = std::make_unique<Storage>(Storage::on_heap(size));
+  if (!block) {
+    block = std::make_unique<Storage>(Storage::on_heap(size));
+    ipc::prefault({block->data, size});
+  }
   std::byte* const data = block->data;
   const auto give_back = [owner = weak_from_this()](Storage* freed) {
     std::unique_ptr<Storage> owned(freed);
