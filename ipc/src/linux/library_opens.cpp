@@ -21,6 +21,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "ringloader/ipc/fork.hpp"
 
@@ -154,11 +155,15 @@ class LoadedLibrary {
     const auto* const symbols = table<Elf64_Sym>(DT_SYMTAB);
     const auto* const names = table<char>(DT_STRTAB);
     const auto divert = [&](const Elf64_Rela* first, std::size_t skipped, std::size_t bytes) {
+      const Elf64_Sym* last = nullptr;  // The linker sorts the entries by their symbol.
+      void* observer = nullptr;
       for (std::size_t at = skipped; first != nullptr && at < bytes / sizeof *first; ++at) {
-        const Elf64_Sym& symbol = symbols[ELF64_R_SYM(first[at].r_info)];
-        if (symbol.st_shndx != SHN_UNDEF || symbol.st_name == 0 || first[at].r_addend != 0)
-          continue;
-        if (void* observer = observer_for(names + symbol.st_name, only_tests)) {
+        const Elf64_Sym* symbol = &symbols[ELF64_R_SYM(first[at].r_info)];
+        if (std::exchange(last, symbol) != symbol) {
+          const bool is_import = symbol->st_shndx == SHN_UNDEF && symbol->st_name != 0;
+          observer = is_import ? observer_for(names + symbol->st_name, only_tests) : nullptr;
+        }
+        if (observer != nullptr && first[at].r_addend == 0) {
           has_changed |= set_entry(base_ + first[at].r_offset, observer);
         }
       }
