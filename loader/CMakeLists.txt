@@ -13,6 +13,7 @@ ringloader_add_library(loader
   src/cache/record.cpp
   src/cache/record_file.cpp
   src/cache/sources.cpp
+  src/cache/sample_reader.cpp
   src/cache/spare_memory.cpp
   src/cache/store.cpp
   src/cache/values.cpp

@@ -192,8 +192,6 @@ class CachedDataset(Wrapper[T_co]):
         return (transform, MISSING) if steps is None else (steps, self.field)
 
     def _find(self, index: SupportsIndex, pixels_at: Any) -> tuple[int, Any]:
-        length = len(self._dataset)
-        place = _place(index, length)
-        return place, (self._lookup or self._own_lookup()).find(
-            place, length, self.check, pixels_at
-        )
+        length, lookup = len(self._dataset), self._lookup or self._own_lookup()
+        place = index if type(index) is int and 0 <= index < length else _place(index, length)
+        return place, lookup.find(place, length, self.check, pixels_at)

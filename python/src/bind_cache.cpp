@@ -21,12 +21,13 @@ void bind_samples(py::module_& module) {
   py::class_<Encoded>(module, "EncodedSample")
       .def(py::init(&encode_sample))
       .def("decode", [](const Encoded& sample, py::handle make_image, bool /*pixels_in_place*/) {
-        return decode_sample(engine::copy_of_sample(sample.draft), make_image);
+        return decode_sample(engine::SampleReader(engine::copy_of_sample(sample.draft)),
+                             make_image);
       });
   py::class_<Record, std::shared_ptr<Record>>(module, "Record")
       .def("publish", &Record::publish)
       .def("decode", [](Record& record, py::handle make_image, bool pixels_in_place) {
-        return decode_sample(engine::payload_of(record, pixels_in_place), make_image);
+        return decode_sample({record, pixels_in_place}, make_image);
       });
 }
 

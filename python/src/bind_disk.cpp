@@ -171,8 +171,10 @@ void bind_disk(py::module_& module) {
              [](const std::filesystem::path& path) { Directory(path).create(); });
 
   py::class_<engine::Payload>(module, "DiskRecord")
-      .def("decode", [](const engine::Payload& sample, py::handle make_image,
-                        bool /*pixels_in_place*/) { return decode_sample(sample, make_image); });
+      .def("decode",
+           [](const engine::Payload& sample, py::handle make_image, bool /*pixels_in_place*/) {
+             return decode_sample(engine::SampleReader(sample), make_image);
+           });
   py::class_<DiskStore>(module, "DiskStore")
       .def(py::init([](std::filesystem::path directory, std::string digest, std::string title,
                        std::optional<std::uint64_t> max_bytes, std::int64_t since) {

@@ -9,7 +9,6 @@
 #include "encode.hpp"
 #include "ringloader/batch/decoder.hpp"
 #include "ringloader/batch/regions.hpp"
-#include "ringloader/cache/record.hpp"
 #include "ringloader/ipc/handle_queue.hpp"
 #include "torch_api.hpp"
 
@@ -32,12 +31,6 @@ py::dtype numeric_dtype(const engine::Layout& layout) {
   return dtype;
 }
 
-py::array packed_copy(const py::dtype& dtype, const engine::View& view) {
-  py::array copy(dtype, view.shape, view.strides);
-  if (view.dense_size() > 0) std::memcpy(copy.mutable_data(), view.data, view.dense_size());
-  return copy;
-}
-
 // A small tensor or array of a sample gets memory from torch or NumPy, as a new one does.
 bool may_own_memory(const engine::Layout& layout, const engine::Storage& storage) {
   return (layout.header.element.flags & engine::Element::kAlone) != 0 &&
@@ -47,12 +40,13 @@ bool may_own_memory(const engine::Layout& layout, const engine::Storage& storage
 
 class Builder {
  public:
-  /// With `make_image`, the payload is a sample.
-  explicit Builder(const engine::Payload& payload, py::handle make_image = {})
-      : decoder_(payload, make_image ? engine::Mode::kSample : engine::Mode::kBatch),
+  explicit Builder(const engine::Payload& batch)
+      : decoder_(batch), storages_(batch.storages.size()), handle_queue_(batch.handles.get()) {}
+  Builder(engine::SampleReader& sample, py::handle make_image)
+      : decoder_(sample.payload(), engine::Mode::kSample),
+        sample_(&sample),
         make_image_(make_image),
-        storages_(payload.storages.size()),
-        handle_queue_(payload.handles.get()) {}
+        storages_(sample.payload().storages.size()) {}
 
   py::object value(std::size_t depth = 0) {
     if (depth > engine::kMaxDepth) throw CorruptBatch("it is nested too deeply");
@@ -98,9 +92,9 @@ class Builder {
       case Tag::kDict:
         return dict(depth);
       case Tag::kTensor:
-        return make_image_ ? sample_tensor() : tensor();
+        return sample_ != nullptr ? sample_tensor() : tensor();
       case Tag::kArray:
-        return make_image_ ? sample_array() : array();
+        return sample_ != nullptr ? sample_array() : array();
       case Tag::kImage:
         return image();
       case Tag::kHandle:
@@ -159,26 +153,37 @@ class Builder {
       return py::array(dtype, view.shape, view.strides, view.data, keeper_of(storage));
     }
     if (view.reach() != view.dense_size()) throw CorruptBatch("an array is not packed");
-    return packed_copy(dtype, view);
+    py::array copy(dtype, view.shape, view.strides);
+    if (view.dense_size() > 0) std::memcpy(copy.mutable_data(), view.data, view.dense_size());
+    return copy;
   }
 
   py::object sample_tensor() {
     const TorchApi& torch = TorchApi::get();
     engine::Layout layout = decoder_.layout();
     layout.header.element.dtype = torch.dtype_stored_as(layout.header.element.dtype);
-    const engine::Storage& storage = decoder_.storage(layout);
-    if (may_own_memory(layout, storage)) return torch.copy_tensor(layout);
+    if (may_own_memory(layout, decoder_.storage(layout))) {
+      std::byte* data = nullptr;
+      py::object tensor = torch.empty_like(layout, data);
+      sample_->copy(layout, data);
+      return tensor;
+    }
+    const engine::Storage& storage = sample_->take(layout);
     return torch.make_tensor(layout, storage, storages_[layout.header.storage]);
   }
 
   py::object sample_array() {
-    const engine::Layout layout = decoder_.layout();
+    engine::Layout layout = decoder_.layout();
     const engine::View& view = layout.view;
     const auto [code, flags] = layout.header.element;
     const py::dtype dtype = code == kNumpyVoid ? py::dtype("V" + std::to_string(view.item_size))
                                                : numeric_dtype(layout);
-    const engine::Storage& storage = decoder_.storage(layout);
-    if (may_own_memory(layout, storage) && view.is_row_major()) return packed_copy(dtype, view);
+    if (may_own_memory(layout, decoder_.storage(layout)) && view.is_row_major()) {
+      py::array array(dtype, view.shape, view.strides);
+      sample_->copy(layout, static_cast<std::byte*>(array.mutable_data()));
+      return array;
+    }
+    const engine::Storage& storage = sample_->take(layout);
     py::array array(dtype, view.shape, view.strides, view.data, keeper_of(storage));
     // A read-only array becomes writable, unless a write would show in a second place.
     const bool is_alone = (flags & engine::Element::kAlone) != 0;
@@ -218,11 +223,12 @@ class Builder {
   }
 
   engine::Decoder decoder_;
+  engine::SampleReader* sample_ = nullptr;  // Null for a batch.
   py::handle make_image_;
   std::vector<PyObject*> images_;
   std::vector<py::object> storages_;
   std::vector<py::object> named_;
-  const ipc::HandleQueue* handle_queue_;
+  const ipc::HandleQueue* handle_queue_ = nullptr;
   std::map<std::uint64_t, ipc::Handle> handles_;
 };
 
@@ -233,10 +239,10 @@ py::object decode(const engine::Payload& payload) {
   return callbacks.loads(*decode_pickled(payload));
 }
 
-std::pair<py::object, std::size_t> decode_sample(const engine::Payload& payload,
+std::pair<py::object, std::size_t> decode_sample(engine::SampleReader reader,
                                                  py::handle make_image) {
-  Builder builder(payload, make_image);
-  if (engine::Decoder(payload, engine::Mode::kSample).tag() == Tag::kOpaque) {
+  Builder builder(reader, make_image);
+  if (engine::Decoder(reader.payload(), engine::Mode::kSample).tag() == Tag::kOpaque) {
     return {sample_callbacks.loads(*builder.pickle_and_leaves()), 0};
   }
   py::object sample = builder.value();

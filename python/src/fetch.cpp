@@ -49,7 +49,11 @@ struct Row {
 };
 
 bool has_weak_references(PyObject* value) {
-  return py::module_::import("weakref").attr("getweakrefcount")(py::handle(value)).cast<bool>();
+  static constinit PyObject* count = nullptr;  // The GIL guards it.
+  if (count == nullptr) {
+    count = py::getattr(py::module_::import("weakref"), "getweakrefcount").release().ptr();
+  }
+  return checked(PyObject_CallOneArg(count, value)).cast<bool>();
 }
 
 bool is_sequence(PyObject* sample) {

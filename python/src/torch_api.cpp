@@ -252,7 +252,7 @@ py::object TorchApi::empty(std::uint32_t dtype, const engine::Dims& shape, std::
   return tensor;
 }
 
-py::object TorchApi::copy_tensor(const engine::Layout& layout) const {
+py::object TorchApi::empty_like(const engine::Layout& layout, std::byte*& data) const {
   const engine::View& view = layout.view;
   const Dtype& type = dtype(layout.header.element.dtype);
   if (type.item_size != view.item_size) throw engine::CorruptBatch("a dtype has the wrong size");
@@ -262,9 +262,7 @@ py::object TorchApi::copy_tensor(const engine::Layout& layout) const {
   py::object tensor = checked(
       PyObject_Vectorcall(empty_strided_.ptr(), arguments.data(), 2, dtype_and_device_.ptr()));
   if (!is_tensor(tensor)) throw std::runtime_error("a mode of torch's makes tensors of its own");
-  if (view.reach() > 0) {
-    std::memcpy(const_cast<std::byte*>(address_of(tensor)), view.data, view.reach());
-  }
+  data = const_cast<std::byte*>(address_of(tensor));
   return tensor;
 }
 

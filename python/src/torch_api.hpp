@@ -59,8 +59,8 @@ class TorchApi {
   /// A tensor on `memory`. `storage` is its UntypedStorage, which the first call for it makes.
   py::object make_tensor(const engine::Layout& layout, const engine::Storage& memory,
                          py::object& storage) const;
-  /// A tensor with this layout and these elements, in memory of torch's own.
-  py::object copy_tensor(const engine::Layout& layout) const;
+  /// A tensor with this layout. `data` is set to its memory, which is torch's own.
+  py::object empty_like(const engine::Layout& layout, std::byte*& data) const;
   py::object make_storage(const engine::Storage& memory) const;
 
   const Dtype& dtype(std::uint32_t code) const;

@@ -78,7 +78,7 @@ Layout Decoder::layout() {
       !(may_be_irregular || is_regular(view, header.offset))) {
     throw CorruptBatch("a tensor reaches outside its storage");
   }
-  view.data = storage.data + header.offset;
+  if (storage.data != nullptr) view.data = storage.data + header.offset;
   return {header, std::move(view)};
 }
 

@@ -102,6 +102,13 @@ const std::byte* spread(std::byte* target, const std::byte* source, const View& 
   return source;
 }
 
+// It follows the list of pixel storages.
+ByteReader table_of_regions(ByteSpan body) {
+  ByteReader table(body);
+  table.take(table.get<std::uint64_t>(), sizeof(std::uint64_t));
+  return table;
+}
+
 Storage rebuild_region(ByteReader& table, std::span<const Storage> stored) {
   constexpr std::size_t kMostDims = 64;
   const auto size = table.get<std::uint64_t>();
@@ -163,9 +170,12 @@ std::vector<std::uint64_t> pixel_storages(ByteSpan body) {
   return ByteReader(body).get_counted<std::uint64_t>();
 }
 
+bool has_regions_to_rebuild(ByteSpan body) {
+  return table_of_regions(body).get<std::uint64_t>() > 0;
+}
+
 Payload rebuild_regions(Payload stored) {
-  ByteReader table(stored.body);
-  table.take(table.get<std::uint64_t>(), sizeof(std::uint64_t));
+  ByteReader table = table_of_regions(stored.body);
   const std::size_t count = stored.storages.size();
   for (auto left = table.get<std::uint64_t>(); left > 0; --left) {
     stored.storages.push_back(rebuild_region(table, {stored.storages.data(), count}));

@@ -145,12 +145,13 @@ bool Record::open(std::uint64_t offset) {
   return true;
 }
 
-void Record::read(std::size_t part, std::span<std::byte> target) const {
-  if (target.size() != size(part)) throw std::logic_error("a record's part has another size");
-  if (starts_[part] + target.size() <= head_.size()) {
-    std::copy_n(head_.data() + starts_[part], target.size(), target.data());
+void Record::read(std::size_t part, std::span<std::byte> target, std::uint64_t offset) const {
+  if (offset + target.size() > size(part)) throw std::logic_error("a record's part is too short");
+  const std::uint64_t start = starts_[part] + offset;
+  if (start + target.size() <= head_.size()) {
+    std::copy_n(head_.data() + start, target.size(), target.data());
   } else {
-    store_->copier_.read(store_->start_ + offset_ + starts_[part], target);
+    store_->copier_.read(store_->start_ + offset_ + start, target);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "ringloader/cache/values.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "ringloader/batch/regions.hpp"
@@ -46,20 +45,18 @@ std::shared_ptr<Record> store_draft(Store& store, std::uint64_t index, Generatio
 std::shared_ptr<Record> find_current(Store& store, std::uint64_t index, Generation generation) {
   auto record = store.look_up(index, generation);
   if (!record) return nullptr;
-  Bytes sources(record->size(0));
-  record->read(0, sources);
+  Bytes sources(record->size(RecordParts::kSources));
+  record->read(RecordParts::kSources, sources);
   if (sources_are_unchanged(sources)) return record;
   record->discard();
   return nullptr;
 }
 
-Payload payload_of(Record& record, bool pixels_in_place) {
-  Payload stored{Bytes(record.size(1)), {}};
-  record.read(1, stored.body);
-  const auto lent = pixels_in_place ? pixel_storages(stored.body) : std::vector<std::uint64_t>();
-  for (std::size_t part = 2; part < record.parts(); ++part) {
-    const bool is_lent = std::ranges::find(lent, stored.storages.size()) != lent.end();
-    stored.storages.push_back(is_lent ? record.lend(part) : record.take(part));
+Payload payload_of(Record& record) {
+  Payload stored{Bytes(record.size(RecordParts::kBody)), {}};
+  record.read(RecordParts::kBody, stored.body);
+  for (std::size_t part = RecordParts::kStorages; part < record.parts(); ++part) {
+    stored.storages.push_back(record.take(part));
   }
   return rebuild_regions(std::move(stored));
 }

@@ -28,6 +28,9 @@ View unrepeated(View view);
 /// The storages that hold only the pixels of an image, which nobody edits. `body` is a sample's.
 std::vector<std::uint64_t> pixel_storages(ByteSpan body);
 
+/// Whether rebuild_regions() reads the storages of the sample with this body.
+bool has_regions_to_rebuild(ByteSpan body);
+
 /// Rebuilds the regions of a stored sample, after which a Decoder can read it. It trusts nothing in
 /// the body, and throws CorruptBatch.
 Payload rebuild_regions(Payload stored);

@@ -24,8 +24,8 @@ class Record : public std::enable_shared_from_this<Record> {
 
   std::size_t parts() const { return sizes_.size(); }
   std::uint64_t size(std::size_t part) const { return sizes_.at(part); }
-  /// `target` has the part's size.
-  void read(std::size_t part, std::span<std::byte> target) const;
+  /// Fills `target` with the part's bytes from `offset` on.
+  void read(std::size_t part, std::span<std::byte> target, std::uint64_t offset = 0) const;
   /// The part, in memory that is the caller's to edit and to keep.
   Storage take(std::size_t part);
   /// The part, in memory that the caller may keep and must only read. It costs no system call.

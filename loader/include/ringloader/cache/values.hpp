@@ -11,6 +11,8 @@ namespace ringloader::engine {
 
 /// What a record holds: a sample's sources (see sources.hpp), its body, and its storages.
 struct RecordParts {
+  enum Place : std::size_t { kSources, kBody, kStorages };
+
   RecordParts(const Draft& sample, ByteSpan sources);
 
   std::vector<ByteSpan> spans;
@@ -22,9 +24,8 @@ std::shared_ptr<Record> store_draft(Store& store, std::uint64_t index, Generatio
                                     const Draft& draft, ByteSpan sources = {});
 /// Null if there is no such record. One whose sources have changed is discarded.
 std::shared_ptr<Record> find_current(Store& store, std::uint64_t index, Generation generation);
-/// What store_draft() was given, in memory that is the caller's own. With `pixels_in_place`, the
-/// pixels of its images are the store's, and must only be read.
-Payload payload_of(Record& record, bool pixels_in_place = false);
+/// What store_draft() was given, in memory that is the caller's own.
+Payload payload_of(Record& record);
 /// The same for a sample that is not stored.
 Payload copy_of_sample(const Draft& draft);
 
