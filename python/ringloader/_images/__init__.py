@@ -1,5 +1,5 @@
 """Runs the steps of torchvision and timm in the engine's kernels, with the same results.
 
 Start at `seam.py`. It and `findings.py` are always imported. The other modules import Pillow, so
-they are loaded only once the program has imported torchvision.
+they are loaded only once a dataset uses torchvision.
 """

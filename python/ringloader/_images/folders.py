@@ -15,8 +15,8 @@ from .library import LibraryCode, Place
 from .pending import Undecodable
 from .plan import Plan
 from .rows import Rows
+from .seam import FOLDERS
 
-_MODULE = "torchvision.datasets.folder"
 # All the names in the code of the loaders that do no more than Image.open(file).convert("RGB").
 _NAMES_IN_LOADERS = {"open", "Image", "convert", "pil_loader", "accimage_loader"}
 _NAMES_IN_LOADERS |= {"torchvision", "get_image_backend"}
@@ -43,14 +43,6 @@ class JpegFile:
         raise Undecodable
 
 
-def is_folder(dataset: Any) -> bool:
-    """Subclasses count, such as torchvision's ImageNet, unless they load in a way of their own."""
-    base, kind = getattr(sys.modules.get(_MODULE), "DatasetFolder", None), type(dataset)
-    if base is None or getattr(kind, "__getitem__", None) is not base.__getitem__:
-        return False
-    return not (hasattr(kind, "transform") or hasattr(kind, "loader"))  # A property might draw.
-
-
 class Folders:
     """What is known of how folders are read."""
 
@@ -60,7 +52,7 @@ class Folders:
 
     def is_stock(self, folder: Any, library: LibraryCode) -> bool:
         """Whether its loader does no more than `Image.open(file).convert("RGB")`."""
-        module = sys.modules[_MODULE]
+        module = sys.modules[FOLDERS]
         if self._objection is None or self._objection[0] is not library:
             self._objection = library, self._objection_to_code(module, library)
         objection = self._objection[1]

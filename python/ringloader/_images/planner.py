@@ -19,7 +19,7 @@ from .plan import CheckedRun, Plan, name_of
 from .recognise import Unknown, is_known, recognise
 from .rows import Rows
 from .run import Run
-from .seam import is_diverted
+from .seam import is_diverted, is_folder
 from .steps import Step
 
 _MOST_PLANS = 32  # A program may make a new Compose for each sample.
@@ -169,7 +169,7 @@ class Planner:
 
     def _is_stock_folder(self, dataset: Any) -> bool:
         return (
-            folders.is_folder(dataset)
+            is_folder(dataset)
             and self._renew_library()
             and self._folders.is_stock(dataset, self.library)
         )

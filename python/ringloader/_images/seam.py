@@ -12,6 +12,8 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from .._cache import images as cached_images
+from .._cache.wrapping import Wrapper
+from .._inspect.objects import Snapshot
 from .findings import Findings, is_switched_on
 
 if TYPE_CHECKING:
@@ -19,14 +21,14 @@ if TYPE_CHECKING:
 
 Method = Callable[..., Any]
 
-_loading: dict[int, "Planner"] = {}  # By thread.
+_loading: dict[int, "Seam"] = {}  # By thread.
 _methods: dict[type, tuple[str, Method, Method]] = {}  # The name, torchvision's method, and ours.
 
 
 def _divert_v1(stock: Method) -> Method:
     def call(self: Any, img: Any) -> Any:
-        planner = _loading.get(get_ident())
-        plan = planner and planner.plan_for(self)
+        seam = _loading.get(get_ident())
+        plan = seam and seam.planner().plan_for(self)
         return (plan.only_run or plan.apply)(img) if plan else stock(self, img)
 
     return call
@@ -34,8 +36,8 @@ def _divert_v1(stock: Method) -> Method:
 
 def _divert_v2(stock: Method) -> Method:
     def forward(self: Any, *inputs: Any) -> Any:
-        planner = _loading.get(get_ident())
-        plan = planner and planner.plan_for(self)
+        seam = _loading.get(get_ident())
+        plan = seam and seam.planner().plan_for(self)
         if plan and len(inputs) == 1:
             return (plan.only_run or plan.apply)(*inputs)
         if plan:
@@ -46,6 +48,7 @@ def _divert_v2(stock: Method) -> Method:
 
 
 TRANSFORMS = "torchvision.transforms.transforms"
+FOLDERS = "torchvision.datasets.folder"
 _SEAMS = [
     (TRANSFORMS, "__call__", _divert_v1),
     ("torchvision.transforms.v2._container", "forward", _divert_v2),
@@ -88,17 +91,26 @@ def is_diverted(transform: Any) -> bool:
     return kind in _methods and vars(kind).get(_methods[kind][0]) is _methods[kind][2]
 
 
+def is_folder(dataset: Any) -> bool:
+    """Subclasses count, such as torchvision's ImageNet, unless they load in a way of their own."""
+    base, kind = getattr(sys.modules.get(FOLDERS), "DatasetFolder", None), type(dataset)
+    if base is None or getattr(kind, "__getitem__", None) is not base.__getitem__:
+        return False
+    return not (hasattr(kind, "transform") or hasattr(kind, "loader"))  # A property might draw.
+
+
 def _steps_on_pixels(transform: Any, dataset: Any) -> Callable[[Any], Any] | None:
-    planner = _loading.get(get_ident())
-    return planner.for_cache(transform, dataset) if planner else None
+    seam = _loading.get(get_ident()) if type(transform) in _methods else None
+    return seam.planner().for_cache(transform, dataset) if seam else None
 
 
 cached_images.steps_on_pixels = _steps_on_pixels
 
 
-def preload() -> None:
-    """Imports once what each forked worker would import again."""
-    if TRANSFORMS in sys.modules and is_switched_on():
+def preload(dataset: Any) -> None:
+    """Imports once what each forked worker would import again, if the dataset seems to need it."""
+    is_open = TRANSFORMS in sys.modules and f"{__package__}.planner" not in sys.modules
+    if is_open and is_switched_on() and "torchvision" in Snapshot(dataset, quick=True).libraries:
         from . import planner  # noqa: F401
 
 
@@ -115,17 +127,14 @@ class Seam:
         if TRANSFORMS not in sys.modules or not self.is_on:
             return load(*arguments)
         thread = get_ident()
-        if thread not in self._planners:
-            from .planner import Planner
-
-            self._planners[thread] = Planner(self.findings)
         outer = _loading.get(thread)  # A dataset may have a loader of its own.
         try:
-            _loading[thread] = self._planners[thread]
+            _loading[thread] = self
             _install(self.findings)
             return load(*arguments)
         finally:
-            self._planners[thread].end_batch()
+            if thread in self._planners:
+                self._planners[thread].end_batch()
             if outer is None:
                 _loading.pop(thread, None)
             else:
@@ -133,6 +142,19 @@ class Seam:
             if not _loading:
                 _remove()
 
-    def planner(self) -> "Planner | None":
-        """That of the `call` that this thread is in. None if it diverts nothing."""
-        return self._planners.get(get_ident())
+    def planner(self) -> "Planner":
+        """This thread's. A job that uses no image steps never imports it."""
+        if (planner := self._planners.get(get_ident())) is None:
+            from .planner import Planner
+
+            planner = self._planners[get_ident()] = Planner(self.findings)
+        return planner
+
+    def planner_for(self, dataset: Any) -> "Planner | None":
+        """The planner, if this thread is in a `call` and the dataset may hand it its images."""
+        if _loading.get(get_ident()) is not self:
+            return None
+        has_steps = issubclass(type(dataset), Wrapper) and is_diverted(
+            vars(dataset).get("transform")
+        )
+        return self.planner() if has_steps or is_folder(dataset) else None

@@ -115,7 +115,7 @@ class RingSource:
 
     def _start(self, job: TorchJob, shared_seed: int | None, pipeline: PipelineOptions) -> None:
         _core.load_torch()  # Once here, and not in every forked worker.
-        seam.preload()
+        seam.preload(job.dataset)
         self._pipeline = pipeline
         self._staleness = None
         is_datapipe = isinstance(job.dataset, DATAPIPES)  # It is reseeded for each epoch.

@@ -144,16 +144,10 @@ class BatchLoader:
         return self.collate(load_alone(dataset, key, self.skips_bad_samples))
 
     def _load_several(self, dataset: Any, request: Any) -> Any:
-        rows = None
-        if (
-            (planner := self.images.planner())
-            and type(request) is list
-            and self._engine_may_collate()
-        ):
-            in_worker = self._loop is not None
-            rows = planner.offer_rows(
-                _under_subsets(dataset), self._engine, len(request), in_worker
-            )
+        rows, inner = None, _under_subsets(dataset)
+        planner = self.images.planner_for(inner)
+        if planner and type(request) is list and self._engine_may_collate():
+            rows = planner.offer_rows(inner, self._engine, len(request), self._loop is not None)
         # Rows leave nothing to move.
         will_stack = self._engine_may_collate if rows is None else bool
         failures = Failures(dataset, self.skips_bad_samples)
@@ -190,7 +184,7 @@ class BatchLoader:
                 return on_error(next(key for one, key in pairs if one is failed), error)
 
             return self._fetch(dataset.dataset, inner, will_stack, on_inner_error)
-        if planner := self.images.planner():
+        if planner := self.images.planner_for(dataset):
             dataset = planner.fetcher_for(dataset)
         return self._engine.fetch(dataset, keys, will_stack, on_error)
 
