@@ -10,8 +10,9 @@ from .samples import are_equal
 from .version import workers_of_this_loader
 
 # The first samples are loaded twice, and then ever fewer, as long as that takes a small share of
-# the time, or the dataset has state that the walk cannot read.
-_LEAST_COMPARISONS = 2  # By all the workers of a loader together.
+# the time, or the dataset has state that the walk cannot read. The counts are for all the workers
+# of a loader together.
+_LEAST_COMPARISONS = 2
 _EARLY_COMPARISONS = 9
 _MOST_COMPARISONS = 13
 _FREE_SECONDS = 0.05
@@ -27,6 +28,7 @@ class RandomnessCheck:
     def __init__(self, loader: Loader) -> None:
         self.finding: str | None = None
         self._loader = loader
+        self._workers = max(1, workers_of_this_loader())
         self._loaded = self._comparisons = self._draws_in_a_row = 0
         self._draws_before_probing = 1
         self._seconds_left = math.inf if loader.version.has_hidden_state else _FREE_SECONDS
@@ -43,9 +45,9 @@ class RandomnessCheck:
         self._draws_before_probing = max(self._draws_before_probing, _DRAWS_IN_A_ROW)
         self._seconds_left += _SHARE_OF_TIME * load.seconds
         for index, sample in load.samples.items():
-            self._loaded += 1
+            self._loaded += self._workers
             if self.finding is None and is_sample(sample) and self._comparison_is_due():
-                self._comparisons += 1
+                self._comparisons += self._workers
                 again = self._loader.load_again(index)
                 self._seconds_left -= again.seconds
                 # The sample has loaded, so a failure or a retry now proves nothing.
@@ -58,7 +60,7 @@ class RandomnessCheck:
 
     def _comparison_is_due(self) -> bool:
         late = self._comparisons - _EARLY_COMPARISONS
-        if self._comparisons * max(1, workers_of_this_loader()) < _LEAST_COMPARISONS:
+        if self._comparisons < _LEAST_COMPARISONS:
             return True
         has_time = self._seconds_left > 0 and (late < 0 or self._loaded >= 32 * 4**late)
         return has_time and self._comparisons < _MOST_COMPARISONS

@@ -11,17 +11,19 @@ LOADING_THREAD = "ringloader-load"
 # These threads draw on nobody's behalf but the caller's.
 _HARMLESS_THREADS = (LOADING_THREAD, "QueueFeederThread")
 _OWNERS = {"torch": "torch's", "numpy": "NumPy's", "python": "Python's"}
-_numpy_state: states.States = {}
+_last_states: states.States = {}
 
 
 def _global_states() -> states.States:
-    """To see that NumPy's state still holds is far quicker than to read it."""
-    global _numpy_state
+    """To see that NumPy's or Python's state still holds is far quicker than to read it."""
+    global _last_states
     generators = states.global_generators() | states.device_generators()
-    numpy, known = {"numpy": generators.pop("numpy")}, _numpy_state
-    if not known or states.changed(known):
-        known = _numpy_state = states.capture(numpy)
-    return known | states.capture(generators)
+    known = {name: one for name, one in _last_states.items() if name in ("numpy", "python")}
+    for name in states.changed(known):
+        del known[name]
+    unknown = {name: one for name, one in generators.items() if name not in known}
+    found = _last_states = known | states.capture(unknown)
+    return found
 
 
 def has_company() -> bool:

@@ -109,11 +109,16 @@ def set_state(generator: Any, state: bytes) -> None:
 
 
 def _is_in(generator: Any, state: bytes) -> bool:
-    """NumPy takes long to give a state. Without a spare deviate, each draw moves the words."""
+    """NumPy and Python take long to give a state, so this looks at their memory first. Without a
+    spare deviate, each draw moves the words."""
     if type(generator) is np.random.RandomState and state.endswith(_NO_SPARE):
         bits = generator._bit_generator
         if type(bits) is np.random.MT19937:
             return state.startswith(ctypes.string_at(bits.ctypes.state_address, _NUMPY_WORDS + 4))
+    if type(generator) is random.Random and vars(generator)["gauss_next"] is None:
+        memory = ctypes.string_at(id(generator) + object.__basicsize__, _PYTHON_WORDS.size)
+        if state == memory[4:] + memory[:4] + bytes(_PYTHON_TAIL.size):  # The position is first.
+            return True
     return state_of(generator) == state
 
 
