@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <fstream>
+#include <system_error>
 
+#include "maps.hpp"
 #include "posix.hpp"
+#include "ringloader/ipc/library_opens.hpp"
 
 namespace ringloader::ipc {
 namespace {
@@ -25,39 +27,28 @@ bool add_open_files(HeldInputs& inputs) {
         (::fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY) {
       continue;
     }
-    std::error_code closed;
-    std::string name = std::filesystem::read_symlink(entry.path(), closed);
-    if (closed || is_our_memory(name)) continue;
+    std::string name = target_of_link(entry.path());
+    if (name.empty() || is_our_memory(name)) continue;
     inputs.has_nameless_file |= name.ends_with(" (deleted)");
     inputs.files.push_back(std::move(name));
   }
   return !error;
 }
 
-// A line reads "begin-end rw-s offset device inode name".
-bool add_mappings(HeldInputs& inputs) {
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    const std::size_t slash = line.find('/');
-    std::string name = slash != line.npos ? line.substr(slash) : "";
-    const std::size_t access = line.find(' ') + 1;
-    const bool is_writable = line.at(access + 1) == 'w';
-    const bool is_shared = line.at(access + 3) == 's';
-    if (is_our_memory(name)) continue;
+void add_mappings(HeldInputs& inputs) {
+  for (const MapsLine& line : read_maps()) {
+    if (is_our_memory(line.path)) continue;
     // A write through a mapping need not change the times of a file.
-    const bool is_memory = name.empty() || name.starts_with("/dev/") || name.ends_with("(deleted)");
-    if (is_shared && (is_writable || is_memory)) {
-      std::size_t dash = 0;
-      const std::uintptr_t begin = std::stoull(line, &dash, 16);
-      const std::size_t size = std::stoull(line.substr(dash + 1), nullptr, 16) - begin;
-      const std::size_t offset = access + 5;
-      const std::string id = line.substr(offset, line.find("  ", offset) - offset);
-      inputs.memory.push_back({id + " " + std::to_string(size), name, begin, size, is_writable});
-    } else if (!is_memory && (inputs.files.empty() || inputs.files.back() != name)) {
-      inputs.files.push_back(std::move(name));
+    const bool is_memory = line.path.empty() || line.path.starts_with("/dev/") || line.is_deleted();
+    if (line.is_shared && (line.is_writable || is_memory)) {
+      const std::size_t size = line.end - line.begin;
+      const std::string range = std::to_string(line.offset) + " " + std::to_string(size);
+      inputs.memory.push_back(
+          {line.file_id + " " + range, line.path, line.begin, size, line.is_writable});
+    } else if (!is_memory && (inputs.files.empty() || inputs.files.back() != line.path)) {
+      inputs.files.push_back(line.path);
     }
   }
-  return maps.eof();
 }
 
 }  // namespace
@@ -75,10 +66,13 @@ std::optional<std::vector<std::byte>> SharedRange::read() const {
   return bytes;
 }
 
-std::optional<HeldInputs> held_inputs() {
+std::optional<HeldInputs> held_inputs() try {
   HeldInputs inputs;
-  if (!add_open_files(inputs) || !add_mappings(inputs)) return std::nullopt;
+  if (!add_open_files(inputs)) return std::nullopt;
+  add_mappings(inputs);
   return inputs;
+} catch (const std::system_error&) {
+  return std::nullopt;
 }
 
 }  // namespace ringloader::ipc

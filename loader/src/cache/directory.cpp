@@ -21,10 +21,8 @@ std::int64_t nanoseconds_now() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-// A file system that keeps whole seconds, or even ones, has rounded the time down.
 bool is_before(std::int64_t file_time, std::int64_t time) {
-  constexpr std::int64_t kSecond = 1'000'000'000;
-  return file_time + (file_time % kSecond == 0 ? 2 * kSecond : 0) < time;
+  return file_time + ipc::rounding_of(file_time) < time;
 }
 
 std::uint64_t room_of(const fs::path& file) {

@@ -83,9 +83,9 @@ std::chrono::nanoseconds time_since_1970() {
 }
 
 std::chrono::nanoseconds end_of_tick(const FileStamp& stamp) {
-  using namespace std::chrono_literals;
-  const std::chrono::nanoseconds changed(std::max(stamp.changed, stamp.modified));
-  return changed + (changed % 1s == 0s ? 2000ms : 20ms);
+  constexpr std::int64_t kTick = 20'000'000;
+  const std::int64_t changed = std::max(stamp.changed, stamp.modified);
+  return std::chrono::nanoseconds(changed + std::max(kTick, ipc::rounding_of(changed)));
 }
 
 }  // namespace

@@ -21,6 +21,13 @@ struct FileStamp {
   bool operator==(const FileStamp&) const = default;
 };
 
+/// How much later than a file's time the write may have been. A file system that keeps whole
+/// seconds, or even ones, has rounded it down.
+constexpr std::int64_t rounding_of(std::int64_t file_time) {
+  constexpr std::int64_t kSecond = 1'000'000'000;
+  return file_time % kSecond == 0 ? 2 * kSecond : 0;
+}
+
 /// Nothing for a device, a pipe or a file that the kernel makes up. On Windows `name` is UTF-8.
 /// `inode` is set where the file system keeps it from one mount to the next, and not on Windows.
 std::optional<FileStamp> stamp_of(const std::string& name, std::uint64_t* inode = nullptr);
