@@ -98,6 +98,12 @@ void stop_watch(SourceWatch& watch) {
   }
 }
 
+py::dict to_dict(const std::map<std::string, engine::Bytes>& by_name) {
+  py::dict sources;
+  for (const auto& [name, source] : by_name) sources[py::bytes(name)] = to_bytes(source);
+  return sources;
+}
+
 void bind_sources(py::module_& module) {
   py::class_<SourceWatch>(module, "SourceWatch")
       .def(py::init([] {
@@ -111,26 +117,23 @@ void bind_sources(py::module_& module) {
       .def("stop", &stop_watch)
       .def("sources", [](const SourceWatch& watch,
                          std::int64_t place) { return to_bytes(watch.sources(place)); })
-      .def("held_sources",
-           [](const SourceWatch& watch) {
-             py::dict sources;
-             for (const auto& [name, source] : watch.held_sources()) {
-               sources[py::bytes(name)] = to_bytes(source);
-             }
-             return sources;
-           })
+      .def("held_sources", [](const SourceWatch& watch) { return to_dict(watch.held_sources()); })
+      .def_static("note_held", &SourceWatch::note_held)
       .def_static("work_on", &SourceWatch::work_on)
       .def_static("observe_libraries", [] {
         // The audit hook sees what Python opens, and knows why it does.
         static const ipc::FileObserver observer{
             .by_name = SourceWatch::note,
             .by_descriptor = SourceWatch::note_read,
-            .only_tests = reinterpret_cast<const void*>(&PySys_AddAuditHook),
+            .hides_opens = reinterpret_cast<const void*>(&PySys_AddAuditHook),
             .ignored = reinterpret_cast<const void*>(&note_audited_open)};
         bool is_any_new = false;
         without_gil([&] { is_any_new = ipc::observe_library_opens(observer); });
         return is_any_new;
       });
+  module.def("files_among", [](const py::bytes& sources) {
+    return to_dict(engine::files_among(bytes_in(sources)));
+  });
   module.def("sources_are_unchanged", [](const py::bytes& sources) {
     return engine::sources_are_unchanged(bytes_in(sources));
   });

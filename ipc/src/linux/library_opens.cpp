@@ -124,20 +124,20 @@ void* address_of(Function* function) {
 }
 
 // On a 64-bit machine, each function is the same as its twin with "64" in the name.
-void* observer_for(std::string_view symbol, bool only_tests) {
+void* observer_for(std::string_view symbol, bool hides_opens) {
   if (symbol.ends_with("64")) symbol.remove_suffix(2);
   if (symbol == "access") return address_of(observed_access);
   if (symbol == "stat") return address_of(observed_stat<0>);
   if (symbol == "lstat") return address_of(observed_stat<AT_SYMLINK_NOFOLLOW>);
   if (symbol == "__xstat") return address_of(observed_old_stat<0>);
   if (symbol == "__lxstat") return address_of(observed_old_stat<AT_SYMLINK_NOFOLLOW>);
-  if (only_tests) return nullptr;
+  if (symbol == "pread") return address_of(observed_pread);
+  if (hides_opens) return nullptr;
   if (symbol == "open") return address_of(observed_open);
   if (symbol == "__open_2" || symbol == "__open64_2") return address_of(observed_fortified_open);
   if (symbol == "openat") return address_of(observed_openat);
   if (symbol == "fopen") return address_of(observed_fopen);
-  if (symbol == "opendir") return address_of(observed_opendir);
-  return symbol == "pread" ? address_of(observed_pread) : nullptr;
+  return symbol == "opendir" ? address_of(observed_opendir) : nullptr;
 }
 
 class LoadedLibrary {
@@ -150,7 +150,7 @@ class LoadedLibrary {
   }
 
   // Returns whether it has changed an entry.
-  bool divert_opens(bool only_tests) const {
+  bool divert_opens(bool hides_opens) const {
     bool has_changed = false;
     const auto* const symbols = table<Elf64_Sym>(DT_SYMTAB);
     const auto* const names = table<char>(DT_STRTAB);
@@ -161,7 +161,7 @@ class LoadedLibrary {
         const Elf64_Sym* symbol = &symbols[ELF64_R_SYM(first[at].r_info)];
         if (std::exchange(last, symbol) != symbol) {
           const bool is_import = symbol->st_shndx == SHN_UNDEF && symbol->st_name != 0;
-          observer = is_import ? observer_for(names + symbol->st_name, only_tests) : nullptr;
+          observer = is_import ? observer_for(names + symbol->st_name, hides_opens) : nullptr;
         }
         if (observer != nullptr && first[at].r_addend == 0) {
           has_changed |= set_entry(base_ + first[at].r_offset, observer);
@@ -245,7 +245,7 @@ struct Diversion {
       return library.holds(function);
     };
     if (!library.holds(observer.ignored) && std::ranges::none_of(real_functions, defines)) {
-      self.has_changed |= library.divert_opens(library.holds(observer.only_tests));
+      self.has_changed |= library.divert_opens(library.holds(observer.hides_opens));
     }
     return 0;
   }
@@ -271,7 +271,9 @@ bool observe_library_opens(const FileObserver& observer) {
 }
 
 std::string name_of_descriptor(int descriptor) {
-  return target_of_link("/proc/self/fd/" + std::to_string(descriptor));
+  const std::string number = std::to_string(descriptor);
+  const std::string name = target_of_link("/proc/self/fd/" + number);
+  return name.ends_with(" (deleted)") ? "/dev/fd/" + number : name;
 }
 
 std::string target_of_link(const std::string& name) {

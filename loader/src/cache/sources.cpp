@@ -20,6 +20,17 @@ using ipc::FileUse;
 constexpr std::int64_t kAnyFolder = -2;  // These are sizes.
 constexpr std::int64_t kAnyFile = -3;
 constexpr std::string_view kSqliteLog = "-wal";
+constexpr int kUnknownDescriptor = -1;
+
+struct Source {
+  std::string name;
+  FileStamp stamp;
+
+  static Source read(ByteReader& reader) {
+    const ByteSpan name = reader.take(reader.get<std::uint64_t>());
+    return {{reinterpret_cast<const char*>(name.data()), name.size()}, reader.get<FileStamp>()};
+  }
+};
 
 struct Watches {
   std::mutex mutex;
@@ -96,17 +107,27 @@ void wait_for_end_of_tick(const FileStamp& stamp) {
   if (left > 0s && left <= 4s) std::this_thread::sleep_for(left);
 }
 
+std::map<std::string, Bytes> files_among(ByteSpan sources) {
+  std::map<std::string, Bytes> files;
+  for (ByteReader reader(sources); reader.left() > 0;) {
+    const ByteSpan rest = sources.last(reader.left());
+    const Source source = Source::read(reader);
+    const ByteSpan bytes = rest.first(rest.size() - reader.left());
+    if (source.stamp.size >= 0) files[source.name] = Bytes(bytes.begin(), bytes.end());
+  }
+  return files;
+}
+
 bool sources_are_unchanged(ByteSpan sources) {
   for (ByteReader reader(sources); reader.left() > 0;) {
-    const ByteSpan bytes = reader.take(reader.get<std::uint64_t>());
-    const std::string name(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    const auto stamp = reader.get<FileStamp>();
-    if (!matches(name, stamp)) return false;
+    const Source source = Source::read(reader);
+    if (!matches(source.name, source.stamp)) return false;
     if (!SourceWatch::is_any_active()) continue;
     each_watch([&](SourceWatch& watch) {
       const bool is_outer = watch.thread_ == std::this_thread::get_id() ||
                             (watch.place_ == SourceWatch::kAll && place_of_thread != watch.place_);
-      if (is_outer) watch.add(name, stamp, is_presence(stamp) ? FileUse::kTest : FileUse::kRead);
+      const FileUse use = is_presence(source.stamp) ? FileUse::kTest : FileUse::kRead;
+      if (is_outer) watch.add(source.name, source.stamp, use);
     });
   }
   return true;
@@ -127,6 +148,7 @@ void SourceWatch::stop() {
     --active_watches;
   }
   std::erase_if(held_, [](const auto& held) {
+    if (held.second == kUnknownDescriptor) return false;
     const std::string name = ipc::name_of_descriptor(held.second);
     return held.first != name && held.first != name + std::string(kSqliteLog);
   });
@@ -175,9 +197,16 @@ void SourceWatch::note(const char* name, FileUse use) {
 void SourceWatch::note_read(int descriptor) {
   if (!is_any_active()) return;
   const std::string name = ipc::name_of_descriptor(descriptor);
-  if (!name.starts_with('/')) return;
+  if (name.starts_with('/')) hold(name, descriptor);
+}
+
+void SourceWatch::note_held(const std::string& name) {
+  hold(name, kUnknownDescriptor);
+}
+
+void SourceWatch::hold(const std::string& name, int descriptor) {
   note(name.c_str(), FileUse::kUpdate);
-  const auto hold = [&](const std::string& held) {
+  const auto mark = [&](const std::string& held) {
     bool is_new = false;
     each_watch([&](SourceWatch& watch) {
       if (!watch.used_.contains(held)) return;
@@ -185,11 +214,11 @@ void SourceWatch::note_read(int descriptor) {
     });
     return is_new;
   };
-  if (!hold(name)) return;
+  if (!mark(name)) return;
   // SQLite writes to the log in place of the database, and does not read a log that is empty.
   if (const std::string log = name + std::string(kSqliteLog); is_plain_file(log)) {
     note(log.c_str(), FileUse::kUpdate);
-    hold(log);
+    mark(log);
   }
 }
 

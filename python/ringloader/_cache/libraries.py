@@ -4,10 +4,13 @@
 """
 
 import functools
+import glob
 import os
 import re
 import sys
 from collections.abc import Iterable
+
+import xxhash
 
 from .._inspect import program
 
@@ -46,6 +49,26 @@ def _packages(folder: str) -> list[str]:
     return _text(folder, "top_level.txt").split()
 
 
+def _build(folder: str) -> str:
+    """A package that is installed from a folder, a repository or a file keeps its version number
+    through any number of edits. Its list of files has their hashes."""
+    is_direct = os.path.exists(os.path.join(folder, "direct_url.json"))
+    if not is_direct or _text(folder, "INSTALLER").startswith("conda"):
+        return ""
+    return " " + xxhash.xxh3_64_hexdigest(_text(folder, "RECORD").encode())
+
+
+def _hash_of_sources(package: str) -> str:
+    hasher = xxhash.xxh3_64()
+    for folder in filter(program.is_installed, sys.path):
+        start = glob.escape(os.path.join(folder, package))
+        for file in glob.glob(f"{start}.py") + sorted(
+            glob.glob(f"{start}/**/*.py", recursive=True)
+        ):
+            hasher.update(_text(file).encode())
+    return hasher.hexdigest()
+
+
 def versions_of(packages: Iterable[str]) -> list[str]:
     """A line for each, and one for Python."""
     installed, names = _installed(), []
@@ -62,8 +85,12 @@ def versions_of(packages: Iterable[str]) -> list[str]:
             f"-{version}." in installed[name] for name in owners
         ):
             lines.add(f"{package} {version}")
+        is_listed = any(os.path.exists(os.path.join(installed[name], "RECORD")) for name in owners)
+        if not is_listed and (owners or not isinstance(version, str)):  # It was copied there.
+            lines.add(f"{package} {_hash_of_sources(package)}")
     for name in names:  # It grows on the way.
-        if name in installed and (line := os.path.basename(installed[name])) not in lines:
+        folder = installed.get(name)
+        if folder and (line := os.path.basename(folder) + _build(folder)) not in lines:
             lines.add(line)
-            names += map(_normal, _requirements(installed[name]))
+            names += map(_normal, _requirements(folder))
     return sorted(lines)

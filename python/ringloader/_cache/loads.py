@@ -5,10 +5,12 @@ import sys
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._inspect import program
 from .._random import draws, states
 from .._signals import is_from_handler
+from . import outages
+from .kept_files import KeptFiles, own_modules_from, sources_of
 from .sample_cache import warn
+from .threads import place_in_batch
 from .version import Hashes, Version
 from .wrapping import Failed, attempt, fails_singly, outcomes, wrappers_above_threads
 
@@ -19,6 +21,7 @@ _MOST_STUDIES = 4  # Of whether loading is what changes some shared memory.
 class Load(NamedTuple):
     samples: dict[int, Any]  # A sample, or a `Failed`, for each index.
     sources: dict[int, bytes]
+    doubtful: set[int]  # The indices whose load has gone on after an outage.
     drawn: set[str]  # The generators that the load has drawn from.
     has_new_generators: bool
     shared_changes: set[str]
@@ -32,6 +35,7 @@ class Loader:
         self.version = version
         self._contested: set[str] = set()  # The generators from which other threads draw.
         self._inquiries = self._studies = 0
+        self._kept_files = KeptFiles()
         self.has_opened_files = False
 
     def load(self, indices: list[int]) -> Load:
@@ -60,6 +64,11 @@ class Loader:
         states.restore({name: before[name] for name in load.drawn & before.keys()})
         return load
 
+    def find_kept_files(self) -> None:
+        """Call it before storing a sample, which may depend on what an earlier load has kept."""
+        for index in list(self._kept_files.suspects):
+            self.load_again(index)
+
     def _is_current(self, hashes: Hashes) -> bool:
         return (
             hashes is self.version.first_hashes or self.version.key_of(hashes) == self.version.key
@@ -69,19 +78,25 @@ class Loader:
         version, dataset = self.version, self.version.dataset
         _core.SourceWatch.observe_libraries()
         version.prepare_to_load()
+        above_threads = wrappers_above_threads(dataset) if len(indices) > 1 else None
+        is_on_threads = above_threads is not None or place_in_batch.get(None) is not None
         files = _core.SourceWatch()
         try:
             version.begin_load(files)
             hashes, generators, modules = version.first_hashes, version.generators, len(sys.modules)
             watch = draws.Watch(generators)
-            if len(indices) > 1 and fails_singly(dataset):
-                samples = list(outcomes(dataset, indices))
-            else:
-                samples = [attempt(dataset.__getitem__, index) for index in indices]
+            for name in version.hidden.databases:
+                files.note_held(os.fsencode(name))
+            with outages.watch() as failed_places:
+                if len(indices) > 1 and fails_singly(dataset):
+                    samples = list(outcomes(dataset, indices))
+                else:
+                    samples = [attempt(dataset.__getitem__, index) for index in indices]
             watch.stop()
             files.stop()
             with version.lock:
                 has_kept, shared = version.end_load(files, indices)
+                has_kept |= version.hidden.is_per_thread and is_on_threads
                 if has_kept and (kept := files.sources(-1)):
                     version.kept_sources.append(kept)
                 common = version.sources_of_other_loads()
@@ -89,8 +104,9 @@ class Loader:
             with version.lock:
                 version.loading.pop(files, None)
             files.stop()
-        if len(sys.modules) > modules and (kept := _sources_of_own_modules(modules)):
-            version.kept_sources.append(kept)
+        is_batch = above_threads == 0
+        sources = {one: files.sources(at if is_batch else -1) for at, one in enumerate(indices)}
+        self._note_kept_files(sources, has_kept, modules)
         held = files.held_sources()
         if written := version.hold_sources(held):
             warn("drops its records", f"sample {indices[0]} reads {written}, which has changed")
@@ -101,12 +117,15 @@ class Loader:
         ):
             self._inquiries += 1
             self._contested |= watch.drawn_by_others()
-        self.has_opened_files = self.has_opened_files or bool(files.sources(-1))
-        is_batch = len(indices) > 1 and wrappers_above_threads(dataset) == 0
+        self.has_opened_files = self.has_opened_files or any(sources.values())
+        doubtful = set(indices if failed_places else ())
+        if is_batch and None not in failed_places:
+            doubtful = {one for at, one in enumerate(indices) if at in failed_places}
         common += b"".join(held.values())
         return Load(
             dict(zip(indices, samples, strict=True)),
-            {one: files.sources(at if is_batch else -1) + common for at, one in enumerate(indices)},
+            {index: own + common for index, own in sources.items()},
+            doubtful,
             watch.drawn - self._contested,
             any(one is not generators.get(path) for path, one in version.generators.items()),
             shared,
@@ -115,12 +134,16 @@ class Loader:
             watch.seconds,
         )
 
-
-def _sources_of_own_modules(first: int) -> bytes:
-    """The walk could not read a module that a load imports, and later loads do not open it."""
-    watch = _core.SourceWatch()
-    for module in filter(program.is_own_module, list(sys.modules.values())[first:]):
-        if os.path.isfile(file := program.attributes(module).get("__file__") or ""):
-            open(file, "rb").close()
-    watch.stop()
-    return watch.sources(-1)
+    def _note_kept_files(self, sources: dict[int, bytes], has_kept: bool, modules: int) -> None:
+        """With `has_kept`, all of `sources` have been noted. The load began with `modules`."""
+        version, files = self.version, self._kept_files
+        paths = own_modules_from(modules) if len(sys.modules) > modules else []
+        with version.lock:
+            paths += files.new_in_linecache() if "linecache" in version.libraries else []
+            kept = [sources_of(paths)] if paths else []
+            kept += (
+                files.judge(*one)
+                for one in sources.items()
+                if not has_kept or one[0] in files.suspects
+            )
+            version.kept_sources += filter(None, kept)

@@ -14,6 +14,7 @@ from .loads import Loader
 from .randomness import RandomnessCheck
 from .records import InMemory, OnDisk, journal
 from .sample_cache import CacheInfo, SampleCache, warn
+from .version import workers_of_this_loader
 from .wrapping import Failed, attempt
 
 MISSING: Any = object()
@@ -22,8 +23,11 @@ MISSING: Any = object()
 _HITS_PER_CHECK = 50
 
 
-def _is_sample(outcome: object) -> bool:
-    """None is how datasets say that a load has failed."""
+def _is_sample(outcome: Any) -> bool:
+    """None is how datasets say that a load has failed, also in the place of each of its parts."""
+    if type(outcome) in (tuple, dict) and len(outcome) > 1:
+        parts = outcome.values() if type(outcome) is dict else outcome
+        return any(part is not None for part in parts)
     return outcome is not None and type(outcome) is not Failed
 
 
@@ -36,6 +40,7 @@ class Lookup:
         self._serial = self._generation = -1
         self._libraries: dict[frozenset[str], list[str]] = {}
         self._next_timely_check = 0.0
+        self._pass = -1  # That of this process's last hit.
         self.version.notice_edits()
         self._follow_version()
 
@@ -79,23 +84,30 @@ class Lookup:
             # Such as a class that only the writer can import.
             self._cache.warn_once(f"cannot read sample {index} back, and loads it again", error)
             return MISSING
-        may_be_due = number % length % _HITS_PER_CHECK == 0 or version.is_in_doubt
-        if may_be_due and check and self._check_is_due(number, length):
-            return sample if self._still_holds(index, record) else MISSING
+        passes, place = divmod(number, length)
+        may_be_due = place % _HITS_PER_CHECK == 0 or passes != self._pass or version.is_in_doubt
+        if may_be_due and check and self._check_is_due(passes, place, length):
+            holds = self._still_holds(index, record)
+            self._cache.notes.checked_pass = passes
+            return sample if holds else MISSING
         return sample
 
-    def _check_is_due(self, number: int, length: int) -> bool:
+    def _check_is_due(self, passes: int, place: int, length: int) -> bool:
         """The first hit of a pass is checked, and later ones while that takes little time. So is
         the first, where the samples come from files, which are checked anyway."""
-        version = self.version
+        version, is_own_first, self._pass = self.version, passes != self._pass, passes
         if version.is_in_doubt:
             version.is_in_doubt = False
             return True
-        passes, place = divmod(number, length)
         has_time = time.monotonic() >= self._next_timely_check
-        if place > 0:
-            return has_time and place + _HITS_PER_CHECK <= length
-        if version.has_hidden_state:
+        # Where the budget allows, no worker serves a hit while another's first check is under way.
+        firsts = max(1, workers_of_this_loader())
+        firsts = firsts if firsts * _HITS_PER_CHECK <= length else 1
+        is_waiting = is_own_first and firsts > 1 and self._cache.notes.checked_pass != passes
+        if place > 0 and not is_waiting:
+            is_turn = place % _HITS_PER_CHECK == 0 and place >= firsts * _HITS_PER_CHECK
+            return is_turn and has_time and place + _HITS_PER_CHECK <= length
+        if version.hidden.exists:
             return True
         period = math.ceil(_HITS_PER_CHECK / length)  # In passes.
         is_turn = period == 1 or (passes > 0 and passes % period == 0)
@@ -107,7 +119,7 @@ class Lookup:
         if load.drawn:  # A run with check=False may have stored it. The miss will tell.
             return False
         holds = True  # A failure now proves nothing.
-        if _is_sample(fresh) and load.is_current:
+        if _is_sample(fresh) and load.is_current and not load.doubtful:
             holds = samples.is_stored_in(record, fresh)
         self._next_timely_check = start + 2 * _HITS_PER_CHECK * (time.monotonic() - start)
         if not holds and self._records is not None:
@@ -145,14 +157,19 @@ class Lookup:
                     "`transform`, which runs each time: CachedDataset(dataset, transform). To "
                     "cache it anyway, pass check=False."
                 )
+            self._loader.find_kept_files()
         # The check's own loads may have walked into a change.
         records = self._records if may_store and self._serial == self.version.serial else None
 
         def keep(index: int) -> Any:
-            return self._keep(records, generation, index, load.samples[index], load.sources[index])
+            sample = load.samples[index]
+            is_sound = _is_sample(sample) and index not in load.doubtful
+            return self._keep(
+                records if is_sound else None, generation, index, sample, load.sources[index]
+            )
 
         return {
-            index: attempt(keep, index) if _is_sample(outcome) else outcome
+            index: outcome if outcome is None or type(outcome) is Failed else attempt(keep, index)
             for index, outcome in load.samples.items()
         }
 
@@ -209,6 +226,7 @@ class Lookup:
 
     def clear(self) -> None:
         self._store.clear()
+        self._cache.notes.checked_pass = -1
         self._randomness.finding = None
         if (records := self.on_disk()) is not None:
             records.disk.clear()

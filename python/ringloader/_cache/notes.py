@@ -1,5 +1,6 @@
 """What the processes of one cache tell each other about its dataset, in a few shared words."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -7,7 +8,7 @@ from typing import Any
 
 import xxhash
 
-_KEY, _HITS, _MISSES, _UNUSED_VERSIONS, _SINCE, _HAS_WARNED, _SCRATCH = range(7)
+_KEY, _HITS, _MISSES, _UNUSED_VERSIONS, _SINCE, _HAS_WARNED, _RUN, _CHECKED, _SCRATCH = range(9)
 WORDS = 80
 
 
@@ -21,11 +22,26 @@ class Notes:
     def __init__(self, words: Any, counts: Callable[[], tuple[int, int]]) -> None:
         self._words, self._counts = words, counts
         self._words[_SINCE] = self._words[_SINCE] or time.time_ns()
+        self._words[_RUN] = self._words[_RUN] or _word(os.urandom(8))
 
     @property
     def since(self) -> int:
         """When the cache was made, or last left a version that it had used."""
         return int(self._words[_SINCE])
+
+    @property
+    def run(self) -> int:
+        """A number that no other cache has."""
+        return int(self._words[_RUN])
+
+    @property
+    def checked_pass(self) -> int:
+        """The number of the last pass in which a spot check has ended."""
+        return int(self._words[_CHECKED]) - 1
+
+    @checked_pass.setter
+    def checked_pass(self, number: int) -> None:
+        self._words[_CHECKED] = number + 1
 
     def is_scratch(self, pattern: str) -> bool:
         """Whether every load changes this part, as it would a counter."""

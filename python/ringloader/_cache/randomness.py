@@ -31,7 +31,7 @@ class RandomnessCheck:
         self._workers = max(1, workers_of_this_loader())
         self._loaded = self._comparisons = self._draws_in_a_row = 0
         self._draws_before_probing = 1
-        self._seconds_left = math.inf if loader.version.has_hidden_state else _FREE_SECONDS
+        self._seconds_left = math.inf if loader.version.hidden.exists else _FREE_SECONDS
 
     def judge(self, load: Load, is_sample: Callable[[Any], bool]) -> bool:
         """Whether the samples of this load may be stored."""
@@ -46,14 +46,14 @@ class RandomnessCheck:
         self._seconds_left += _SHARE_OF_TIME * load.seconds
         for index, sample in load.samples.items():
             self._loaded += self._workers
-            if self.finding is None and is_sample(sample) and self._comparison_is_due():
+            is_sound = is_sample(sample) and index not in load.doubtful
+            if self.finding is None and is_sound and self._comparison_is_due():
                 self._comparisons += self._workers
                 again = self._loader.load_again(index)
                 self._seconds_left -= again.seconds
                 # The sample has loaded, so a failure or a retry now proves nothing.
-                is_telling = (
-                    is_sample(again.samples[index]) and not again.drawn and again.is_current
-                )
+                is_telling = is_sample(again.samples[index]) and again.is_current
+                is_telling &= not (again.drawn or again.doubtful)
                 if is_telling and not are_equal(sample, again.samples[index]):
                     self.finding = f"gave two different results for sample {index}"
         return self.finding is None

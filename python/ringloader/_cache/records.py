@@ -15,6 +15,8 @@ from .version import Version
 # In memory, each record notes the first of the files that the dataset has read and kept.
 _MOST_KEPT_SOURCES = 4
 _TIME_PER_CHECK = 50  # Checks of the others take this much less time than the run.
+_THIS_RUN_ONLY = "keeps its records on disk for this run only"
+_ADVICE = "For later runs to use them, have __getitem__ make that object on first use."
 
 
 def journal(store: _core.Store, generation: int, first: int = 0) -> Iterator[_core.Record]:
@@ -106,12 +108,16 @@ class OnDisk:
     def __init__(self, cache: SampleCache, version: Version, libraries: list[str]) -> None:
         assert cache.directory is not None
         self._store, self._version, self._kept_written = cache.store, version, 0
-        digest = xxhash.xxh3_128_hexdigest(version.key + ascii(libraries).encode())
+        scope = [*libraries, cache.notes.run] if version.obstacle else libraries
+        digest = xxhash.xxh3_128_hexdigest(version.key + ascii(scope).encode())
         title = program.class_name(type(version.dataset)).encode(errors="replace").decode()
         self.disk = _core.DiskStore(
             cache.directory, digest, title, cache.max_bytes, cache.notes.since
         )
         self.find = self.disk.find
+        if version.obstacle:
+            cache.at_end(self.disk.clear)
+            cache.warn_once(_THIS_RUN_ONLY, f"{version.obstacle}. {_ADVICE}")
 
     def generation(self) -> int:
         return int(self._store.generation)

@@ -1,8 +1,10 @@
 """What the processes that use one cache share, and its way to other processes."""
 
+import contextlib
 import os
 import warnings
 import weakref
+from collections.abc import Callable
 from multiprocessing.context import get_spawning_popen
 from typing import Any, NamedTuple
 
@@ -30,6 +32,12 @@ class CacheInfo(NamedTuple):
 
 def warn(problem: str, cause: object) -> None:
     warnings.warn(f"CachedDataset {problem}: {cause}", RuntimeWarning, stacklevel=3)
+
+
+def _call_in(process: int | None, clean_up: Callable[[], object]) -> None:
+    if os.getpid() == process:
+        with contextlib.suppress(OSError):
+            clean_up()
 
 
 class _NoStore:
@@ -78,6 +86,7 @@ class SampleCache(SharedAtStart):
         self.store: Any = store or _NoStore()
         self.notes = notes.Notes(self.store.notes(), self.store.counts)
         self._length, self.max_bytes, self.directory = length, max_bytes, directory
+        self.maker: int | None = None  # Its process id, unless this is a spawned one's copy.
         self._budget: list[_core.Segment] = []
         self._history = History()
         self._version: weakref.ref[Version] | None = None
@@ -115,7 +124,11 @@ class SampleCache(SharedAtStart):
             attach,
         )
 
-    def warn_once(self, problem: str, error: Exception) -> None:
+    def at_end(self, clean_up: Callable[[], object]) -> None:
+        """Has the process that made the cache call this, when it drops the cache or exits."""
+        weakref.finalize(self, _call_in, self.maker, clean_up)
+
+    def warn_once(self, problem: str, error: Exception | str) -> None:
         if isinstance(error, Warning):  # The program has made errors of warnings.
             raise error
         if self.store.claim_warning():
@@ -148,7 +161,9 @@ def create(
         store = None
         if directory is None:
             warn("has no memory, and will load every sample each time", error)
-    return SampleCache(store, length, max_bytes, directory)
+    cache = SampleCache(store, length, max_bytes, directory)
+    cache.maker = os.getpid()
+    return cache
 
 
 def _attach(segments: list[_core.Segment], *settings: Any) -> SampleCache:

@@ -24,7 +24,7 @@ _HEAD_START_SECONDS = 0.5
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
 
 # A cache learns by it which sample a file was opened for. The outermost batch counts.
-_place_in_batch: contextvars.ContextVar[int] = contextvars.ContextVar("place_in_batch")
+place_in_batch: contextvars.ContextVar[int] = contextvars.ContextVar("place_in_batch")
 
 
 def _torch_modes() -> list[_Mode]:
@@ -58,7 +58,7 @@ def _load_in(modes: list[_Mode], load: Callable[[Any], Any], key: Any) -> Any:
 def _run(task: _Task) -> None:
     future, context, load, key = task
     if future.set_running_or_notify_cancel():
-        _core.SourceWatch.work_on(context[_place_in_batch])
+        _core.SourceWatch.work_on(context[place_in_batch])
         try:
             future.set_result(context.run(attempt, load, key))
         except BaseException as error:
@@ -108,7 +108,7 @@ class ThreadPool:
         try:
             for place, (future, key) in enumerate(zip(futures, keys, strict=True)):
                 context = contextvars.copy_context()
-                context.run(_place_in_batch.set, _place_in_batch.get(place))
+                context.run(place_in_batch.set, place_in_batch.get(place))
                 self._tasks.put((future, context, load, key))
                 if may_go_on is not None and future is futures[0]:
                     self._start(1)

@@ -20,6 +20,8 @@ import xxhash
 from .. import _core
 from .._inspect.objects import Kind, Part, Snapshot
 from .edits import Edits, is_under
+from .environment import with_environment
+from .hidden_state import HiddenState
 from .notes import Notes
 from .rows import Rows
 
@@ -66,6 +68,7 @@ class History(NamedTuple):
     loads_changed: frozenset[str] = frozenset()
     kept_sources: tuple[bytes, ...] = ()
     libraries: frozenset[str] = frozenset()
+    obstacle: str | None = None
 
 
 class Version:
@@ -81,7 +84,8 @@ class Version:
         self._held_sources: dict[bytes, bytes] = {}
         self.generators: dict[str, Any] = {}
         self.libraries = self._libraries_of_walk = history.libraries
-        self.has_hidden_state = False
+        self.hidden = HiddenState()
+        self.obstacle = history.obstacle  # To using the records in another run.
         self.is_in_doubt = False  # An edit that was put down to a load may be another thread's.
         self.lock = threading.RLock()
         # The loads that are under way, and for each whether it may have left data behind.
@@ -108,8 +112,9 @@ class Version:
     def history(self) -> History:
         self.notice_edits()
         changed = frozenset(self._changed_by_loads | self._scratch)
+        kept = tuple(self.kept_sources)
         return History(
-            self._hashes, self.first_hashes, changed, tuple(self.kept_sources), self.libraries
+            self._hashes, self.first_hashes, changed, kept, self.libraries, self.obstacle
         )
 
     def check(self, index: int) -> None:
@@ -258,6 +263,7 @@ class Version:
             return changed
         was_named = bool(self.first_hashes)
         self.first_hashes, self.libraries = self._hashes, self._libraries_of_walk
+        self.obstacle = self.hidden.obstacle
         # If a change keeps coming that `_edits` misses, a rare kind of load may be its cause.
         unseen = {pattern for pattern in real if not is_under(pattern, edited)}
         affordable = min(_MOST_STUDIED_LOADS, 1 + int(_STUDY_SECONDS / (self._walk_seconds + 1e-6)))
@@ -312,7 +318,7 @@ class Version:
         snapshot, length = Snapshot(self.dataset, ignore=ignore), len(self.dataset)
         shared = {part.pattern for part in snapshot.shared_memory}
         scratch = set(filter(self._notes.is_scratch, shared))
-        before, hashes, edits = self._hashes, snapshot.hashes, self._edits
+        before, hashes, edits = self._hashes, with_environment(snapshot.hashes, parts), self._edits
         changed = {one for one, _ in before.items() ^ hashes.items()}
         if changed or not edits.is_as_made:
             edits = Edits([part for part in parts if part.pattern not in scratch], length)
@@ -324,7 +330,7 @@ class Version:
         self._hashes, self._edits, self._shared = hashes, edits, shared
         self._changed_by_loads = set()
         self.generators, self._libraries_of_walk = generators, frozenset(snapshot.libraries)
-        self.has_hidden_state = bool(snapshot.unread)
+        self.hidden = HiddenState.of(snapshot.unread, parts, self._ever_changed_by_loads)
         # In a worker, only other processes change a dataset between passes.
         self._follows_passes = bool(shared or snapshot.files) or not workers_of_this_loader()
         if length != self._length:

@@ -153,7 +153,10 @@ def _module(module: types.ModuleType) -> Contents:
 
 def _builtin(function: Any) -> Contents:
     owner = function.__self__
-    parts = [] if owner is None else [(".__self__", owner)]
+    is_plain = owner is None or class_name(type(owner)).startswith(
+        "pybind11_builtins.pybind11_detail"
+    )
+    parts = [] if is_plain else [(".__self__", owner)]
     return Contents(function.__name__, parts, kind=Kind.CODE, has_attributes=False)
 
 
@@ -304,6 +307,8 @@ READERS: dict[str, Reader] = {
     "builtins.classmethod": _members(classmethod, "__func__"),
     "builtins.staticmethod": _members(staticmethod, "__func__"),
     "builtins.mappingproxy": lambda view: Contents(items=gc.get_referents(view)),
+    "builtins.cell": lambda cell: Contents(items=gc.get_referents(cell)),
+    "_struct.Struct": _spelled(lambda packer: packer.format),
     "builtins.BaseException": _members(BaseException, "args"),
     "functools.partial": _members(functools.partial, "func", "args", "keywords"),
     "functools._lru_cache_wrapper": _memoized,
@@ -326,6 +331,10 @@ READERS: dict[str, Reader] = {
     "tokenizers.Tokenizer": _tokenizer,
     "datasets.table.Table": _arrow_table,
     "ringloader._inspect.contents.Later": lambda part: Contents(part.read),
+    **_each(
+        lambda view: Contents(items=list(view)),
+        "builtins.dict_keys builtins.dict_values builtins.dict_items",
+    ),
     **_each(_picture, "builtins.ImagingCore PIL._imaging.ImagingCore"),
     **_each(_builtin, "builtins.builtin_function_or_method builtins.method-wrapper"),
     **_each(
@@ -346,6 +355,7 @@ READERS: dict[str, Reader] = {
     **_each(
         lambda value: Contents(repr(value), has_attributes=False),
         """builtins.NoneType builtins.ellipsis numpy.dtype torch.dtype torch.device torch.layout
+        torch.finfo torch.iinfo
         torch.memory_format itertools.count builtins.getset_descriptor builtins.member_descriptor
         builtins.method_descriptor builtins.wrapper_descriptor builtins.classmethod_descriptor""",
     ),
@@ -368,6 +378,7 @@ READERS: dict[str, Reader] = {
         _multiprocessing.SemLock
         multiprocessing.synchronize.Condition multiprocessing.heap.BufferWrapper weakref.finalize
         multiprocessing.context.BaseContext multiprocessing.managers.BaseManager types.UnionType
-        types.GenericAlias collections._tuplegetter _collections._tuplegetter _abc._abc_data""",
+        types.GenericAlias collections._tuplegetter _collections._tuplegetter _abc._abc_data
+        numpy.lib._npyio_impl.BagObj numpy.lib.npyio.BagObj""",
     ),
 }

@@ -1,5 +1,6 @@
 """The handles of databases hide their state, but can tell which data they lead to."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from typing import Any
 
 from .contents import Contents, Reader, hidden
 from .memory import file_identity
+from .program import class_name, of_class
 
 
 def _named_by(name: Callable[[Any], object]) -> Reader:
@@ -16,7 +18,7 @@ def _named_by(name: Callable[[Any], object]) -> Reader:
     return read
 
 
-def _sqlite(connection: Any) -> object:
+def _sqlite(connection: Any) -> list[str]:
     """A file's times are left out, since a dataset may keep a memo in its database."""
     rows = sys.modules["sqlite3"].Cursor(connection).execute("pragma database_list")
     return [file for _, _, file in rows if file]
@@ -43,3 +45,20 @@ DATABASE_READERS = {
     "h5py._objects.ObjectID": hidden,  # Its pickle holds only a number of this process.
     "builtins.Environment": _named_by(_lmdb),  # LMDB gives its class no module.
 }
+
+
+def sqlite_files(handle: Any) -> list[str]:
+    """There are none for a closed connection, another thread's, or any other object."""
+    sqlite3 = sys.modules.get("sqlite3")
+    if sqlite3 and issubclass(type(handle), (sqlite3.Connection, sqlite3.Cursor)):
+        with contextlib.suppress(sqlite3.Error):
+            return _sqlite(getattr(handle, "connection", handle))
+    return []
+
+
+def is_stored_in_a_file(handle: object) -> bool:
+    """Whether it is the handle of a database, and its hash says which file that is in."""
+    names = DATABASE_READERS.keys() & map(class_name, of_class(type(handle), "__mro__"))
+    if any(name.startswith("sqlite3.") for name in names):
+        return bool(sqlite_files(handle))
+    return bool(names)

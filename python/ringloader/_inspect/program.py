@@ -75,7 +75,7 @@ def attributes(value: object) -> dict[Any, Any]:
 
 
 @functools.cache
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     """On Windows, the standard library's extension modules have a folder of their own."""
     path = os.path.normcase(path)
     standard = sysconfig.get_path("stdlib"), os.path.join(sys.base_exec_prefix, "DLLs")
@@ -88,9 +88,9 @@ def _is_installed(path: str) -> bool:
 def _is_library(namespace: Mapping[str, Any]) -> bool:
     file, spec = namespace.get("__file__"), namespace.get("__spec__")
     if type(file) is str:
-        return _is_installed(file)
+        return is_installed(file)
     folders = list(getattr(spec, "submodule_search_locations", None) or ())
-    return spec is not None and all(map(_is_installed, folders))
+    return spec is not None and all(map(is_installed, folders))
 
 
 def is_own_namespace(namespace: Mapping[str, Any]) -> bool:

@@ -20,6 +20,9 @@ namespace ringloader::engine {
 /// If this thread is in a load, as with one cache inside another, they become its sources too.
 bool sources_are_unchanged(ByteSpan sources);
 
+/// By name, each of the sources that is a file or a folder with its size and times.
+std::map<std::string, Bytes> files_among(ByteSpan sources);
+
 /// A file's times move in ticks, so a second write within a tick leaves them as they were. Once the
 /// tick is over, what is read belongs to the stamp for as long as the stamp holds.
 void wait_for_end_of_tick(const ipc::FileStamp& stamp);
@@ -37,6 +40,8 @@ class SourceWatch {
   /// Call these just before a file is used. They make an ipc::FileObserver.
   static void note(const char* name, ipc::FileUse use);
   static void note_read(int descriptor);
+  /// For a file that a library holds open, and may have in its buffers.
+  static void note_held(const std::string& name);
   /// Where threads load a batch side by side, says at which of its places this thread works.
   static void work_on(std::int64_t place);
 
@@ -59,6 +64,7 @@ class SourceWatch {
     ipc::FileUse use;  // The last in the order of ipc::FileUse.
   };
 
+  static void hold(const std::string& name, int descriptor);
   bool add(const std::string& name, const ipc::FileStamp& stamp, ipc::FileUse use);
   void put_source(ByteWriter& writer, const std::string& name, const Used& used) const;
 
