@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(ringloader VERSION 0.3.0 LANGUAGES NONE)
+project(ringloader VERSION 0.3.1 LANGUAGES NONE)
 
 if(APPLE)
   message(FATAL_ERROR "ringloader does not support macOS. It runs on Linux and Windows.")

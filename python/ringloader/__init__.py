@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ._stats import Stats
     from ._threaded_dataset import ThreadedDataset
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = [
     "CachedDataset",
     "Comparison",
