@@ -25,6 +25,7 @@ ringloader_add_library(loader
   src/memory/slot_sizer.cpp
   src/native/bad_samples.cpp
   src/native/example_cache.cpp
+  src/native/file_uses.cpp
   src/native/input_log.cpp
   src/native/launchers.cpp
   src/native/loader.cpp

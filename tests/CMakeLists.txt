@@ -65,7 +65,9 @@ ringloader_add_test(loader_test
   loader/supervisor/supervisor_test.cpp
   loader/workers/lifecycle_test.cpp)
 if(NOT WIN32 AND NOT CMAKE_CROSSCOMPILING)
-  target_sources(loader_test PRIVATE loader/native/input_log_test.cpp)
+  target_sources(loader_test PRIVATE
+    loader/native/example_sources_test.cpp
+    loader/native/input_log_test.cpp)
 endif()
 target_compile_definitions(loader_test PRIVATE
   JPEG_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/loader/image/jpegs"

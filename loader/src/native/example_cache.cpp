@@ -3,9 +3,11 @@
 #include <chrono>
 #include <cstdio>
 
+#include "file_uses.hpp"
 #include "ringloader/batch/batch_seeds.hpp"
 #include "ringloader/cache/checksum.hpp"
 #include "ringloader/cache/disk_store.hpp"
+#include "ringloader/cache/sources.hpp"
 #include "ringloader/cache/values.hpp"
 #include "ringloader/ipc/this_process.hpp"
 #include "serve.hpp"
@@ -25,6 +27,7 @@ constexpr std::uint64_t kCheckedAtFirst = 8;
 constexpr std::uint64_t kHitsForEachCheck = 64;
 
 std::atomic<std::uint64_t> caches_cleared{0};
+std::atomic<std::int64_t> threads_seen{0};
 
 // This is a part of the stored format: a directory serves only an equal digest.
 std::string digest_of_key(const std::string& key, std::uint64_t length) {
@@ -44,11 +47,28 @@ std::string digest_of_key(const std::string& key, std::uint64_t length) {
       "the random steps into a .map() over the cache, or pass CacheOptions().check(false).");
 }
 
+// Returns the load's sources. The files of other threads count too, unless they use a cache as
+// well.
+engine::Bytes load_watched(ExampleCache::Entry& entry) {
+  observe_file_uses();
+  engine::SourceWatch watch;
+  {
+    const CountsAsSource the_loads_files(true);
+    entry.load();
+  }
+  watch.stop();
+  engine::ByteWriter sources;
+  sources.put_all<std::byte>(watch.sources(engine::SourceWatch::kAll));
+  for (const auto& [name, held] : watch.held_sources()) sources.put_all<std::byte>(held);
+  return std::move(sources.bytes());
+}
+
 }  // namespace
 
 struct ExampleCache::Loaded {
   Writer writer{engine::Mode::kSample};
   engine::Draft draft;
+  engine::Bytes sources;
   bool has_drawn = false;
 };
 
@@ -80,6 +100,9 @@ std::optional<engine::Payload> ExampleCache::get(std::uint64_t index, Entry& ent
     entry.load();
     return std::nullopt;
   }
+  thread_local const std::int64_t place = threads_seen++;
+  engine::SourceWatch::work_on(place);
+  const CountsAsSource own_files(false);
   // Or a loop that catches the error would go on with the other examples frozen.
   if (const std::uint64_t random = store_->notes()[kRandomIndex]) refuse_random_example(random - 1);
   std::optional<engine::Payload> hit = find(index);
@@ -90,7 +113,7 @@ std::optional<engine::Payload> ExampleCache::get(std::uint64_t index, Entry& ent
 
 std::optional<engine::Payload> ExampleCache::find(std::uint64_t index) const {
   if (disk_) return disk_->find(index);
-  const auto record = store_->look_up(index, store_->generation());
+  const auto record = engine::find_current(*store_, index, store_->generation());
   return record ? std::optional(engine::payload_of(*record)) : std::nullopt;
 }
 
@@ -133,8 +156,13 @@ std::optional<engine::Payload> ExampleCache::miss(std::uint64_t index, Entry& en
   if (loaded && options_.check && (loaded->has_drawn || notes[kRepeatedLoads] < kCheckedAtFirst)) {
     const engine::Bytes first = entry.values_of(engine::copy_of_sample(loaded->draft));
     const bool first_has_drawn = loaded->has_drawn;
+    const engine::Bytes first_sources = std::move(loaded->sources);
     loaded = load(index, entry);
     if (!loaded) return std::nullopt;
+    // The second load may have had no need to open a file again.
+    if (loaded->sources != first_sources) {
+      loaded->sources.insert(loaded->sources.end(), first_sources.begin(), first_sources.end());
+    }
     engine::Payload second = engine::copy_of_sample(loaded->draft);
     if (entry.values_of(second) != first) {
       drop_records();
@@ -152,8 +180,9 @@ std::optional<engine::Payload> ExampleCache::miss(std::uint64_t index, Entry& en
   if (!loaded) return std::nullopt;
   try {
     if (disk_) {
-      disk_->write(index, loaded->draft, {}, {});
-    } else if (const auto record = engine::store_draft(*store_, index, generation, loaded->draft)) {
+      disk_->write(index, loaded->draft, loaded->sources, {});
+    } else if (const auto record = engine::store_draft(*store_, index, generation, loaded->draft,
+                                                       loaded->sources)) {
       record->publish();
       return engine::payload_of(*record);
     }
@@ -168,7 +197,7 @@ std::optional<ExampleCache::Loaded> ExampleCache::load(std::uint64_t index, Entr
   Loaded loaded;
   const auto random_state = [&] { return std::pair(entry.random_state(), ipc::rand_position()); };
   const auto before = random_state();
-  entry.load();
+  loaded.sources = load_watched(entry);
   loaded.has_drawn = random_state() != before;
   try {
     entry.write(loaded.writer);

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "file_uses.hpp"
 #include "ringloader/cache/checksum.hpp"
 #include "ringloader/cache/sources.hpp"
 #include "ringloader/ipc/held_inputs.hpp"
@@ -58,25 +59,11 @@ struct LogWriter {
 
   std::optional<ipc::Mapping> view;
   SharedLog* log = nullptr;
-  bool sees_opens = false;
   std::vector<ipc::SharedRange> memory;
   std::atomic<bool> is_active{false};
   std::mutex mutex;
   std::set<engine::Bytes> entries;
 };
-
-void log_file(const char* name, ipc::FileUse use) {
-  auto& writer = ipc::per_process<LogWriter>();
-  thread_local bool is_logging = false;  // Taking a stamp tests for the file too.
-  if (!writer.is_active || use == ipc::FileUse::kReplace || std::exchange(is_logging, true)) return;
-  std::error_code ignored;
-  const std::string path = ipc::name_of(std::filesystem::absolute(name, ignored));
-  if (const auto stamp = ipc::stamp_of(path)) {
-    writer.append(Input::kFile, path, *stamp, target_of(path));
-    engine::wait_for_end_of_tick(*stamp);
-  }
-  is_logging = false;
-}
 
 void check_entry(engine::ByteReader& log, const ipc::HeldInputs& held,
                  InputLogs::Verdict& verdict) {
@@ -144,18 +131,28 @@ void input_log::open(const InputLogAddress& address, std::size_t worker) {
 void input_log::begin() {
   auto& writer = ipc::per_process<LogWriter>();
   if (writer.log == nullptr) return;
-  static constexpr ipc::FileObserver kObserver{.by_name = log_file};
-  writer.sees_opens |= ipc::observe_library_opens(kObserver);
+  const bool sees_files = observe_file_uses();
   std::optional<ipc::HeldInputs> held = ipc::held_inputs();
   writer.is_active = true;
   const auto give_up = [&](const char* reason) { writer.append(Input::kObstacle, reason); };
-  if (!held || !writer.sees_opens) return give_up("the files that a worker reads cannot be seen");
+  if (!held || !sees_files) return give_up("the files that a worker reads cannot be seen");
   if (held->has_nameless_file) return give_up("a worker holds a file that has no name");
   std::size_t shared_bytes = 0;
   for (const ipc::SharedRange& range : held->memory) shared_bytes += range.size;
   if (shared_bytes > kMostSharedBytes) return give_up("a worker has over 4 MiB of shared memory");
-  for (const std::string& name : held->files) log_file(name.c_str(), ipc::FileUse::kRead);
+  for (const std::string& name : held->files) note_use(name.c_str(), ipc::FileUse::kRead);
   writer.memory = std::move(held->memory);
+}
+
+void input_log::note_file(const char* name, ipc::FileUse use) {
+  auto& writer = ipc::per_process<LogWriter>();
+  if (!writer.is_active || use == ipc::FileUse::kReplace) return;
+  std::error_code ignored;
+  const std::string path = ipc::name_of(std::filesystem::absolute(name, ignored));
+  if (const auto stamp = ipc::stamp_of(path)) {
+    writer.append(Input::kFile, path, *stamp, target_of(path));
+    engine::wait_for_end_of_tick(*stamp);
+  }
 }
 
 void input_log::note_memory() {

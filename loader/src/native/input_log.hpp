@@ -8,6 +8,7 @@
 #include <string>
 #include <tuple>
 
+#include "ringloader/ipc/library_opens.hpp"
 #include "ringloader/ipc/process.hpp"
 #include "ringloader/ipc/segment.hpp"
 
@@ -40,6 +41,8 @@ namespace input_log {
 void open(const InputLogAddress& address, std::size_t worker);
 /// Logs the files that are held open, and from now on each that any thread uses.
 void begin();
+/// Only for `note_use`.
+void note_file(const char* name, ipc::FileUse use);
 /// Call it before and after each batch, since a flag may be set for a while and then set back.
 void note_memory();
 void clear();

@@ -24,8 +24,9 @@ class RandomExamples : public std::runtime_error {
 namespace detail {
 
 /// Keeps examples in shared memory or in a directory, and checks that doing so changes none. A
-/// process cannot tell what a C++ dataset depends on, so it checks by loading examples again.
-/// Any number of threads and processes may use one cache.
+/// record holds while the files that its load used are unchanged. What else a C++ dataset depends
+/// on cannot be seen, so examples are loaded again and compared. Any number of threads and
+/// processes may use one cache.
 class ExampleCache {
  public:
   struct Options {
