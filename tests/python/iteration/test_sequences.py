@@ -62,6 +62,9 @@ class Model:
             with pytest.raises(RuntimeError, match=self.failure):
                 if self.was_interrupted:  # The batch that was being handed over then comes first.
                     self.check(next(self.iterator))
+                # A thread gathers such batches, and those that it has may come before the death.
+                while self.death_is_due and self.loader.seed_per_batch:
+                    self.check(next(self.iterator))
                 next(self.iterator)
             self.death_is_due = False
         else:
