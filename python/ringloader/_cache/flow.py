@@ -50,6 +50,7 @@ class Flow:
         self.filled = {name for one in needed for name in _owners(one)}
         self.pruned = {name for function in functions for name in function.pruned}
         self.taken = {name for function in functions for name in function.taken}
+        self.accumulated = {name for function in functions for name in function.accumulated}
         self.edited = {one.target[-1] for one in self._stores if one.effect is not Effect.SET}
         self.edited |= self.pruned
         self.made_once = self.assigned - {
@@ -58,12 +59,15 @@ class Flow:
         # A memo is asked for one item at a time, which is made if it is missing.
         parallel = self.edited & {name for function in functions for name in function.parallel}
         memos = parallel | {name for function in functions for name in function.asked}
-        memos -= {name for function in functions for name in function.listed}
+        indexed = {name for function in functions for name in function.indexed}
+        memos -= {name for function in functions for name in function.listed} & indexed
         memos -= set(self._announced_early())
         self.memos = {one for one in memos if self.live.isdisjoint((one + ALL, one + KEY))}
         # A load may then miss an item, which another has removed or has yet to store.
         self.may_miss_items = not self.memos.isdisjoint(self.pruned | parallel)
         self.swapped = self._swapped(statements)
+        overwritten = {name for function in functions for name in function.overwritten}
+        self.reused = self._reused(statements, overwritten)
 
     def reads_contents(self, name: str) -> bool:
         return not self.live.isdisjoint((name + ALL, name + ITEM, name + KEY))
@@ -116,6 +120,13 @@ class Flow:
             return set()
         closes = (one.reads for one in statements if not one.reads.isdisjoint(_CLOSES))
         return changing & {name for reads in closes for name in reads}
+
+    def _reused(self, statements: list[Statement], overwritten: set[str]) -> set[str]:
+        """The objects that one statement overwrites or calls for an effect, and another reads."""
+        needed = [one for one in statements if id(one) in self._needed]
+        calls = (one for one in needed if one.effect in (Effect.USE, Effect.EDIT))
+        read = {name for one in needed for name in one.reads - set(one.target)}
+        return read & (overwritten | {name for one in calls for name in one.target[-1:]})
 
     def _announced_early(self) -> Iterator[str]:
         """The containers that get an item before the work for that item is done."""

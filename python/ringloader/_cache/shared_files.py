@@ -18,11 +18,14 @@ _EVENTS = {
     "open",
     "os.rename",
     "os.remove",
+    "os.listdir",
+    "os.scandir",
     "os.chdir",
     "os.putenv",
     "os.system",
     "subprocess.Popen",
 }
+_DOWNLOADS = (".part", ".partial", ".tmp", ".incomplete", ".download")
 _PATHS = (str, bytes, os.PathLike)
 _WORD = re.compile(r"""[^\s=<>|;&()"']+""")
 
@@ -62,6 +65,8 @@ class SharedFiles:
         self._start = time.time_ns()
         self._users: dict[str, set[int]] = collections.defaultdict(set)
         self._written: set[str] = set()
+        self._listers: dict[str, set[int]] = collections.defaultdict(set)
+        self._creators: dict[str, set[int]] = collections.defaultdict(set)  # In each folder.
         self._writers: dict[str, threading.Event] = {}  # Each is set when its load has ended.
         self._is_waiting = True
         self._claiming = threading.Lock()
@@ -84,7 +89,12 @@ class SharedFiles:
         if event == "open":
             self._note_open(*arguments)
         elif event == "os.rename":
-            self._use(arguments[1])
+            self._note_creation(self._use(arguments[1]))
+        elif event in ("os.listdir", "os.scandir"):
+            # An import lists folders that may hold temporary files.
+            if "importlib" not in sys._getframe(2).f_globals.get("__name__", ""):
+                folder = os.path.abspath(os.fsdecode(arguments[0] or os.curdir))
+                self._listers[folder].add(threading.get_ident())
         elif event == "os.remove" and arguments[1] in (None, -1):
             self._written.add(os.path.abspath(os.fsdecode(arguments[0])))
         elif event == "os.chdir":
@@ -100,12 +110,18 @@ class SharedFiles:
 
     def _note_open(self, path: Any, mode: str | None, flags: int) -> None:
         """A log is opened to append, and a lock file through `os.open`, which gives no mode."""
-        if isinstance(path, int) or flags & os.O_APPEND or (mode is None and flags & os.O_CREAT):
+        if isinstance(path, int) or (mode is None and flags & os.O_CREAT):
+            return
+        if flags & os.O_APPEND and not os.fsdecode(path).endswith(_DOWNLOADS):
             return
         path = self._use(path)
-        if flags & os.O_TRUNC and _may_be_file(path):
+        if flags & (os.O_TRUNC | os.O_APPEND) and _may_be_file(path):
             self._written.add(path)
+            self._note_creation(path)
             self._claim(path)
+
+    def _note_creation(self, path: str) -> None:
+        self._creators[os.path.dirname(path)].add(threading.get_ident())
 
     def _use(self, path: Any) -> str:
         full: str = os.path.abspath(os.fsdecode(path))
@@ -125,7 +141,11 @@ class SharedFiles:
                 self._is_waiting = False
 
     def written_by_several(self) -> str | None:
-        """A file that several threads have used, and that anybody has written meanwhile."""
+        """A file that several threads have used, and that anybody has written meanwhile, or a
+        folder that one has listed and another has filled."""
+        for folder, listers in self._listers.copy().items():
+            if (creators := self._creators.get(folder)) and len(listers | creators) > 1:
+                return folder
         shared = [path for path, users in self._users.copy().items() if len(users) > 1]
         return next((one for one in shared if one in self._written or self._is_new(one)), None)
 

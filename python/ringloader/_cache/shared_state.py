@@ -22,6 +22,7 @@ from .._random import states
 from .._signals import IgnoringErrors, ordinary_errors
 from .holders import MOST_ITEMS, Holder, has
 from .loading_code import LoadingCode
+from .settings import CONFIGURABLE, Settings
 from .shared_files import SharedFiles
 from .tables import NOT_SHARED, SCALARS, Records
 from .variables import OPENED_IMAGE, Variable, Variables, is_data
@@ -29,16 +30,22 @@ from .variables import OPENED_IMAGE, Variable, Variables, is_data
 _MOST_HOLDERS = 256
 _MOST_FIRST_HOLDERS = 8192  # For the first batch.
 _MOST_RECORDS, _MOST_RECORDS_SEARCHED_TWICE = 4096, 65536
-_MOST_BUFFER_BYTES = 1 << 24
+_MOST_BUFFER_BYTES, _MOST_REUSED_BYTES = 1 << 24, 1 << 28
 _MOST_PROBED_KEYS = 8
 _MOST_BATCHES_REDONE = 2  # In a row, for one variable.
 _MOST_PROBES = 3  # Of one variable.
 _LOADING_PER_WALK = 100  # Repeated walks take this much less time than loading.
-_CURSORS = ("fetchone", "grab")  # Those of databases, and OpenCV's videos.
+_CURSORS = ("fetchone", "grab", "read_row_group")  # Of databases, OpenCV's videos and Parquet.
 _CONNECTIONS = ("recv", "getresponse", "retrbinary", "rollback")
 _TABLES = (list, tuple, dict)
 _MEMOIZED = ("functools._lru_cache_wrapper",)
 _BUFFERS = ("builtins.bytearray", "numpy.ndarray", "torch.Tensor")
+_NO_BUFFERS = (
+    *(f"builtins.{name}" for name in ("dict", "list", "set", "module", "type")),
+    "collections.deque",
+    "logging.Logger",
+    *NOT_SHARED,
+)
 
 Place = tuple[Holder, str]
 
@@ -85,7 +92,7 @@ def _called_as(part: Part) -> str | None:
 
 def _digests(variables: list[Place]) -> list[bytes]:
     values = (holder.read().get(name) for holder, name in variables)
-    return [Snapshot(value, most_bytes=_MOST_BUFFER_BYTES).digest for value in values]
+    return [Snapshot(value, most_bytes=_MOST_REUSED_BYTES).digest for value in values]
 
 
 class SharedState:
@@ -97,16 +104,19 @@ class SharedState:
         self.changed: list[Variable] = []  # The live variables that the last loads have changed.
         self._streaks: dict[tuple[int, str], int] = {}  # In how many batches in a row.
         self._is_first = True
+        self._settings = Settings()
         self._probes = collections.Counter[str]()
         self.counters: set[str] = set()  # Live ones on which samples have proved not to depend.
         self._writable: dict[int, Holder] = {}  # These are watched however many there are.
         self._walk_all(_MOST_FIRST_HOLDERS)
+        self._buffers += self._reused()
         is_quick = self._records.count <= _MOST_RECORDS_SEARCHED_TWICE
         if is_quick and (self._is_partial or len(self._holders) > _MOST_HOLDERS):
             # What appears on first use is then seen also where no code says that it may.
             self._next_walk = 0.0
         # Native handles that are opened on first use can crash if several threads reach them.
-        self.awaits_first_use = "hasattr" in self._code.names or any(
+        self.awaits_first_use = "hasattr" in self._code.names or bool(self._settings.watched)
+        self.awaits_first_use |= any(
             value is None and not name.startswith("__")
             for holder in self._holders.values()
             if holder.is_own and not callable(holder.value)
@@ -157,6 +167,8 @@ class SharedState:
             elif has(value, ["seek"]) and has(value, ["tell"]):
                 if not (part.parent and has(part.parent.value, _BUFFERS)):  # An array's mapping.
                     self._files[str(id(value))] = value
+            elif has(value, CONFIGURABLE):
+                self._settings.watch(value)
             elif _is_cursor(part):
                 self._cursors[str(id(value))] = value
             elif type(value) is types.FunctionType and program.is_own_namespace(value.__globals__):
@@ -206,8 +218,18 @@ class SharedState:
         """Whether loads might fill it in place. A table with a row for each sample is a memo."""
         with IgnoringErrors():
             if has(value, _BUFFERS) and getattr(value, "nbytes", 0) <= _MOST_BUFFER_BYTES:
-                return len(value) not in (0, 1, operator.length_hint(self.dataset))
+                is_one_number = len(value) == getattr(value, "ndim", 1) == 1
+                return not (is_one_number or len(value) in (0, operator.length_hint(self.dataset)))
         return False
+
+    def _reused(self) -> Iterator[Place]:
+        """Libraries' objects that loads may fill and then read, as they would a buffer."""
+        for holder in self._holders.values():
+            if holder.is_own and not holder.is_one_of_many:
+                for name in self._code.flow.reused & holder.held.keys():
+                    kind = type(holder.held[name])
+                    if not (program.is_own_class(kind) or has(holder.held[name], _NO_BUFFERS)):
+                        yield holder, name
 
     def _walk_what_is_new(self) -> list[Place]:
         """Returns the program's variables that have been given other data."""
@@ -228,16 +250,16 @@ class SharedState:
     def begin_batch(self) -> bool:
         """False if the hazard is plain without loading."""
         self._begin_loads()
-        self._at_start, self._misses = self._variables, self._misses_by_function()
+        self._at_start, self._memo_counts = self._variables, self._counts_by_function()
         self.awaits_first_use |= self._is_first and any(
             one.name in self._code.flow.tested for one in self._variables.written
         )
         self._is_first = False
         return self.hazard is None
 
-    def _misses_by_function(self) -> dict[Any, int]:
+    def _counts_by_function(self) -> dict[Any, Any]:
         values = (holder.value for holder in self._holders.values() if not holder.is_own)
-        return {one: one.cache_info().misses for one in values if has(one, _MEMOIZED)}
+        return {one: one.cache_info() for one in values if has(one, _MEMOIZED)}
 
     def _begin_loads(self) -> None:
         self._walk_what_is_new()
@@ -261,9 +283,12 @@ class SharedState:
         for one in self._variables.all:
             if one.has_iterator():
                 self.blame(one.holder, one.name, "takes a part of each sample from the iterator")
+            is_total = one.is_live and one.name in self._code.flow.accumulated
+            if is_total and has(one.holder.get(one.name), _BUFFERS):  # That cannot be undone.
+                self.blame(one.holder, one.name, "adds each sample to")
             if one.name in self._code.flow.swapped:
                 self.blame(one.holder, one.name, "closes and replaces")
-        self.files = SharedFiles()
+        self.files, self._settings.has_been_set = SharedFiles(), False
         self._start = time.perf_counter()
 
     def _holders_of(self, name: str) -> list[Holder]:
@@ -286,14 +311,15 @@ class SharedState:
         variables = self._variables
         variables.look()
         try:
-            with self.files.watching():
+            with self.files.watching(), self._settings.watching():
                 return self.dataset[key]
         finally:
             variables.look()
 
     @property
     def may_miss_items(self) -> bool:
-        return self._code.flow.may_miss_items
+        """Whether a load may have failed only because another was editing a memo or a setting."""
+        return self._code.flow.may_miss_items or self._settings.has_been_set
 
     def has_changed_again(self) -> bool:
         """Whether one of the variables has been changed in batch after batch."""
@@ -309,8 +335,8 @@ class SharedState:
         """Puts the variables back to where the batch found them."""
         self._at_start.undo()
         self.files.undo()
-        for function, misses in self._misses.items():
-            if function.cache_info().misses != misses:
+        for function, counts in self._memo_counts.items():
+            if function.cache_info().misses != counts.misses:
                 function.cache_clear()
 
     def check_first_use(self) -> bool:
@@ -338,6 +364,8 @@ class SharedState:
             for holder, name in self._walk_what_is_new()
             if name not in live or (holder, name) in self._buffers
         ]
+        self._find_shared_images(count)
+        self._blame(self._settings.changing(), "changes the settings of {}")
         if (self._next_walk < 0 and keys) or self._records.have_changed():
             self._walk_all(_MOST_HOLDERS)
             self._buffers = []
@@ -350,6 +378,15 @@ class SharedState:
         if self.hazard is not None:
             self._go_back(new + handles, holders)
             records.remove(new + handles, self._code.lazy)
+
+    def _find_shared_images(self, count: int) -> None:
+        """A function that remembers an opened image gives it to several loads to decode."""
+        if self._images and count > 1 and "load" not in self._code.flow.live:
+            counts = ((one, old, one.cache_info()) for one, old in self._memo_counts.items())
+            shared = [
+                one for one, old, new in counts if new.hits > old.hits and new.misses > old.misses
+            ]
+            self._blame(shared, "shares images that are not decoded yet, through {}")
 
     def _go_back(self, new: list[Any], holders: dict[int, Holder]) -> None:
         """What the batch has opened or made is removed, so that the dataset makes it again."""

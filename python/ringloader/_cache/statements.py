@@ -23,7 +23,7 @@ _IDLE_CALLS = {"sleep", "next", "flush", *_LOGGING}
 _IDLE_STEPS = {"NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "TO_BOOL", "NOT_TAKEN"}
 _CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
 _ENTERS = ("BEFORE_WITH", "SETUP_WITH", "LOAD_SPECIAL")
-_USES = ("FOR_ITER", "LIST_APPEND", "SET_ADD", "MAP_ADD", "YIELD_VALUE", "STORE_SLICE")
+_USES = ("FOR_ITER", "LIST_APPEND", "SET_ADD", "MAP_ADD", "YIELD_VALUE")
 
 
 class Effect(enum.Enum):
@@ -38,7 +38,7 @@ class Effect(enum.Enum):
 class Statement(NamedTuple):
     effect: Effect
     reads: frozenset[str]
-    target: tuple[str, ...]  # The names that lead to what it stores.
+    target: tuple[str, ...]  # The names that lead to what it stores, or calls for an effect.
     end: int  # The offset of the next instruction.
     skips_to: int
 
@@ -84,6 +84,9 @@ class Statements:
         self.all: list[Statement] = []
         self.asked: set[str] = set()  # Containers that are asked whether they have an item.
         self.listed: set[str] = set()  # Containers whose items are put in an order, or edited.
+        self.indexed: set[str] = set()  # Containers from which an item is read.
+        self.overwritten: set[str] = set()  # Those in which every call stores at the same place.
+        self.accumulated: set[str] = set()  # Variables that an operator such as `+=` changes.
         self.pruned: set[str] = set()  # Containers from which items are removed.
         self.taken: set[str] = set()  # Those that give the item that they remove.
         self._keys: dict[frozenset[str], set[str]] = {}  # The containers that each key is used in.
@@ -138,6 +141,9 @@ class Statements:
         elif "JUMP" in name:
             self._jump(step, growth)
         elif not (self._load(step, growth) or self._store(step) or self._shuffle(step)):
+            if name.startswith("INPLACE_") or (name == "BINARY_OP" and step.argrepr.endswith("=")):
+                changed = (one for one in self._stack[-2:-1] if one.owner and not one.is_item)
+                self.accumulated.update(one.path[-1] for one in changed)
             self._compute(name, growth)
 
     def _compute(self, name: str, growth: int) -> None:
@@ -229,6 +235,7 @@ class Statements:
             value, growth = _Value(constant=argument), 0
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and step.argrepr == "[]"):
             value, growth = self._item(*self._pop(2)), 0
+            self.indexed.update(value.path[-1:])
             self.asked.update(value.path[-1:] if "KeyError" in self._code.co_names else ())
         else:
             return False
@@ -251,15 +258,24 @@ class Statements:
             self._change(Effect.SET, owner.member(step.argval), value.used())
         elif name == "STORE_SUBSCR":
             value, container, key = self._pop(3)
+            self._note_place(container, key)
             item = self._item(container, key)
             effect = Effect.SET_ITEM if item.is_item else Effect.SET
             self._change(effect, item, value.used() | key.used())
+        elif name == "STORE_SLICE":
+            values = self._pop(4)
+            self._note_place(values[1], _joined(values[2:]))
+            self._emit(Effect.USE, _joined(values).reads)
         elif name == "DELETE_SUBSCR":
             self.pruned.update(self._pop(2)[0].path[-1:])
             self._emit(Effect.NONE, frozenset())
         else:
             return False
         return True
+
+    def _note_place(self, container: _Value, key: _Value) -> None:
+        if container.is_shared and not (container.is_item or key.used()):
+            self.overwritten.update(container.path[-1:])
 
     def _change(self, effect: Effect, target: _Value, reads: frozenset[str]) -> None:
         """An object in a local variable may be, or become, a part of the sample."""
@@ -281,7 +297,8 @@ class Statements:
         self.pruned.update(edited if method in _REMOVING else ())
         self.taken.update(edited if method in ("pop", "popleft") else ())
         if method in ("get", "setdefault") and arguments and receiver.path:
-            self.asked.update(receiver.path[-1:])
+            self.asked.update(edited)
+            self.indexed.update(edited)
             result = self._item(receiver, arguments[0])
             result = result._replace(reads=result.reads | _joined(arguments[1:]).reads)
             if method == "setdefault":
@@ -304,4 +321,6 @@ class Statements:
         elif method in _STORING and (target := callee.owner) and target.path:
             self._change(Effect.EDIT, target, value.reads - {target.path[-1] + ALL})
         else:
-            self._emit(Effect.USE, value.reads)
+            owner = callee.owner or _UNKNOWN
+            is_variable = owner.is_shared and not owner.is_item
+            self._emit(Effect.USE, value.reads, owner.path if is_variable else ())

@@ -18,6 +18,7 @@ from .tables import SCALARS
 
 OPENED_IMAGE = ("PIL.ImageFile.ImageFile",)  # Pillow decodes it in place, on first use.
 _CONTAINERS = (dict, list, set, collections.deque)
+_SETTERS = ("setattr", "vars", "__dict__")
 _MOST_DEPTH = 3
 _MOST_FOLLOWED = 256  # The variables that each load looks at.
 
@@ -184,7 +185,8 @@ class Variable:
         old, new, flow = copy.keyed(), copy.now(), self._flow
         if isinstance(self._value, (dict, set)):
             if not (self._is_edited or self.name + ALL in flow.tested):
-                return changed.isdisjoint(old.keys() & new.keys())  # Another function's memo.
+                # It may be another function's memo, whose keys are no constants.
+                return changed.isdisjoint((old.keys() & new.keys()) | flow.assigned)
         elif self.name in flow.taken and (items := [*old.values(), *new.values()]):
             # A pool lends each of its objects to one thread at a time.
             return not any(type(one) in SCALARS or is_data(one) for one in items)
@@ -222,7 +224,9 @@ def _names_in(holder: Holder, flow: Flow) -> set[str]:
     if holder.is_own and not holder.is_one_of_many:
         names |= flow.live & holder.held.keys()
     if has(holder.value, ["__getitem__"]) or not (holder.is_one_of_many or holder.is_function):
-        names |= {name for name in flow.assigned_live if name.isidentifier()}  # It may get them.
+        sets_any = holder.is_own and not (holder.is_one_of_many or flow.live.isdisjoint(_SETTERS))
+        new = flow.live if sets_any else flow.assigned_live
+        names |= {name for name in new if name.isidentifier()}  # It may get them.
     return names
 
 

@@ -1,6 +1,7 @@
 """Variables and files that loads change: `ThreadedDataset` gives the plain dataset's samples."""
 
 import collections
+import configparser
 import functools
 import heapq
 import io
@@ -8,12 +9,14 @@ import itertools
 import logging
 import os
 import pathlib
+import queue
 import shutil
 import subprocess
 import tempfile
 import threading
 import time
 import types
+import uuid
 import warnings
 
 import numpy as np
@@ -161,6 +164,67 @@ def buffer_that_a_function_fills(self, index):
     return self.frames[0]
 
 
+@changing(image=lambda: np.zeros((1, 2, 2)))
+def buffer_with_one_channel(self, index):
+    np.copyto(self.image, index)
+    wait(index)
+    return self.image.tolist()
+
+
+@changing(rows=lambda: np.zeros((12, 2)))
+def buffer_as_long_as_the_dataset(self, index):
+    self.rows[:] = index
+    wait(index)
+    return self.rows.tolist()
+
+
+@changing(volume=lambda: np.zeros((5, 1 << 19)))
+def large_buffer(self, index):
+    self.volume[0] = index
+    wait(index)
+    return self.volume[0, 0]
+
+
+@changing(total=lambda: np.zeros(2))
+def running_total(self, index):
+    wait(index)
+    self.total += index
+    return self.total.tolist()
+
+
+@changing(canvas=lambda: Image.new("L", (2, 2)))
+def canvas(self, index):
+    self.canvas.paste(index, (0, 0, 2, 2))
+    wait(index)
+    return self.canvas.tobytes()
+
+
+@changing(parser=configparser.ConfigParser)
+def parser_of_a_library(self, index):
+    self.parser.read_string(f"[sample]\nindex = {index}")
+    wait(index)
+    return self.parser["sample"]["index"]
+
+
+def set_index(query, index):
+    query["index"] = index
+
+
+@changing(query=lambda: {"format": "png"})
+def field_that_a_function_adds(self, index):
+    set_index(self.query, index)
+    wait(index)
+    return repr(self.query)
+
+
+@changing()
+def attributes_that_are_set_by_name(self, index):
+    for name in ("path", "label"):
+        setattr(self, name, index)
+    wait(index)
+    return self.path, self.label
+
+
 @changing(stack=collections.deque)
 def stack_that_is_left_empty(self, index):
     self.stack.append(index)
@@ -242,6 +306,12 @@ def memo_of_opened_images(self, index):
     return self.images[index // 6].crop((index, 398, index + 2, 400)).tobytes()
 
 
+@changing(scene=lambda: functools.lru_cache(4)(lambda number: Image.open("noise.png")))
+def function_that_remembers_opened_images(self, index):
+    wait(index)
+    return self.scene(index // 4).crop((index, 998, index + 2, 1000)).tobytes()
+
+
 @changing(memo=dict)
 def memo_that_evicts(self, index):
     if index not in self.memo:
@@ -274,6 +344,34 @@ def shard_that_is_downloaded_once(self, index):
             wait()
             file.write("rows")
     return pathlib.Path(name).read_text()
+
+
+@changing(name=uuid.uuid4)
+def download_that_can_be_resumed(self, index):
+    if not os.path.exists(name := f"{self.name} {index // 4}"):
+        with open(f"{name}.part", "ab") as file:
+            wait()
+            file.write(b"rows")
+        os.replace(f"{name}.part", name)
+    return pathlib.Path(name).read_text()
+
+
+@changing(name=uuid.uuid4)
+def folder_that_is_unpacked_once(self, index):
+    if not os.path.exists(name := f"{self.name} {index // 4}"):
+        os.makedirs(name, exist_ok=True)
+        wait()
+        pathlib.Path(name, "frame").write_text("")
+    return os.listdir(name)
+
+
+@changing()
+def temporary_folder(self, index):
+    (path := pathlib.Path("folder 0", str(index))).write_text("")
+    wait(index)
+    names = [one.name for one in path.parent.glob("*")]
+    path.unlink()
+    return names
 
 
 @changing()
@@ -404,6 +502,25 @@ def memo_that_a_function_fills(self, index):
     return remembered(self.memo, str(index), self.fetch(index))
 
 
+@harmless(skipped=list)
+def list_of_samples_to_skip(self, index):
+    sample = self.fetch(index)
+    if index in self.skipped:
+        return index
+    if index % 2:
+        self.skipped.append(index)
+    return sample
+
+
+@harmless(limit=lambda: threading.Semaphore(9), done=queue.Queue, counts=lambda: np.zeros(1))
+def librarys_objects_that_keep_books(self, index):
+    self.limit.acquire()
+    self.done.put(index)
+    self.counts[0] += 1
+    self.limit.release()
+    return self.fetch(index)
+
+
 @harmless(client=none)
 def client_on_first_use(self, index):
     if self.client is None:
@@ -476,3 +593,44 @@ def test_counters_that_loads_read_are_checked_once(monkeypatch):
 
     monkeypatch.setattr(threads, "_HEAD_START_SECONDS", 0)
     assert run_threaded(Limited) == 28
+
+
+class Tokenizing:
+    def __init__(self, *lengths):
+        tokenizers, transformers = map(pytest.importorskip, ("tokenizers", "transformers"))
+        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"pad": 0, "word": 1}, "word"))
+        words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+        self.tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=words, pad_token="pad"
+        )
+        self.lengths = lengths
+
+    def __getitem__(self, index):
+        text = "word " * 1000 * (self.fetch(index) + 1)
+        for length in self.lengths:
+            tokens = self.tokenizer(text, max_length=length, truncation=True, padding="max_length")
+        return index + len(tokens["input_ids"]) - length
+
+    fetch = staticmethod(int)
+
+
+def test_a_tokenizer_keeps_the_threads_only_while_it_has_one_setting(monkeypatch):
+    with pytest.warns(RuntimeWarning, match="changes the settings of dataset.tokenizer"):
+        check_plain(lambda: Tokenizing(64, 8), IN_ORDER)
+    monkeypatch.setattr(threads, "_HEAD_START_SECONDS", 0)
+    assert run_threaded(lambda: Tokenizing(64)) == 24
+
+
+def test_a_parquet_file_is_read_in_turn():
+    arrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    parquet.write_table(arrow.table({"index": range(12)}), "table", row_group_size=1)
+
+    class Rows:
+        def __init__(self):
+            self.file = parquet.ParquetFile("table")
+
+        def __getitem__(self, index):
+            return self.file.read_row_group(index).to_pylist()
+
+    with pytest.warns(RuntimeWarning, match="reads all its samples through dataset.file"):
+        check_plain(Rows, SHUFFLED)
