@@ -13,6 +13,7 @@ import gc
 import itertools
 import numbers
 import os
+import pathlib
 import sys
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +30,7 @@ from .._inspect.objects import Kind, Part
 _FOR_OBJECTS, _FOR_BULK_DATA = 20_000, 4_000
 _ENTRY, _CALL, _DICT_ITEM, _LIST_ITEM, _BYTE = 15, 200, 5, 0.4, 0.03
 _MOST_SMALL_ITEMS, _MOST_SMALL_BYTES = 64, 512
+_MOST_NAMES = 8
 _MOST_ROW_BYTES, _MOST_SAVED_BYTES = 64, 32 << 20
 
 _SHOWN_BY_REFERENTS = (types.FunctionType, functools.partial, type(functools.cache(int)))
@@ -71,6 +73,14 @@ def _is_number(value: object) -> bool:
     return issubclass(type(value), numbers.Number)
 
 
+def _names_files(value: Any) -> bool:
+    """Such a note holds nothing of what is in them."""
+    names = value if type(value) in (tuple, list) and 0 < len(value) <= _MOST_NAMES else [value]
+    return all(
+        issubclass(type(one), (str, pathlib.PurePath)) and os.path.isfile(one) for one in names
+    )
+
+
 def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
     """The patterns that have been edited, and for each whether that looks like counting."""
     kind, target, before, _, pattern, names_keys = entry
@@ -84,13 +94,17 @@ def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
         and (names_keys or len(now) <= 2 * _MOST_SMALL_ITEMS)
     ):
         old, new = (dict(zip(flat[::2], flat[1::2], strict=True)) for flat in (before, now))
-        found = {}
+        found: dict[str, bool] = {}
         for key in old.keys() | new.keys():
             was, value = old.get(key, _ABSENT), new.get(key, _ABSENT)
             if was is not value:
                 name = f"{pattern}.{key}" if names_keys else f"{pattern}[{key!r}]"
                 is_number = _is_number(was) or (was is _ABSENT and not names_keys)
-                found[name] = is_number and _is_number(value) and bool(was != value)
+                if names_keys and _names_files(value):
+                    is_same = _names_files(was) and was == value
+                    found |= {} if is_same else {name: True}
+                else:
+                    found[name] = is_number and _is_number(value) and bool(was != value)
         is_plain = all(type(key) in (int, str) for key in new)
         if not names_keys and (old.keys() != new.keys() or not is_plain):
             found[pattern + "$" * is_plain] = all(found.values())

@@ -36,6 +36,7 @@ class Loader:
         self._contested: set[str] = set()  # The generators from which other threads draw.
         self._inquiries = self._studies = 0
         self._kept_files = KeptFiles()
+        self._module_files: set[str] = set()  # Those that have been noted.
         self.has_opened_files = False
 
     def load(self, indices: list[int]) -> Load:
@@ -139,6 +140,8 @@ class Loader:
         version, files = self.version, self._kept_files
         paths = own_modules_from(modules) if len(sys.modules) > modules else []
         with version.lock:
+            paths += sorted(version.module_files - self._module_files)
+            self._module_files |= version.module_files
             paths += files.new_in_linecache() if "linecache" in version.libraries else []
             kept = [sources_of(paths)] if paths else []
             kept += (

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import time
 from typing import Any
 
@@ -186,6 +187,8 @@ class Lookup:
         problem, copy = f"cannot store sample {index}, and will load it each time", MISSING
         try:
             encoded = _core.EncodedSample(sample)
+            if isinstance(records, OnDisk) and "monai" in sys.modules:
+                encoded = samples.for_other_runs(encoded)
             if not isinstance(records, InMemory):  # Nothing is stored that cannot be read back.
                 copy = samples.decode(encoded)
             try:

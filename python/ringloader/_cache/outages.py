@@ -16,7 +16,10 @@ from .threads import place_in_batch
 
 _TOOL = 4  # No kind of tool has a claim on this number.
 # Libraries have classes of their own for these, with no common base.
-_WORDS = ("Connect", "Timeout", "URLError", "HTTPError", "HTTPException", "MemoryError")
+_WORDS = (
+    *("Connect", "Timeout", "URLError", "HTTPError", "HTTPException", "MemoryError"),
+    "OperationalError",  # That of any database, as when it is locked.
+)
 _ERRNOS = (
     errno.EIO,
     errno.ESTALE,

@@ -7,6 +7,7 @@ strides and their aliasing. Records on disk name the functions here that rebuild
 import io
 import pickle
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -132,8 +133,33 @@ def decode_in_place(record: Decodable, field: Any) -> Any:
     return decode(record) if count else sample
 
 
+def _is_trace(value: Any) -> bool:
+    """Whether it is MONAI's note of a step that a tensor has been through, with the step's id."""
+    return type(value) is dict and "tracing" in value and "id" in value and "class" in value
+
+
+def _traces(value: Any) -> Iterator[dict[str, Any]]:
+    if _is_trace(value):
+        yield value
+    elif type(value).__name__ == "MetaTensor":
+        value = value.applied_operations
+    if isinstance(value, (dict, list, tuple)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _traces(item)
+
+
+def for_other_runs(sample: _core.EncodedSample) -> _core.EncodedSample:
+    """MONAI refuses to invert a step whose object has another id, unless the note says "none"."""
+    traces = list(_traces(copy := decode(sample)))
+    for trace in traces:
+        trace["id"] = "none"
+    return _core.EncodedSample(copy) if traces else sample
+
+
 class _ValuePickler(_Pickler):
     def persistent_id(self, obj: Any) -> Any:
+        if _is_trace(obj):
+            return [item for item in obj.items() if item[0] != "id"]
         is_set = type(obj) in (set, frozenset)  # Equal sets may differ in their order.
         return sorted(_values_of(item) or [] for item in obj) if is_set else None
 

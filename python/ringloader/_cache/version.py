@@ -20,10 +20,12 @@ import xxhash
 from .. import _core
 from .._inspect.objects import Kind, Part, Snapshot
 from .edits import Edits, is_under
-from .environment import with_environment
+from .environment import modules_imported_by_name, with_environment
 from .hidden_state import HiddenState
 from .notes import Notes
 from .rows import Rows
+from .tables import SCALARS
+from .wrapping import under_subsets
 
 Hashes = Mapping[str, bytes]
 
@@ -84,6 +86,7 @@ class Version:
         self._held_sources: dict[bytes, bytes] = {}
         self.generators: dict[str, Any] = {}
         self.libraries = self._libraries_of_walk = history.libraries
+        self.module_files: set[str] = set()  # Of code that loads may run, and no walk reaches.
         self.hidden = HiddenState()
         self.obstacle = history.obstacle  # To using the records in another run.
         self.is_in_doubt = False  # An edit that was put down to a load may be another thread's.
@@ -102,6 +105,9 @@ class Version:
         self._unexplained: set[str] = set()  # What ended the last version, unseen by `_edits`.
         self._loads_to_study = 1
         self._last_indices: Sequence[int] = ()
+        self._objects: dict[str, Any] = {}  # By pattern.
+        self._others = weakref.WeakKeyDictionary[Version, int]()  # Their serials at the last walk.
+        self._is_asking = False
 
         self._length, self._is_fresh, self._follows_passes = 0, False, True
         self._asked, self._pass, self._asked_in_pass = bytearray(1), 1, 0
@@ -247,7 +253,7 @@ class Version:
     def _walk_and_compare(self, edited: dict[str, bool]) -> set[str]:
         excused = self._changed_by_loads | self._scratch
         reset = [pattern for pattern, is_counter in self._counters.items() if is_counter]
-        length, changed = self._length, self._walk()
+        others, length, changed = self._others, self._length, self._walk()
         real = [
             pattern
             for pattern in sorted(changed - self._shared, key=len)
@@ -256,6 +262,10 @@ class Version:
             if not is_under(pattern, reset)
             or self._hashes.get(pattern) != self.first_hashes.get(pattern)
         ]
+        sharers = [other for other in list(others) if real and self._catch_up(other, real)]
+        for other in sharers:
+            if other.serial == others[other]:
+                real = self._without_loads_of(other, real)
         if not real and length not in (0, self._length):
             real = ["the dataset's length"]
         if not real:
@@ -273,7 +283,40 @@ class Version:
         self.kept_sources = list(filter(_core.sources_are_unchanged, self.kept_sources))
         self._saved_walks, self.serial = self._saved_walks + 1, self.serial + 1
         self._set_key(real[0] if was_named else None)
+        for other in sharers:  # They have just seen the state from which this version starts.
+            other._others[self] = self.serial
         return changed
+
+    def _catch_up(self, other: "Version", changed: list[str]) -> bool:
+        """Brings another version up to date, if its loads may have made some of these changes."""
+        if other._is_asking or not other.lock.acquire(blocking=False):
+            return False
+        try:
+            self._is_asking = True
+            if other.loading or not other._holds(self._objects, changed):
+                return False
+            other.notice_edits(must_walk=True)
+            return True
+        finally:
+            self._is_asking = False
+            other.lock.release()
+
+    def _without_loads_of(self, other: "Version", changed: list[str]) -> list[str]:
+        """The splits of a dataset may share a memo, which the loads of each change. `other` has
+        followed it since this version's last walk, and has seen no edit."""
+        vouched = other._holds(self._objects, changed)
+        if under_subsets(other.dataset) is not under_subsets(self.dataset):
+            # What only another dataset's loads change may be an input of this one's.
+            vouched = {one for one in vouched if is_under(one, self._ever_changed_by_loads)}
+        known = set(self.kept_sources)
+        self.kept_sources += (one for one in other.kept_sources if vouched and one not in known)
+        return [one for one in changed if one not in vouched]
+
+    def _holds(self, objects: Mapping[str, Any], patterns: list[str]) -> set[str]:
+        """The patterns that lie in one of these objects, and that its own loads change."""
+        same = [one for one, value in self._objects.items() if objects.get(one, self) is value]
+        by_loads = self._ever_changed_by_loads | self._changed_by_loads
+        return {one for one in patterns if is_under(one, by_loads) and is_under(one, same)}
 
     def _take_in_shared(self, changed: set[str]) -> None:
         moved = sorted(one for one in changed & self._shared if not self._notes.is_scratch(one))
@@ -329,6 +372,14 @@ class Version:
         self._rows, self.walks = rows, self.walks + 1
         self._hashes, self._edits, self._shared = hashes, edits, shared
         self._changed_by_loads = set()
+        self._objects = {
+            part.pattern: part.value
+            for part in parts
+            if part.is_global or type(part.value) not in SCALARS
+        }
+        others = (one for one in list(_versions) if one is not self)
+        self._others = weakref.WeakKeyDictionary({one: one.serial for one in others})
+        self.module_files |= modules_imported_by_name(parts)
         self.generators, self._libraries_of_walk = generators, frozenset(snapshot.libraries)
         self.hidden = HiddenState.of(snapshot.unread, parts, self._ever_changed_by_loads)
         # In a worker, only other processes change a dataset between passes.

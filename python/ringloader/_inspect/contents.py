@@ -375,7 +375,7 @@ READERS: dict[str, Reader] = {
         lambda _: NOTHING,
         """_thread.lock _thread.RLock threading.Condition threading.Thread logging.Filterer
         logging.LoggerAdapter concurrent.futures._base.Executor multiprocessing.synchronize.SemLock
-        _multiprocessing.SemLock
+        _multiprocessing.SemLock loguru._logger.Logger
         multiprocessing.synchronize.Condition multiprocessing.heap.BufferWrapper weakref.finalize
         multiprocessing.context.BaseContext multiprocessing.managers.BaseManager types.UnionType
         types.GenericAlias collections._tuplegetter _collections._tuplegetter _abc._abc_data

@@ -13,6 +13,11 @@ from .program import class_name, of_class
 _POINTER = tuple.__itemsize__
 _ATTRIBUTES_ONLY = Contents()
 _READERS = READERS | DATABASE_READERS
+# Attributes that differ from run to run, and follow from the others.
+_LEFT_OUT = {
+    "fsspec.spec.AbstractFileSystem": ("_fs_token_", "_pid"),
+    "albumentations.core.transforms_interface.BasicTransform": ("_key2func",),
+}
 _of_libraries: dict[int, "Layout"] = {}
 
 
@@ -39,6 +44,7 @@ class Layout:
             for name, slot in namespace.items()
             if type(slot) is types.MemberDescriptorType
         ]
+        self._left_out = [one for name in names for one in _LEFT_OUT.get(name, ())]
         self._has_dict = bool(of_class(cls, "__dictoffset__"))
         own = (
             found.get("_walked")
@@ -77,7 +83,8 @@ class Layout:
         found = _core.instance_dict(value) if self._has_dict else {}
         steps: list[Step] = []
         for name, one in dict.copy(found).items():
-            steps.append((f".{name}", one))
+            if name not in self._left_out:
+                steps.append((f".{name}", one))
         for name, slot in self.slots:
             with contextlib.suppress(AttributeError):  # It has not been set.
                 steps.append((name, slot.__get__(value)))

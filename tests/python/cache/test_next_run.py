@@ -4,6 +4,7 @@ A new wrapper of a new dataset stands for the next run. Each change leaves sampl
 that no spot check can cover for it.
 """
 
+import concurrent.futures
 import contextlib
 import errno
 import functools
@@ -218,6 +219,106 @@ def test_a_variable_that_is_not_named_where_it_is_looked_up(load, monkeypatch):
         assert misses_of_a_run(lambda: Calls(load, LENGTH)) == misses
 
 
+def test_another_home_folder(monkeypatch):
+    for home in ("a", "b"):
+        write(f"{home}/label", home)
+        for name in ("HOME", "USERPROFILE"):
+            monkeypatch.setenv(name, os.path.abspath(home))
+        load = lambda index: index and read(os.path.expanduser("~/label"))  # noqa: E731
+        assert misses_of_a_run(lambda: Calls(load, LENGTH)) == LENGTH  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "value"),
+    [("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES", True), ("PIL.Image", "MAX_IMAGE_PIXELS", None)],
+)
+def test_a_switch_of_pillows(module, name, value, monkeypatch):
+    module = pytest.importorskip(module)
+    monkeypatch.setattr(module, name, 0 if value else 89_478_485)
+    make = lambda: Calls(lambda index: index and str(getattr(module, name)), LENGTH)  # noqa: E731
+    misses_of_a_run(make)
+    setattr(module, name, value)
+    assert [misses_of_a_run(make) for _ in range(2)] == [LENGTH, 0]
+
+
+def test_torchs_default_dtype():
+    torch = pytest.importorskip("torch")
+    make = lambda: Calls(lambda index: torch.tensor(index / 3).item(), LENGTH)  # noqa: E731
+    misses_of_a_run(make)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert misses_of_a_run(make) == LENGTH
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("edited", ["named_steps.py", "its_helper.py"])
+def test_a_module_that_is_imported_by_its_name_and_was_used_before(edited, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    write("named_steps.py", "import its_helper\nload = lambda index: its_helper.scale(index)")
+    write("its_helper.py", "scale = lambda index: index")
+    monkeypatch.syspath_prepend(os.getcwd())
+    make = lambda: Calls(lambda at: importlib.import_module("named_steps").load(at), LENGTH)  # noqa: E731
+
+    def run():
+        make()[0]
+        try:
+            return misses_of_a_run(make)
+        finally:
+            del sys.modules["named_steps"], sys.modules["its_helper"]
+
+    assert [run(), run()] == [LENGTH, 0]
+    write(edited, read(edited) + " * 2")
+    assert run() == LENGTH
+
+
+class NotesItsFile(Calls):
+    def __init__(self, note):
+        self.note, self.length = note, LENGTH
+
+    def __getitem__(self, index):
+        self.latest = self.note(name := f"{index}.txt")
+        return read(name)
+
+
+@pytest.mark.parametrize("note", [str, lambda name: (name,)])
+def test_a_dataset_that_notes_its_files_name_keeps_its_files_apart(note):
+    for index in range(LENGTH):
+        write(f"{index}.txt", "old")
+    misses_of_a_run(lambda: NotesItsFile(note))
+    write("5.txt", "new")
+    assert misses_of_a_run(lambda: NotesItsFile(note)) == 1
+
+
+def test_a_file_system_of_fsspecs_is_the_same_in_each_run():
+    fsspec = pytest.importorskip("fsspec")
+    write("label", "a")
+
+    def make():
+        with concurrent.futures.ThreadPoolExecutor() as pool:  # Its token holds the thread's id.
+            files = pool.submit(fsspec.filesystem, "file").result()
+        return Calls(lambda index: files.cat("label"), LENGTH)
+
+    def make_here():
+        dataset = make()
+        dataset.function.__closure__[0].cell_contents = fsspec.filesystem("file")
+        return dataset
+
+    assert [misses_of_a_run(make), misses_of_a_run(make_here)] == [LENGTH, 0]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_monais_steps_of_an_earlier_run_can_be_served_and_inverted():
+    torch, monai = map(pytest.importorskip, ("torch", "monai"))
+    volumes = [torch.arange(8.0).reshape(1, 2, 4) + index for index in range(64)]
+    runs = [monai.transforms.Compose([monai.transforms.Flip(0)]) for _ in range(2)]
+    for steps in runs:
+        cached = CachedDataset(monai.data.Dataset(volumes, steps), directory="cache")
+        for index, volume in enumerate(volumes):
+            assert steps.inverse(cached[index]).equal(volume)
+    assert cached.cache_info().misses == 0
+
+
 class ReopenedAfterFork(Calls):
     def __init__(self):
         self.pid, self.length = os.getpid(), LENGTH
@@ -321,7 +422,13 @@ def test_a_sample_whose_parts_are_all_none_is_not_stored(failed, monkeypatch):
 @pytest.mark.parametrize("wrap", [lambda dataset: dataset, ThreadedDataset])
 @pytest.mark.parametrize(
     "error",
-    [ConnectionResetError(), TimeoutError(), urllib.error.URLError(""), OSError(errno.ESTALE, "")],
+    [
+        ConnectionResetError(),
+        TimeoutError(),
+        urllib.error.URLError(""),
+        OSError(errno.ESTALE, ""),
+        sqlite3.OperationalError("database is locked"),
+    ],
 )
 def test_what_stands_in_during_an_outage_is_not_stored(error, wrap, monkeypatch):
     make = lambda: wrap(WithStandIn(lambda dataset, index: dataset[index + 1]))  # noqa: E731
