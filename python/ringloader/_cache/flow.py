@@ -51,6 +51,7 @@ class Flow:
         self.pruned = {name for function in functions for name in function.pruned}
         self.taken = {name for function in functions for name in function.taken}
         self.accumulated = {name for function in functions for name in function.accumulated}
+        self.set_in_locals = {name for function in functions for name in function.set_in_locals}
         self.edited = {one.target[-1] for one in self._stores if one.effect is not Effect.SET}
         self.edited |= self.pruned
         self.made_once = self.assigned - {

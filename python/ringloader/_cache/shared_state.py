@@ -232,13 +232,16 @@ class SharedState:
                         yield holder, name
 
     def _walk_what_is_new(self) -> list[Place]:
-        """Returns the program's variables that have been given other data."""
+        """Returns the program's variables that have been given other data, and the fields of shared
+        dicts that code has set through a local variable."""
         stored, new = [], []
         for holder in list(self._holders.values()):
             for key, value in holder.changes().items():
                 if holder.is_own and is_data(value):
                     stored.append((holder, key))
                     self._buffers += [(holder, key)] * self._is_buffer(value)
+                elif self._is_set_unseen(holder, key):
+                    stored.append((holder, key))
                 if holder.is_own and has(value, _CONNECTIONS):
                     self._cursors[str(id(value))] = value
                 if type(value) not in SCALARS:
@@ -246,6 +249,12 @@ class SharedState:
         if new:
             self._walk(tuple(new))
         return stored
+
+    def _is_set_unseen(self, holder: Holder, key: Any) -> bool:
+        is_shared = type(holder.value) is dict and not (
+            holder.is_per_sample or holder.is_one_of_many
+        )
+        return is_shared and key in self._code.flow.set_in_locals
 
     def begin_batch(self) -> bool:
         """False if the hazard is plain without loading."""
@@ -362,7 +371,7 @@ class SharedState:
         suspects += [
             (holder, name)
             for holder, name in self._walk_what_is_new()
-            if name not in live or (holder, name) in self._buffers
+            if name not in live or not holder.is_own or (holder, name) in self._buffers
         ]
         self._find_shared_images(count)
         self._blame(self._settings.changing(), "changes the settings of {}")
@@ -418,7 +427,8 @@ class SharedState:
         if self.hazard is not None or not suspects or len(keys) < 2:
             return
         self._probes.update(name for _, name in suspects)
-        if not (suspects := [one for one in suspects if one[1] in self._code.read]):
+        read = self._code.read | self._code.flow.set_in_locals
+        if not (suspects := [one for one in suspects if one[1] in read]):
             return
 
         def after(key: Any) -> list[bytes]:

@@ -87,6 +87,7 @@ class Statements:
         self.indexed: set[str] = set()  # Containers from which an item is read.
         self.overwritten: set[str] = set()  # Those in which every call stores at the same place.
         self.accumulated: set[str] = set()  # Variables that an operator such as `+=` changes.
+        self.set_in_locals: set[str] = set()  # The keys and attributes of local objects.
         self.pruned: set[str] = set()  # Containers from which items are removed.
         self.taken: set[str] = set()  # Those that give the item that they remove.
         self._keys: dict[frozenset[str], set[str]] = {}  # The containers that each key is used in.
@@ -281,6 +282,7 @@ class Statements:
         """An object in a local variable may be, or become, a part of the sample."""
         self._emit(effect, reads, target.path)
         if not target.is_shared:
+            self.set_in_locals.update(target.path[-1:] if effect is Effect.SET else ())
             self._emit(Effect.USE, reads - set(target.path))
 
     def _call(self, values: list[_Value]) -> None:

@@ -217,6 +217,21 @@ def field_that_a_function_adds(self, index):
     return repr(self.query)
 
 
+@changing(template=lambda: {"query": {"index": None}})
+def shallow_copy_of_a_template(self, index):
+    request = self.template.copy()
+    request["query"]["index"] = index
+    wait(index)
+    return repr(request)
+
+
+@changing()
+def mutable_default(self, index, query={}):  # noqa: B006
+    query["index"] = index
+    wait(index)
+    return repr(query)
+
+
 @changing()
 def attributes_that_are_set_by_name(self, index):
     for name in ("path", "label"):
