@@ -75,14 +75,17 @@ def attributes(value: object) -> dict[Any, Any]:
 
 
 @functools.cache
-def is_installed(path: str) -> bool:
+def _standard_folders() -> tuple[str, ...]:
     """On Windows, the standard library's extension modules have a folder of their own."""
+    folders = sysconfig.get_path("stdlib"), os.path.join(sys.base_exec_prefix, "DLLs")
+    return tuple(os.path.normcase(one) + os.sep for one in folders)
+
+
+@functools.lru_cache(4096)
+def is_installed(path: str) -> bool:
     path = os.path.normcase(path)
-    standard = sysconfig.get_path("stdlib"), os.path.join(sys.base_exec_prefix, "DLLs")
-    folders = {"site-packages", "dist-packages"} & set(path.split(os.sep))
-    return bool(folders) or path.startswith(
-        tuple(os.path.normcase(one) + os.sep for one in standard)
-    )
+    is_package = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return is_package or path.startswith(_standard_folders())
 
 
 def _is_library(namespace: Mapping[str, Any]) -> bool:
