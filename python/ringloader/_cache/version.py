@@ -19,13 +19,13 @@ import xxhash
 
 from .. import _core
 from .._inspect.objects import Kind, Part, Snapshot
+from .._stock import under_subsets
 from .edits import Edits, is_under
 from .environment import modules_imported_by_name, with_environment
 from .hidden_state import HiddenState
 from .notes import Notes
 from .rows import Rows
 from .tables import SCALARS
-from .wrapping import under_subsets
 
 Hashes = Mapping[str, bytes]
 

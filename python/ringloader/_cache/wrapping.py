@@ -10,6 +10,7 @@ from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._containers import editable_copy
+from .._stock import is_subset, under_subsets
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -117,17 +118,6 @@ def attempt(function: Callable[[Any], Any], argument: Any) -> Any:
         return Failed(error)
 
 
-def _is_subset(dataset: object) -> bool:
-    subset = getattr(sys.modules.get("torch.utils.data"), "Subset", None)
-    return type(dataset) is subset and "__getitems__" not in vars(dataset)
-
-
-def under_subsets(dataset: Any) -> Any:
-    while _is_subset(dataset):
-        dataset = dataset.dataset
-    return dataset
-
-
 def fails_singly(dataset: Any) -> bool:
     """Whether `outcomes` can load a batch of it, in which a sample that raises costs no other."""
     dataset = under_subsets(dataset)
@@ -149,7 +139,7 @@ def wrappers_above_threads(dataset: Any) -> int | None:
 
 def outcomes(dataset: Any, keys: list[Any]) -> Iterator[Any]:
     """For each key in order, its sample or a `Failed`."""
-    while _is_subset(dataset):
+    while is_subset(dataset):
         dataset, keys = dataset.dataset, [dataset.indices[key] for key in keys]
     if _is_unreplaced(dataset, "_outcomes"):
         return iter(dataset._outcomes(keys))

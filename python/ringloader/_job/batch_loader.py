@@ -13,31 +13,13 @@ from torch.utils.data import Subset, TensorDataset, default_collate
 from .. import _core, _torch
 from .._cache.wrapping import Wrapper, wrappers_above_threads
 from .._images.seam import TRANSFORMS, Seam
+from .._stock import is_stock, is_torchs, under_subsets
 from .._workers.main import Cancelled, PartialBatch
 from .failures import Failures, blame, load_alone
 from .stream import StreamReader
 
 _LONGEST_SUMMARY = 500
 _UNEQUAL_LENGTHS = ("each element in list of batch should be of equal size",)
-
-
-def _is_torchs(function: object, module: str) -> bool:
-    """False for a function that a program has put in the place of torch's."""
-    return getattr(function, "__globals__", {}).get("__name__") == module
-
-
-def _is_stock(dataset: object, kind: type) -> bool:
-    if type(dataset) is not kind or "__getitems__" in vars(dataset):
-        return False
-    one, several = getattr(kind, "__getitem__", None), getattr(kind, "__getitems__", None)
-    module = kind.__module__
-    return _is_torchs(one, module) and (not several or _is_torchs(several, module))
-
-
-def _under_subsets(dataset: Any) -> Any:
-    while _is_stock(dataset, Subset):
-        dataset = dataset.dataset
-    return dataset
 
 
 def loads_one_by_one(dataset: Any) -> bool:
@@ -49,7 +31,7 @@ def loads_one_by_one(dataset: Any) -> bool:
         return True  # A proxy has passed it on, and may have a `__getitem__` of its own.
     if isinstance(owner, Wrapper):
         return owner._loads_one_by_one()
-    return _is_stock(dataset, Subset) and loads_one_by_one(dataset.dataset)
+    return is_stock(dataset, Subset) and loads_one_by_one(dataset.dataset)
 
 
 def _summary(error: Exception) -> str:
@@ -84,7 +66,7 @@ class BatchLoader:
         self._end_fetching: Callable[[], object] = bool if loop is None else loop.fetched
         self.images = Seam()
         self._is_default = collate_fn is default_collate and all(
-            _is_torchs(function, _torch.COLLATE_MODULE)
+            is_torchs(function, _torch.COLLATE_MODULE)
             for function in (
                 collate_fn,
                 _torch.collate,
@@ -144,7 +126,7 @@ class BatchLoader:
         return self.collate(load_alone(dataset, key, self.skips_bad_samples))
 
     def _load_several(self, dataset: Any, request: Any) -> Any:
-        rows, inner = None, _under_subsets(dataset)
+        rows, inner = None, under_subsets(dataset)
         planner = self.images.planner_for(inner)
         if planner and type(request) is list and self._engine_may_collate():
             rows = planner.offer_rows(inner, self._engine, len(request), self._loop is not None)
@@ -173,7 +155,7 @@ class BatchLoader:
         on_error: Callable[[Any, Exception], bool],
     ) -> list[Any] | None:
         """A Subset's indices are looked up together, which saves a call for each sample."""
-        if type(dataset) is Subset and type(keys) is list and _is_stock(dataset, Subset):
+        if type(dataset) is Subset and type(keys) is list and is_stock(dataset, Subset):
             try:
                 inner = [dataset.indices[key] for key in keys]
             except (IndexError, TypeError):  # The plain route names the index.
@@ -203,10 +185,10 @@ class BatchLoader:
         if type(indices) is not list:
             return None
         subsets = []
-        while _is_stock(dataset, Subset):
+        while is_stock(dataset, Subset):
             subsets.append(dataset.indices)
             dataset = dataset.dataset
-        if not _is_stock(dataset, TensorDataset) or "__getitem__" in vars(torch.Tensor):
+        if not is_stock(dataset, TensorDataset) or "__getitem__" in vars(torch.Tensor):
             return None
         for subset in subsets:
             if type(subset) not in (list, range, tuple):

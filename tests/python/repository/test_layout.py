@@ -20,7 +20,7 @@ ORDER = [
     *["_prefetch", "_placement", "_resume", "_job", "_images"],
     *["_workers", "_cached_dataset", "_threaded_dataset", "_cache", "_shared_list"],
     *["_transport", "_random", "_inspect", "_random.states", "_torch", "_signals"],
-    *["_containers", "_settings", "_core"],
+    *["_containers", "_stock", "_settings", "_core"],
 ]
 WITHOUT_TORCH = {"_workers", "_shared_list", "_transport"}
 CPP_ORDER = [
