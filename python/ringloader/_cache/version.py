@@ -25,7 +25,6 @@ from .environment import modules_imported_by_name, with_environment
 from .hidden_state import HiddenState
 from .notes import Notes
 from .rows import Rows
-from .tables import SCALARS
 
 Hashes = Mapping[str, bytes]
 
@@ -373,9 +372,7 @@ class Version:
         self._hashes, self._edits, self._shared = hashes, edits, shared
         self._changed_by_loads = set()
         self._objects = {
-            part.pattern: part.value
-            for part in parts
-            if part.is_global or type(part.value) not in SCALARS
+            part.pattern: part.value for part in parts if part.is_global or not part.is_scalar
         }
         others = (one for one in list(_versions) if one is not self)
         self._others = weakref.WeakKeyDictionary({one: one.serial for one in others})

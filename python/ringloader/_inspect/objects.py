@@ -84,6 +84,10 @@ class Part:
         return self.parent is not None and not self.depth
 
     @property
+    def is_scalar(self) -> bool:
+        return id(type(self.value)) in _SCALARS
+
+    @property
     def kind(self) -> Kind:
         if self._mapped is not None and self._mapped[1].is_shared(self._mapped[0]):
             return Kind.SHARED_MEMORY
