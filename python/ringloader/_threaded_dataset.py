@@ -112,7 +112,7 @@ class ThreadedDataset(Wrapper[T_co]):
             state.end_batch(list(good.values()), len(keys))
         if state.hazard is None and watch is not None and watch.stop().drawn:
             state.hazard = self._judge_draws(watch, loads, good)
-        file = state.files.written_by_several()
+        file = state.files.written_by_several(state.folders)
         if state.hazard is None and file is None and not state.changed:
             return self._without_misses(keys, loads) if state.may_miss_items else loads
         digests = [] if state.hazard else list(map(_digest, loads))
@@ -121,7 +121,10 @@ class ThreadedDataset(Wrapper[T_co]):
         if state.hazard is None and file is not None:
             # A file that is only fetched on first use is complete by now.
             if not is_repeat and state.begin_batch():
-                return self._load_watched(state, keys, is_repeat=True)
+                again = self._load_watched(state, keys, is_repeat=True)
+                if again and digests == list(map(_digest, again)):
+                    state.folders.add(file)
+                return again
             state.hazard = state.hazard or f"writes a part of each sample to {file}"
         elif state.hazard is None:
             if again := self._load_again(state, keys, digests, drawn):

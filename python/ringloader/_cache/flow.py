@@ -51,7 +51,11 @@ class Flow:
         self.pruned = {name for function in functions for name in function.pruned}
         self.taken = {name for function in functions for name in function.taken}
         self.accumulated = {name for function in functions for name in function.accumulated}
-        self.set_in_locals = {name for function in functions for name in function.set_in_locals}
+        self.indexed = {name for function in functions for name in function.indexed}
+        # A local variable may lead to a shared dict, in a way that cannot be followed.
+        names = {name for function in functions for name in function.set_in_locals}
+        names -= {name for function in functions for name in function.set_in_shared}
+        self.set_in_locals = set(itertools.filterfalse(self.is_counter, names))
         self.edited = {one.target[-1] for one in self._stores if one.effect is not Effect.SET}
         self.edited |= self.pruned
         self.made_once = self.assigned - {
@@ -60,8 +64,7 @@ class Flow:
         # A memo is asked for one item at a time, which is made if it is missing.
         parallel = self.edited & {name for function in functions for name in function.parallel}
         memos = parallel | {name for function in functions for name in function.asked}
-        indexed = {name for function in functions for name in function.indexed}
-        memos -= {name for function in functions for name in function.listed} & indexed
+        memos -= {name for function in functions for name in function.listed}
         memos -= set(self._announced_early())
         self.memos = {one for one in memos if self.live.isdisjoint((one + ALL, one + KEY))}
         # A load may then miss an item, which another has removed or has yet to store.

@@ -140,11 +140,12 @@ class SharedFiles:
             if not other.wait(_MOST_SECONDS_TO_WAIT):
                 self._is_waiting = False
 
-    def written_by_several(self) -> str | None:
+    def written_by_several(self, harmless_folders: set[str]) -> str | None:
         """A file that several threads have used, and that anybody has written meanwhile, or a
         folder that one has listed and another has filled."""
         for folder, listers in self._listers.copy().items():
-            if (creators := self._creators.get(folder)) and len(listers | creators) > 1:
+            creators = self._creators.get(folder)
+            if creators and len(listers | creators) > 1 and folder not in harmless_folders:
                 return folder
         shared = [path for path, users in self._users.copy().items() if len(users) > 1]
         return next((one for one in shared if one in self._written or self._is_new(one)), None)

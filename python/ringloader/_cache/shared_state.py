@@ -44,6 +44,7 @@ _NO_BUFFERS = (
     *(f"builtins.{name}" for name in ("dict", "list", "set", "module", "type")),
     "collections.deque",
     "logging.Logger",
+    "tqdm.std.tqdm",
     *NOT_SHARED,
 )
 
@@ -107,6 +108,7 @@ class SharedState:
         self._settings = Settings()
         self._probes = collections.Counter[str]()
         self.counters: set[str] = set()  # Live ones on which samples have proved not to depend.
+        self.folders: set[str] = set()  # So for those that loads both list and fill.
         self._writable: dict[int, Holder] = {}  # These are watched however many there are.
         self._walk_all(_MOST_FIRST_HOLDERS)
         self._buffers += self._reused()
@@ -218,17 +220,22 @@ class SharedState:
         """Whether loads might fill it in place. A table with a row for each sample is a memo."""
         with IgnoringErrors():
             if has(value, _BUFFERS) and getattr(value, "nbytes", 0) <= _MOST_BUFFER_BYTES:
-                is_one_number = len(value) == getattr(value, "ndim", 1) == 1
-                return not (is_one_number or len(value) in (0, operator.length_hint(self.dataset)))
+                return len(value) not in (0, 1, operator.length_hint(self.dataset))
         return False
 
     def _reused(self) -> Iterator[Place]:
         """Libraries' objects that loads may fill and then read, as they would a buffer."""
+        flow = self._code.flow
         for holder in self._holders.values():
             if holder.is_own and not holder.is_one_of_many:
-                for name in self._code.flow.reused & holder.held.keys():
-                    kind = type(holder.held[name])
-                    if not (program.is_own_class(kind) or has(holder.held[name], _NO_BUFFERS)):
+                for name in flow.live & holder.held.keys():
+                    value = holder.held[name]
+                    if has(value, _BUFFERS) and getattr(value, "shape", ())[:1] == (1,):
+                        is_reused = value.ndim > 1  # It has one channel, and is no counter.
+                    else:
+                        is_other = program.is_own_class(type(value)) or has(value, _NO_BUFFERS)
+                        is_reused = name in flow.reused and not is_other
+                    if is_reused:
                         yield holder, name
 
     def _walk_what_is_new(self) -> list[Place]:

@@ -19,7 +19,7 @@ _LISTING = {"append", "appendleft", "extend", "extendleft", "insert", "sort", "r
 _STORING = {"add", "update", "setdefault", "write", "put", *_LISTING}
 _REMOVING = {"pop", "popleft", "popitem", "clear", "remove", "discard", "move_to_end"}
 _LOGGING = {"print", "debug", "info", "warning", "warn", "error", "exception", "log"}
-_IDLE_CALLS = {"sleep", "next", "flush", *_LOGGING}
+_IDLE_CALLS = {"sleep", "next", "flush", "set_postfix", "set_description", *_LOGGING}
 _IDLE_STEPS = {"NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "TO_BOOL", "NOT_TAKEN"}
 _CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
 _ENTERS = ("BEFORE_WITH", "SETUP_WITH", "LOAD_SPECIAL")
@@ -48,6 +48,7 @@ class _Value(NamedTuple):
     path: tuple[str, ...] = ()
     is_shared: bool = False  # Whether the path starts at `self`, a global or a closure.
     is_item: bool = False
+    is_index: bool = False  # Whether it is the argument of `__getitem__`.
     is_manager: bool = False  # Whether it is a method that `with` calls.
     constant: Any = ...
     owner: "_Value | None" = None  # If it is an attribute.
@@ -84,16 +85,19 @@ class Statements:
         self.all: list[Statement] = []
         self.asked: set[str] = set()  # Containers that are asked whether they have an item.
         self.listed: set[str] = set()  # Containers whose items are put in an order, or edited.
-        self.indexed: set[str] = set()  # Containers from which an item is read.
+        self.indexed: set[str] = set()  # Those that are read in another way than by `index in`.
         self.overwritten: set[str] = set()  # Those in which every call stores at the same place.
         self.accumulated: set[str] = set()  # Variables that an operator such as `+=` changes.
         self.set_in_locals: set[str] = set()  # The keys and attributes of local objects.
+        self.set_in_shared: set[str] = set()  # Those of other objects.
         self.pruned: set[str] = set()  # Containers from which items are removed.
         self.taken: set[str] = set()  # Those that give the item that they remove.
         self._keys: dict[frozenset[str], set[str]] = {}  # The containers that each key is used in.
         self._code = code
         self._stack: list[_Value] = []
         self._locals: dict[str, _Value] = {}
+        if code.co_name == "__getitem__" and code.co_argcount > 1:
+            self._locals[code.co_varnames[1]] = _Value(is_index=True)
         self._arriving: dict[int, list[_Value]] = {}  # The stack that a jump brings to an offset.
         steps = instructions(code)
         ends = [*(one.offset for one in steps[1:]), len(code.co_code)]
@@ -159,6 +163,7 @@ class Statements:
         elif name == "CONTAINS_OP":
             key, container = self._pop(2)
             self.asked.update(container.path[-1:])
+            self.indexed.update(() if key.is_index else container.path[-1:])
             self._stack.append(_Value(self._item(container, key).reads))
         elif name == "IS_OP":
             self._stack.append(_Value(frozenset().union(*map(self._compared, self._pop(2)))))
@@ -281,8 +286,11 @@ class Statements:
     def _change(self, effect: Effect, target: _Value, reads: frozenset[str]) -> None:
         """An object in a local variable may be, or become, a part of the sample."""
         self._emit(effect, reads, target.path)
+        if effect is Effect.SET:
+            (self.set_in_shared if target.is_shared else self.set_in_locals).update(
+                target.path[-1:]
+            )
         if not target.is_shared:
-            self.set_in_locals.update(target.path[-1:] if effect is Effect.SET else ())
             self._emit(Effect.USE, reads - set(target.path))
 
     def _call(self, values: list[_Value]) -> None:

@@ -191,6 +191,13 @@ class Variable:
             # A pool lends each of its objects to one thread at a time.
             return not any(type(one) in SCALARS or is_data(one) for one in items)
         is_read_whole = self.name + ALL in flow.live
+        if (
+            not (is_read_whole or self.name in flow.indexed | flow.taken)
+            and type(self._value) is list
+        ):
+            # It is only asked whether it has an item, as a list of samples to skip is.
+            added = [new.get(place, ABSENT) for place in changed]
+            return all(type(one) in SCALARS and one in keys for one in added)
         return not is_read_whole and bool(changed) and self._are_private(changed, new, keys)
 
     def _are_private(self, changed: set[Any], items: dict[Any, Any], keys: list[Any]) -> bool:

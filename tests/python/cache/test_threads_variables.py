@@ -21,6 +21,7 @@ import warnings
 
 import numpy as np
 import pytest
+import tqdm
 from PIL import Image
 
 from ringloader import ThreadedDataset
@@ -48,6 +49,7 @@ def case(cases, **make_attributes):
         def make(self):
             vars(self).update({name: make() for name, make in make_attributes.items()})
 
+        load.__code__ = load.__code__.replace(co_name="__getitem__")
         members = {"__init__": make, "__getitem__": load, "__len__": lambda _: 12}
         cases.append(type(load.__name__, (), members))
 
@@ -271,6 +273,15 @@ def queue_for_each_class(self, index):
 def heap(self, index):
     wait(index)
     return heapq.heappop(self.heap)
+
+
+@changing(seen=list)
+def first_of_its_kind(self, index):
+    wait(index)
+    if index // 2 in self.seen:
+        return None
+    self.seen.append(index // 2)
+    return index
 
 
 @changing(position=int)
@@ -536,6 +547,25 @@ def librarys_objects_that_keep_books(self, index):
     return self.fetch(index)
 
 
+@harmless(latest=dict, beats=lambda: np.zeros((1, 2)))
+def notes_under_the_names_of_a_samples_fields(self, index):
+    sample = {}
+    self.latest["index"] = sample["index"] = self.fetch(index)
+    self.beats[0] = index
+    return sum(sample.values())
+
+
+@harmless(
+    bar=lambda: tqdm.tqdm(total=99, file=types.SimpleNamespace(write=len)),
+    total=lambda: np.zeros(1),
+)
+def progress_bar(self, index):
+    self.total += 1
+    self.bar.update(1)
+    self.bar.set_postfix(total=self.total)
+    return self.fetch(index) if self.bar else None
+
+
 @harmless(client=none)
 def client_on_first_use(self, index):
     if self.client is None:
@@ -592,6 +622,16 @@ def run_threaded(make):
 def test_harmless_state_keeps_the_threads_and_costs_no_load(make, monkeypatch):
     monkeypatch.setattr(threads, "_HEAD_START_SECONDS", 0)
     assert run_threaded(make) == 24
+
+
+def test_a_folder_of_downloads_that_loads_search_is_checked_once():
+    class Downloading:
+        def __getitem__(self, index):
+            if not list(pathlib.Path("folder 0").glob(f"{index}.*")):
+                pathlib.Path("folder 0", f"{index}.txt").write_text(str(index))
+            return self.fetch(int(pathlib.Path("folder 0", f"{index}.txt").read_text()))
+
+    assert run_threaded(Downloading) == 28
 
 
 def test_counters_that_loads_read_are_checked_once(monkeypatch):
