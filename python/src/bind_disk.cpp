@@ -191,6 +191,8 @@ void bind_disk(py::module_& module) {
              return sample;
            })
       .def("write", &write_to_disk)
+      .def("check_kept_sources",
+           [](DiskStore& store) { without_gil([&] { store.check_kept_sources(); }); })
       .def("trim", [](const DiskStore& store) { without_gil([&] { store.trim(); }); })
       .def("clear", [](DiskStore& store) { without_gil([&] { store.clear(); }); })
       .def("info", [](const DiskStore& store) {

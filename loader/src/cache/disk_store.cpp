@@ -144,6 +144,13 @@ bool DiskStore::write(std::uint64_t index, const Draft& sample, ByteSpan sources
   return true;
 }
 
+void DiskStore::check_kept_sources() {
+  const auto about = About::read(directory_.about(options_.digest));
+  if (!about || about->is_current()) return;
+  checked_series_ = 0;
+  clear();
+}
+
 void DiskStore::clear() {
   Directory::Usage(directory_).remove_digest(options_.digest);
 }

@@ -73,16 +73,15 @@ def _is_number(value: object) -> bool:
     return issubclass(type(value), numbers.Number)
 
 
-def _names_files(value: Any) -> bool:
-    """Such a note holds nothing of what is in them."""
-    names = value if type(value) in (tuple, list) and 0 < len(value) <= _MOST_NAMES else [value]
-    return all(
-        issubclass(type(one), (str, pathlib.PurePath)) and os.path.isfile(one) for one in names
-    )
+def _files_named_by(value: Any) -> list[bytes]:
+    names = value if type(value) in (tuple, list) and len(value) <= _MOST_NAMES else [value]
+    are_texts = all(issubclass(type(one), (str, pathlib.PurePath)) for one in names)
+    return list(map(os.fsencode, names)) if are_texts and all(map(os.path.isfile, names)) else []
 
 
-def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
-    """The patterns that have been edited, and for each whether that looks like counting."""
+def _differences(entry: _Entry, now: Any, named: set[bytes] | None) -> dict[str, bool]:
+    """The patterns that have been edited, and for each whether that looks like counting. With
+    `named`, so does noting the names of files, which are added to it."""
     kind, target, before, _, pattern, names_keys = entry
     if kind == MEMORY:
         return {pattern: 0 < entry.detail <= 8 or len(now) <= _MOST_ROW_BYTES}
@@ -100,11 +99,10 @@ def _differences(entry: _Entry, now: Any) -> dict[str, bool]:
             if was is not value:
                 name = f"{pattern}.{key}" if names_keys else f"{pattern}[{key!r}]"
                 is_number = _is_number(was) or (was is _ABSENT and not names_keys)
-                if names_keys and _names_files(value):
-                    is_same = _names_files(was) and was == value
-                    found |= {} if is_same else {name: True}
-                else:
-                    found[name] = is_number and _is_number(value) and bool(was != value)
+                found[name] = is_number and _is_number(value) and bool(was != value)
+                if names_keys and named is not None and (files := _files_named_by(value)):
+                    named.update(files)
+                    found[name] = True
         is_plain = all(type(key) in (int, str) for key in new)
         if not names_keys and (old.keys() != new.keys() or not is_plain):
             found[pattern + "$" * is_plain] = all(found.values())
@@ -147,24 +145,24 @@ class Edits:
             if self._left[is_bulk] > 0 and part.kind not in (Kind.PROXY, Kind.FILE):
                 self._add_part(part, is_bulk)
 
-    def take(self, indices: Iterable[int]) -> dict[str, bool]:
+    def take(self, indices: Iterable[int], named: set[bytes] | None = None) -> dict[str, bool]:
         """What has been edited since the last call, as `_differences` gives it."""
         edited: dict[str, bool] = {}
         for index in indices:
             at = -1
             while (at := _core.first_edited(self.entries, index, at + 1)) >= 0:
                 self.is_as_made = False
-                for pattern, is_counting in self._renew(at).items():
+                for pattern, is_counting in self._renew(at, named).items():
                     edited[pattern] = is_counting and edited.get(pattern, True)
         return edited
 
-    def _renew(self, at: int) -> dict[str, bool]:
+    def _renew(self, at: int, named: set[bytes] | None) -> dict[str, bool]:
         kind, target, _, detail, pattern, names_keys = entry = self.entries[at]
         if kind == RESULT and detail is not None:
             self.entries[at] = entry._replace(saved=target())
             return {pattern: detail}
         now = _saved(kind, target, detail)
-        found = _differences(entry, now)
+        found = _differences(entry, now, named)
         self.entries[at] = entry._replace(saved=now)
         # To save a large object anew after each load would take too long. A walk brings it back.
         if kind == MEMORY and len(now) > 8 * _MOST_SMALL_BYTES:

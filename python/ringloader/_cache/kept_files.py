@@ -32,6 +32,13 @@ def _data_files(sources: bytes) -> Files:
     }
 
 
+def without_files(sources: bytes, names: Iterable[bytes]) -> bytes:
+    files = _core.files_among(sources) if sources else {}
+    for name in files.keys() & names:
+        sources = sources.replace(files[name], b"")
+    return sources
+
+
 def sources_of(paths: Iterable[str]) -> bytes:
     watch = _core.SourceWatch()
     for path in filter(os.path.isfile, paths):

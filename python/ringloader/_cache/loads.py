@@ -8,7 +8,7 @@ from .. import _core
 from .._random import draws, states
 from .._signals import is_from_handler
 from . import outages
-from .kept_files import KeptFiles, own_modules_from, sources_of
+from .kept_files import KeptFiles, own_modules_from, sources_of, without_files
 from .sample_cache import warn
 from .threads import place_in_batch
 from .version import Hashes, Version
@@ -96,9 +96,12 @@ class Loader:
             watch.stop()
             files.stop()
             with version.lock:
-                has_kept, shared = version.end_load(files, indices)
+                named: set[bytes] = set()
+                has_kept, shared = version.end_load(files, indices, named)
                 has_kept |= version.hidden.is_per_thread and is_on_threads
-                if has_kept and (kept := files.sources(-1)):
+                kept = files.sources(-1) if has_kept or named else b""
+                # A name holds nothing of its file, but the other sources may have chosen it.
+                if kept := kept if has_kept else without_files(kept, named):
                     version.kept_sources.append(kept)
                 common = version.sources_of_other_loads()
         finally:  # After an interrupt, what the load has changed counts as an edit.

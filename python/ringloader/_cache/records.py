@@ -1,5 +1,6 @@
 """The records of one version of a dataset, in memory or on disk."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from .version import Version
 # In memory, each record notes the first of the files that the dataset has read and kept.
 _MOST_KEPT_SOURCES = 4
 _TIME_PER_CHECK = 50  # Checks of the others take this much less time than the run.
+_FREE_SECONDS = 0.01  # Of each check.
 _THIS_RUN_ONLY = "keeps its records on disk for this run only"
 _ADVICE = "For later runs to use them, have __getitem__ make that object on first use."
 
@@ -24,21 +26,37 @@ def journal(store: _core.Store, generation: int, first: int = 0) -> Iterator[_co
     return itertools.takewhile(bool, entries)  # type: ignore[arg-type]
 
 
-class InMemory:
-    """The store's first slots are a journal of the other kept files. It is checked after a walk."""
+class _Records:
+    """The files that the dataset has read and kept are checked again after a walk."""
+
+    def __init__(self, version: Version, walks: int) -> None:
+        self._version, self._walks, self._next_check = version, walks, 0.0
+
+    def _check_kept_sources(self) -> None:
+        raise NotImplementedError
+
+    def _check_if_due(self) -> None:
+        if (start := time.monotonic()) >= self._next_check:
+            self._walks = self._version.walks
+            self._check_kept_sources()
+            self._next_check = start + _TIME_PER_CHECK * (time.monotonic() - start - _FREE_SECONDS)
+
+
+class InMemory(_Records):
+    """The store's first slots are a journal of the other kept files."""
 
     def __init__(self, store: _core.Store, version: Version) -> None:
-        self._store, self._version = store, version
+        super().__init__(version, walks=0)
+        self._store = store
         self._digest, self._since = int.from_bytes(version.key[:8], "little"), version.since
-        self._generation = self._refusals = self._walks = 0
-        self._next_check = 0.0
+        self._generation = self._refusals = 0
         self._noted = _MOST_KEPT_SOURCES  # How many of the version's kept sources are.
         self._entries: dict[bytes, None] = {}
         self._slots = 0  # Of the journal, that have been read.
 
     def find(self, index: int) -> _core.Record | None:
         if self._walks != self._version.walks:
-            self._check_journal()
+            self._check_if_due()
         index += JOURNAL_SLOTS
         record = self._store.find(index, self._generation)
         if record is None and self._generation != self._store.generation:
@@ -49,13 +67,10 @@ class InMemory:
         for entry in journal(self._store, generation, self._slots):
             self._entries[samples.decode(entry)], self._slots = None, self._slots + 1
 
-    def _check_journal(self) -> None:
-        self._walks = self._version.walks
-        if (start := time.monotonic()) >= self._next_check:
-            self._read_journal(self.generation())
-            if not all(map(_core.sources_are_unchanged, self._entries)):
-                self.drop()
-            self._next_check = start + _TIME_PER_CHECK * (time.monotonic() - start)
+    def _check_kept_sources(self) -> None:
+        self._read_journal(self.generation())
+        if not all(map(_core.sources_are_unchanged, self._entries)):
+            self.drop()
 
     def _note_kept_sources(self, generation: int) -> bool:
         """False if there is no room, or the dataset holds data of a file that has since changed."""
@@ -102,22 +117,31 @@ class InMemory:
         self._store.drop_records()
 
 
-class OnDisk:
+class OnDisk(_Records):
     """`libraries` has the versions of those that the dataset uses."""
 
     def __init__(self, cache: SampleCache, version: Version, libraries: list[str]) -> None:
         assert cache.directory is not None
-        self._store, self._version, self._kept_written = cache.store, version, 0
+        super().__init__(version, version.walks)  # The first hit checks them anyway.
+        self._store, self._kept_written = cache.store, 0
         scope = [*libraries, cache.notes.run] if version.obstacle else libraries
         digest = xxhash.xxh3_128_hexdigest(version.key + ascii(scope).encode())
         title = program.class_name(type(version.dataset)).encode(errors="replace").decode()
         self.disk = _core.DiskStore(
             cache.directory, digest, title, cache.max_bytes, cache.notes.since
         )
-        self.find = self.disk.find
         if version.obstacle:
             cache.at_end(self.disk.clear)
             cache.warn_once(_THIS_RUN_ONLY, f"{version.obstacle}. {_ADVICE}")
+
+    def find(self, index: int) -> _core.DiskRecord | None:
+        if self._walks != self._version.walks:
+            self._check_if_due()
+        return self.disk.find(index)
+
+    def _check_kept_sources(self) -> None:
+        with contextlib.suppress(OSError):  # The directory may be read-only.
+            self.disk.check_kept_sources()
 
     def generation(self) -> int:
         return int(self._store.generation)

@@ -19,6 +19,7 @@ from .._transport.pickling import reduce_class
 from . import images
 
 _PROTOCOL = 5
+_KEYS_OF_TRACES = {"id", "class", "tracing", "do_transforms"}
 
 Decodable = _core.Record | _core.DiskRecord | _core.EncodedSample
 
@@ -135,7 +136,7 @@ def decode_in_place(record: Decodable, field: Any) -> Any:
 
 def _is_trace(value: Any) -> bool:
     """Whether it is MONAI's note of a step that a tensor has been through, with the step's id."""
-    return type(value) is dict and "tracing" in value and "id" in value and "class" in value
+    return type(value) is dict and value.keys() >= _KEYS_OF_TRACES
 
 
 def _traces(value: Any) -> Iterator[dict[str, Any]]:

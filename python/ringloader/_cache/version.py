@@ -19,6 +19,7 @@ import xxhash
 
 from .. import _core
 from .._inspect.objects import Kind, Part, Snapshot
+from .._signals import ordinary_errors
 from .._stock import under_subsets
 from .edits import Edits, is_under
 from .environment import modules_imported_by_name, with_environment
@@ -179,14 +180,18 @@ class Version:
         with self.lock:
             self.loading[files] = False
 
-    def end_load(self, files: _core.SourceWatch, indices: Sequence[int]) -> tuple[bool, set[str]]:
-        """Whether the load has left data in the dataset, and which shared memory has changed."""
+    def end_load(
+        self, files: _core.SourceWatch, indices: Sequence[int], named: set[bytes]
+    ) -> tuple[bool, set[str]]:
+        """Whether the load has left data in the dataset, and which shared memory has changed. The
+        files of which it has left only the names are added to `named`."""
         with self.lock:
             self._is_fresh = False
-            edited = self._edits.take(indices)
+            edited = self._edits.take(indices, named if len(self.loading) == 1 else None)
             is_new = self._put_down_to_loads(edited)
             has_kept = self.loading.pop(files, True)
-            if indices[0] in self._last_indices:  # A memo then stays, and a counter goes on.
+            # When an index comes again, a memo stays, and a counter goes on.
+            if indices[0] in self._last_indices and not named:
                 counting = (one for one in edited.keys() - self._shared if edited[one])
                 self._notes.add_scratch(one for one in counting if not one.endswith("$"))
             self._last_indices = indices
@@ -261,6 +266,7 @@ class Version:
             if not is_under(pattern, reset)
             or self._hashes.get(pattern) != self.first_hashes.get(pattern)
         ]
+        self._last_indices = () if edited or real else self._last_indices
         sharers = [other for other in list(others) if real and self._catch_up(other, real)]
         for other in sharers:
             if other.serial == others[other]:
@@ -296,6 +302,8 @@ class Version:
                 return False
             other.notice_edits(must_walk=True)
             return True
+        except ordinary_errors():  # Its dataset may have been closed.
+            return False
         finally:
             self._is_asking = False
             other.lock.release()
@@ -315,7 +323,8 @@ class Version:
         """The patterns that lie in one of these objects, and that its own loads change."""
         same = [one for one, value in self._objects.items() if objects.get(one, self) is value]
         by_loads = self._ever_changed_by_loads | self._changed_by_loads
-        return {one for one in patterns if is_under(one, by_loads) and is_under(one, same)}
+        followed = (one for one in patterns if not self._notes.is_scratch(one))
+        return {one for one in followed if is_under(one, by_loads) and is_under(one, same)}
 
     def _take_in_shared(self, changed: set[str]) -> None:
         moved = sorted(one for one in changed & self._shared if not self._notes.is_scratch(one))
@@ -371,8 +380,9 @@ class Version:
         self._rows, self.walks = rows, self.walks + 1
         self._hashes, self._edits, self._shared = hashes, edits, shared
         self._changed_by_loads = set()
+        single = (part for part in parts if "[*]" not in part.pattern)
         self._objects = {
-            part.pattern: part.value for part in parts if part.is_global or not part.is_scalar
+            part.pattern: part.value for part in single if part.is_global or not part.is_scalar
         }
         others = (one for one in list(_versions) if one is not self)
         self._others = weakref.WeakKeyDictionary({one: one.serial for one in others})

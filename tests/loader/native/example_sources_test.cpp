@@ -97,7 +97,7 @@ TEST_CASE("an example's sources include those of a helper thread, a held file an
       [&] { return std::async(std::launch::async, plain).get(); },
       [&] {
         char letter = '?';
-        return ::pread(held.native(), &letter, 1, 0) == 1 ? letter : '!';
+        return ::pread(static_cast<int>(held.native()), &letter, 1, 0) == 1 ? letter : '!';
       },
       [&] { return get_letter(inner, 0, plain); }};
   CHECK(get_letter(inner, 0, plain) == 'a');

@@ -290,6 +290,35 @@ def test_a_dataset_that_notes_its_files_name_keeps_its_files_apart(note):
     assert misses_of_a_run(lambda: NotesItsFile(note)) == 1
 
 
+class ChoosesItsFile(Calls):
+    def __init__(self):
+        self.path, self.length = None, LENGTH
+
+    def __getitem__(self, index):
+        if self.path is None:
+            self.path = "full" if os.path.exists("full") else "small"
+        return index and read(self.path)
+
+
+def test_what_has_chosen_the_name_of_a_file_counts_for_all_samples():
+    write("small", "a")
+    misses_of_a_run(ChoosesItsFile)
+    write("full", "b")
+    cached = CachedDataset(ChoosesItsFile(), directory="cache")
+    assert [cached[index] for index in range(LENGTH - 1, 0, -1)] == ["b"] * (LENGTH - 1)
+
+
+def test_a_kept_file_that_is_written_again_while_its_records_are_served():
+    for part in range(3):
+        write(f"{part}.txt", "1")
+    make = lambda: Calls(numbers_in_a_dict({}), LENGTH)  # noqa: E731
+    misses_of_a_run(make)
+    cached = CachedDataset(make(), directory="cache")
+    assert [cached[index] for index in range(len(cached))] == [1] * LENGTH
+    write("1.txt", "77")
+    assert [cached[index] for index in range(len(cached))[::-1]] == [1] * 4 + [77] * 4 + [1] * 4
+
+
 def test_a_file_system_of_fsspecs_is_the_same_in_each_run():
     fsspec = pytest.importorskip("fsspec")
     write("label", "a")
@@ -317,6 +346,8 @@ def test_monais_steps_of_an_earlier_run_can_be_served_and_inverted():
         for index, volume in enumerate(volumes):
             assert steps.inverse(cached[index]).equal(volume)
     assert cached.cache_info().misses == 0
+    own = {"id": 7, "class": "tumour", "tracing": True}
+    assert CachedDataset([own], directory="cache")[0] == own
 
 
 class ReopenedAfterFork(Calls):

@@ -120,3 +120,24 @@ def test_what_only_the_other_dataset_changes_is_an_input():
     writing.state = reading.state = state
     writing, reading = CachedDataset(writing), CachedDataset(reading)
     assert [reading[0], writing[3], reading[0]] == ["first", 3, "after 3"]
+
+
+def test_an_index_that_comes_again_after_the_other_splits_load_hides_no_edit(make):
+    dataset = make()
+    first, second = (CachedDataset(Subset(dataset, range(16)), directory=one) for one in "ab")
+    for cached, index in [(second, 5), (first, 2), (first, 2), (second, 5), (first, 7), (first, 6)]:
+        cached[index]
+        second.clear() if cached is second else None
+    first[4]
+    pathlib.Path("3").write_text("new rows")
+    dataset.number = None
+    getattr(dataset.shard, "cache_clear", tuple)()
+    assert first[6] == "new"
+
+
+def test_a_dataset_that_has_been_closed_is_not_in_the_way(make):
+    caches = [CachedDataset(Part(range(4))), CachedDataset(closed := Part(range(4, 8)))]
+    expected = epoch(caches)
+    latest_shards.cache_clear()
+    closed.shards = None
+    assert epoch(caches[:1]) == expected[:4]

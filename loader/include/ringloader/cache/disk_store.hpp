@@ -47,6 +47,8 @@ class DiskStore {
   /// there is no room, or if a kept source has changed.
   bool write(std::uint64_t index, const Draft& sample, ByteSpan sources,
              std::span<const ByteSpan> kept_sources);
+  /// `find` checks them only once for each series. This drops the records if one has changed since.
+  void check_kept_sources();
   void clear();
 
  private:
