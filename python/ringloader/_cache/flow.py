@@ -51,6 +51,9 @@ class Flow:
         self.pruned = {name for function in functions for name in function.pruned}
         self.taken = {name for function in functions for name in function.taken}
         self.accumulated = {name for function in functions for name in function.accumulated}
+        self.refined = {name for function in functions for name in function.refined}
+        rewrites = (one for function in functions for one in function.rewrites)
+        self.rewrites = [one for one in rewrites if self.reads_contents(one.container)]
         self.indexed = {name for function in functions for name in function.indexed}
         # A local variable may lead to a shared dict, in a way that cannot be followed.
         names = {name for function in functions for name in function.set_in_locals}
@@ -66,9 +69,16 @@ class Flow:
         memos = parallel | {name for function in functions for name in function.asked}
         memos -= {name for function in functions for name in function.listed}
         memos -= set(self._announced_early())
+        # A load that misses an item which another has removed must fail, to be done again.
+        memos -= self.pruned & {name for function in functions for name in function.got_back}
+        if any(function.catches_misses for function in functions):
+            memos -= self.pruned & {name for function in functions for name in function.read_back}
         self.memos = {one for one in memos if self.live.isdisjoint((one + ALL, one + KEY))}
         # A load may then miss an item, which another has removed or has yet to store.
         self.may_miss_items = not self.memos.isdisjoint(self.pruned | parallel)
+        # The variables that loads change in several steps, between which others can see them.
+        self.changing = self.assigned_live - self.made_once
+        self.changing |= set(filter(self.reads_contents, self.edited - self.memos))
         self.swapped = self._swapped(statements)
         overwritten = {name for function in functions for name in function.overwritten}
         self.reused = self._reused(statements, overwritten)

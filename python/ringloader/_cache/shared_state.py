@@ -21,11 +21,12 @@ from .._inspect.objects import Kind, Part, Snapshot, walk
 from .._random import states
 from .._signals import IgnoringErrors, ordinary_errors
 from .holders import MOST_ITEMS, Holder, has
+from .items import BUFFERS, OPENED_IMAGE, finishes_itself, is_rewritten
 from .loading_code import LoadingCode
 from .settings import CONFIGURABLE, Settings
 from .shared_files import SharedFiles
 from .tables import NOT_SHARED, SCALARS, Records
-from .variables import OPENED_IMAGE, Variable, Variables, is_data
+from .variables import Variable, Variables, is_data
 
 _MOST_HOLDERS = 256
 _MOST_FIRST_HOLDERS = 8192  # For the first batch.
@@ -39,7 +40,6 @@ _CURSORS = ("fetchone", "grab", "read_row_group")  # Of databases, OpenCV's vide
 _CONNECTIONS = ("recv", "getresponse", "retrbinary", "rollback")
 _TABLES = (list, tuple, dict)
 _MEMOIZED = ("functools._lru_cache_wrapper",)
-_BUFFERS = ("builtins.bytearray", "numpy.ndarray", "torch.Tensor")
 _NO_BUFFERS = (
     *(f"builtins.{name}" for name in ("dict", "list", "set", "module", "type")),
     "collections.deque",
@@ -167,7 +167,7 @@ class SharedState:
             if part.kind is Kind.GENERATOR and states.can_read(value):
                 self._generators[str(id(value))] = value
             elif has(value, ["seek"]) and has(value, ["tell"]):
-                if not (part.parent and has(part.parent.value, _BUFFERS)):  # An array's mapping.
+                if not (part.parent and has(part.parent.value, BUFFERS)):  # An array's mapping.
                     self._files[str(id(value))] = value
             elif has(value, CONFIGURABLE):
                 self._settings.watch(value)
@@ -219,7 +219,7 @@ class SharedState:
     def _is_buffer(self, value: Any) -> bool:
         """Whether loads might fill it in place. A table with a row for each sample is a memo."""
         with IgnoringErrors():
-            if has(value, _BUFFERS) and getattr(value, "nbytes", 0) <= _MOST_BUFFER_BYTES:
+            if has(value, BUFFERS) and getattr(value, "nbytes", 0) <= _MOST_BUFFER_BYTES:
                 return len(value) not in (0, 1, operator.length_hint(self.dataset))
         return False
 
@@ -230,7 +230,7 @@ class SharedState:
             if holder.is_own and not holder.is_one_of_many:
                 for name in flow.live & holder.held.keys():
                     value = holder.held[name]
-                    if has(value, _BUFFERS) and getattr(value, "shape", ())[:1] == (1,):
+                    if has(value, BUFFERS) and getattr(value, "shape", ())[:1] == (1,):
                         is_reused = value.ndim > 1  # It has one channel, and is no counter.
                     else:
                         is_other = program.is_own_class(type(value)) or has(value, _NO_BUFFERS)
@@ -300,8 +300,11 @@ class SharedState:
             if one.has_iterator():
                 self.blame(one.holder, one.name, "takes a part of each sample from the iterator")
             is_total = one.is_live and one.name in self._code.flow.accumulated
-            if is_total and has(one.holder.get(one.name), _BUFFERS):  # That cannot be undone.
+            if is_total and has(one.holder.get(one.name), BUFFERS):  # That cannot be undone.
                 self.blame(one.holder, one.name, "adds each sample to")
+            rewrites = (each for each in self._code.flow.rewrites if each.container == one.name)
+            if any(is_rewritten(one.holder.get(one.name), each) for each in rewrites):
+                self.blame(one.holder, one.name, "changes in place the items of")
             if one.name in self._code.flow.swapped:
                 self.blame(one.holder, one.name, "closes and replaces")
         self.files, self._settings.has_been_set = SharedFiles(), False
@@ -380,7 +383,7 @@ class SharedState:
             for holder, name in self._walk_what_is_new()
             if name not in live or not holder.is_own or (holder, name) in self._buffers
         ]
-        self._find_shared_images(count)
+        self._find_unfinished_results(holders, count)
         self._blame(self._settings.changing(), "changes the settings of {}")
         if (self._next_walk < 0 and keys) or self._records.have_changed():
             self._walk_all(_MOST_HOLDERS)
@@ -395,14 +398,15 @@ class SharedState:
             self._go_back(new + handles, holders)
             records.remove(new + handles, self._code.lazy)
 
-    def _find_shared_images(self, count: int) -> None:
+    def _find_unfinished_results(self, known: dict[int, Holder], count: int) -> None:
         """A function that remembers an opened image gives it to several loads to decode."""
-        if self._images and count > 1 and "load" not in self._code.flow.live:
+        new = [*self._images, *(one.value for at, one in self._holders.items() if at not in known)]
+        if count > 1 and any(finishes_itself(one, self._code.flow) for one in new):
             counts = ((one, old, one.cache_info()) for one, old in self._memo_counts.items())
             shared = [
                 one for one, old, new in counts if new.hits > old.hits and new.misses > old.misses
             ]
-            self._blame(shared, "shares images that are not decoded yet, through {}")
+            self._blame(shared, "shares objects that their first use changes, through {}")
 
     def _go_back(self, new: list[Any], holders: dict[int, Holder]) -> None:
         """What the batch has opened or made is removed, so that the dataset makes it again."""

@@ -23,6 +23,8 @@ _IDLE_CALLS = {"sleep", "next", "flush", "set_postfix", "set_description", *_LOG
 _IDLE_STEPS = {"NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "TO_BOOL", "NOT_TAKEN"}
 _CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
 _ENTERS = ("BEFORE_WITH", "SETUP_WITH", "LOAD_SPECIAL")
+_VIEWS = ("from_numpy", "asarray", "as_tensor")
+_CATCHES_MISSES = {"KeyError", "LookupError", "Exception", "BaseException"}
 _USES = ("FOR_ITER", "LIST_APPEND", "SET_ADD", "MAP_ADD", "YIELD_VALUE")
 
 
@@ -43,6 +45,14 @@ class Statement(NamedTuple):
     skips_to: int
 
 
+class Rewrite(NamedTuple):
+    """An operator such as `*=` is applied to a part of a container's item."""
+
+    container: str
+    route: tuple[Any, ...]  # The keys and attributes that lead there. `...` stands for any key.
+    is_stored: bool  # Whether the result is put in that place, and not in a local variable.
+
+
 class _Value(NamedTuple):
     reads: frozenset[str] = frozenset()
     path: tuple[str, ...] = ()
@@ -51,15 +61,22 @@ class _Value(NamedTuple):
     is_index: bool = False  # Whether it is the argument of `__getitem__`.
     is_manager: bool = False  # Whether it is a method that `with` calls.
     constant: Any = ...
+    objects: frozenset[int] = frozenset()  # Offsets that name what it is, holds, or is a part of.
+    route: tuple[Any, ...] = ()  # The name of a shared container, and the way from there to it.
     owner: "_Value | None" = None  # If it is an attribute.
     callee: "_Value | None" = None  # If it is the result of a call.
+    arguments: "tuple[_Value, ...]" = ()
 
     def used(self, suffix: str = ALL) -> frozenset[str]:
         is_variable = self.path and not self.is_item
         return self.reads | {self.path[-1] + suffix} if is_variable else self.reads
 
     def member(self, name: str) -> "_Value":
-        return _Value(self.reads | {name}, (*self.path, name), self.is_shared, owner=self)
+        value = _Value(self.reads | {name}, (*self.path, name), self.is_shared, owner=self)
+        return self.part(name, value)
+
+    def part(self, key: Any, value: "_Value") -> "_Value":
+        return value._replace(objects=self.objects, route=self.route and (*self.route, key))
 
 
 _UNKNOWN, _NULL = _Value(), _Value()
@@ -78,6 +95,11 @@ def instructions(code: types.CodeType) -> list[dis.Instruction]:
     return list(dis.get_instructions(code))
 
 
+def _has_bare_except(steps: list[dis.Instruction]) -> bool:
+    names = " ".join(step.opname for step in steps)
+    return "PUSH_EXC_INFO POP_TOP" in names or "POP_TOP POP_TOP POP_TOP" in names
+
+
 class Statements:
     """Runs the instructions once from top to bottom, with a stack of what each value came from."""
 
@@ -92,6 +114,12 @@ class Statements:
         self.set_in_shared: set[str] = set()  # Those of other objects.
         self.pruned: set[str] = set()  # Containers from which items are removed.
         self.taken: set[str] = set()  # Those that give the item that they remove.
+        self.refined: set[str] = set()  # Those whose items may be changed after they are stored.
+        self.read_back: set[str] = set()  # Those that are indexed after a store.
+        self.got_back: set[str] = set()  # So with `get`, which hides a miss.
+        self.rewrites: set[Rewrite] = set()
+        self._filled: set[str] = set()
+        self._containers: dict[int, str] = {}  # The shared one that holds each object.
         self._keys: dict[frozenset[str], set[str]] = {}  # The containers that each key is used in.
         self._code = code
         self._stack: list[_Value] = []
@@ -100,6 +128,7 @@ class Statements:
             self._locals[code.co_varnames[1]] = _Value(is_index=True)
         self._arriving: dict[int, list[_Value]] = {}  # The stack that a jump brings to an offset.
         steps = instructions(code)
+        self.catches_misses = _has_bare_except(steps) or bool(_CATCHES_MISSES & {*code.co_names})
         ends = [*(one.offset for one in steps[1:]), len(code.co_code)]
         self._returns = [
             end for one, end in zip(steps, ends, strict=True) if "RETURN" in one.opname
@@ -147,9 +176,27 @@ class Statements:
             self._jump(step, growth)
         elif not (self._load(step, growth) or self._store(step) or self._shuffle(step)):
             if name.startswith("INPLACE_") or (name == "BINARY_OP" and step.argrepr.endswith("=")):
-                changed = (one for one in self._stack[-2:-1] if one.owner and not one.is_item)
-                self.accumulated.update(one.path[-1] for one in changed)
+                for value in self._stack[-2:-1]:
+                    self._operate_in_place(value)
             self._compute(name, growth)
+
+    def _operate_in_place(self, value: _Value) -> None:
+        if value.owner and not value.is_item:
+            self.accumulated.add(value.path[-1])
+        following = dis.opname[self._code.co_code[self._end]]
+        self._rewrite(value, is_stored=following.startswith(("SWAP", "ROT_")))
+
+    def _rewrite(self, value: _Value, is_stored: bool = False) -> None:
+        self._refine(value)
+        if value.route:
+            self.rewrites.add(Rewrite(value.route[0], value.route[1:], is_stored))
+
+    def _refine(self, *values: _Value) -> None:
+        objects = frozenset().union(*(value.objects for value in values))
+        self.refined.update(self._containers[one] for one in objects & self._containers.keys())
+
+    def _named(self, value: _Value) -> _Value:
+        return value._replace(objects=value.objects or frozenset([self._end]))
 
     def _compute(self, name: str, growth: int) -> None:
         if name.startswith(("RETURN", "RAISE", "RERAISE")):
@@ -171,8 +218,14 @@ class Statements:
             self._stack += [_joined(self._pop())._replace(is_manager=True)] * 2
         elif growth == 1 and not name.startswith("UNPACK"):
             self._stack.append(_NULL if name == "PUSH_NULL" else _UNKNOWN)
+        elif name == "UNPACK_SEQUENCE":
+            [row] = self._pop()
+            self._stack += [row.part(at, _joined([row])) for at in range(growth, -1, -1)]
         else:
-            self._stack += [_joined(self._pop(max(1, 1 - growth)))] * max(1, 1 + growth)
+            values = self._pop(max(1, 1 - growth))
+            held = [value.objects for value in values if name.startswith("BUILD_")]
+            result = _joined(values)._replace(objects=frozenset().union(*held))
+            self._stack += [result] * max(1, 1 + growth)
 
     def _compared(self, value: _Value) -> frozenset[str]:
         """A comparison with None reads no contents."""
@@ -202,13 +255,13 @@ class Statements:
     def _shuffle(self, step: dis.Instruction) -> bool:
         name, count = step.opname, step.arg or 0
         if name == "COPY":
-            values = self._pop(count)
-            self._stack += [*values, values[0]]
+            first, *rest = self._pop(count)
+            self._stack += [self._named(first), *rest, self._named(first)]
         elif name == "SWAP":
             first, *middle, last = self._pop(count)
             self._stack += [last, *middle, first]
         elif name.startswith("DUP_TOP"):
-            self._stack += self._pop(2 if "TWO" in name else 1) * 2
+            self._stack += [*map(self._named, self._pop(2 if "TWO" in name else 1))] * 2
         elif name.startswith("ROT_"):
             *rest, last = self._pop({"TWO": 2, "THREE": 3, "FOUR": 4}.get(name[4:], count))
             self._stack += [last, *rest]
@@ -227,7 +280,7 @@ class Statements:
 
     def _store_local(self, name: str) -> None:
         [value] = self._pop()
-        self._locals[name] = value._replace(constant=..., is_manager=False)
+        self._locals[name] = self._named(value)._replace(constant=..., is_manager=False)
         self._emit(Effect.SET, value.reads, (self._local(name),))
 
     def _load(self, step: dis.Instruction, growth: int) -> bool:
@@ -242,6 +295,7 @@ class Statements:
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and step.argrepr == "[]"):
             value, growth = self._item(*self._pop(2)), 0
             self.indexed.update(value.path[-1:])
+            self.read_back |= self._filled.intersection(value.path[-1:])
             self.asked.update(value.path[-1:] if "KeyError" in self._code.co_names else ())
         else:
             return False
@@ -253,7 +307,11 @@ class Statements:
             return container._replace(reads=container.used(KEY)).member(key.constant)
         self._keys.setdefault(key.used(), set()).update(container.path[-1:])
         reads = key.used() | container.used(ITEM if key.constant is ... else ALL)
-        return _Value(reads, container.path, container.is_shared, is_item=True)
+        item = _Value(reads, container.path, container.is_shared, is_item=True)
+        if container.is_shared and container.path and not container.route:
+            self._containers[self._end] = name = container.path[-1]
+            container = container._replace(objects=frozenset([self._end]), route=(name,))
+        return container.part(key.constant, item)
 
     def _store(self, step: dis.Instruction) -> bool:
         name = step.opname
@@ -261,10 +319,14 @@ class Statements:
             self._emit(Effect.SET, self._pop()[0].used(), (step.argval,))
         elif name == "STORE_ATTR":
             value, owner = self._pop(2)
+            self._refine(owner)
             self._change(Effect.SET, owner.member(step.argval), value.used())
         elif name == "STORE_SUBSCR":
             value, container, key = self._pop(3)
             self._note_place(container, key)
+            if container.is_shared and container.path and not container.route:
+                self._filled.add(container.path[-1])
+                self._containers |= dict.fromkeys(value.objects, container.path[-1])
             item = self._item(container, key)
             effect = Effect.SET_ITEM if item.is_item else Effect.SET
             self._change(effect, item, value.used() | key.used())
@@ -280,6 +342,7 @@ class Statements:
         return True
 
     def _note_place(self, container: _Value, key: _Value) -> None:
+        self._refine(container)
         if container.is_shared and not (container.is_item or key.used()):
             self.overwritten.update(container.path[-1:])
 
@@ -306,7 +369,12 @@ class Statements:
             self.listed.update(edited)
         self.pruned.update(edited if method in _REMOVING else ())
         self.taken.update(edited if method in ("pop", "popleft") else ())
+        if method in _STORING:
+            self._refine(receiver)
+        elif method.endswith("_") and not method.startswith("_"):  # As torch's `div_`.
+            self._rewrite(receiver)
         if method in ("get", "setdefault") and arguments and receiver.path:
+            self.got_back |= self._filled.intersection(edited if method == "get" else ())
             self.asked.update(edited)
             self.indexed.update(edited)
             result = self._item(receiver, arguments[0])
@@ -321,7 +389,9 @@ class Statements:
             result = _joined([_Value(callee.reads), *arguments])
         else:
             result = _joined([_Value(callee.reads), receiver, *arguments])
-        self._stack.append(result._replace(callee=callee))
+        if method in _VIEWS and arguments:
+            result = result._replace(objects=arguments[0].objects, route=arguments[0].route)
+        self._stack.append(result._replace(callee=callee, arguments=tuple(arguments)))
 
     def _drop(self, value: _Value) -> None:
         callee = value.callee
@@ -332,5 +402,6 @@ class Statements:
             self._change(Effect.EDIT, target, value.reads - {target.path[-1] + ALL})
         else:
             owner = callee.owner or _UNKNOWN
+            self._refine(owner, *value.arguments)
             is_variable = owner.is_shared and not owner.is_item
             self._emit(Effect.USE, value.reads, owner.path if is_variable else ())

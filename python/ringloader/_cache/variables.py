@@ -13,10 +13,10 @@ from .._random.draws import has_company
 from .._signals import IgnoringErrors
 from .flow import Flow
 from .holders import ABSENT, MOST_ITEMS, Holder, has
+from .items import OPENED_IMAGE, finishes_itself, may_be_unfinished, numbers_its_keys
 from .statements import ALL, ITEM
 from .tables import SCALARS
 
-OPENED_IMAGE = ("PIL.ImageFile.ImageFile",)  # Pillow decodes it in place, on first use.
 _CONTAINERS = (dict, list, set, collections.deque)
 _SETTERS = ("setattr", "vars", "__dict__")
 _MOST_DEPTH = 3
@@ -117,7 +117,9 @@ class Variable:
     def has_iterator(self) -> bool:
         """A file has a position that can be read, and is watched by that."""
         value = self.holder.get(self.name)
-        if isinstance(value, dict):
+        if type(value) is collections.defaultdict and hasattr(value.default_factory, "__self__"):
+            value = value.default_factory.__self__  # type: ignore[union-attr]
+        elif isinstance(value, dict):
             value = next(reversed(dict.values(value)), None)
         elif type(value) in (list, tuple) and value:
             value = value[-1]
@@ -152,10 +154,14 @@ class Variable:
             return False
         if self._was_assigned:
             return not self._is_made_whole()
-        if self._copy is None or not self._flow.reads_contents(self.name):
+        if self._length is None or not self._flow.reads_contents(self.name):
             return False
+        if len(self._value) > self._length and numbers_its_keys(self._value):
+            return True
         if self._is_memo:
-            return self._has_shared_an_image(self._copy, keys, count)
+            return self._has_shared_an_unfinished_item(keys, count)
+        if self._copy is None:
+            return False
         changed, live = self._copy.changed_keys(), self._flow.live
         if live.isdisjoint((self.name + ALL, self.name + ITEM)):  # It is read by constant keys.
             return bool((changed & live) - self._flow.assigned)
@@ -171,15 +177,21 @@ class Variable:
             and self.name in self._flow.made_once
             and not (value is None or value is ABSENT)
             and not (self.has_iterator() or has(value, OPENED_IMAGE))
+            and not finishes_itself(value, self._flow)
             and not (self._is_edited and not self._is_memo and _is_container(value))
         )
 
-    def _has_shared_an_image(self, memo: _Copy, keys: list[Any], count: int) -> bool:
-        if "load" in self._flow.live or len(self._value) > MOST_ITEMS:
+    def _has_shared_an_unfinished_item(self, keys: list[Any], count: int) -> bool:
+        if self._copy is not None:
+            if not (new := self._copy.changed_keys()):
+                return False
+            items = self._copy.now()
+        elif isinstance(items := self._value, dict):
+            new = set(itertools.islice(reversed(items), max(0, len(items) - (self._length or 0))))
+        else:
             return False
-        items = memo.now()
-        images = {key for key in memo.changed_keys() if has(items.get(key), OPENED_IMAGE)}
-        return 0 < len(images) < count and not self._are_private(images, items, keys)
+        new = {key for key in new if may_be_unfinished(dict.get(items, key), self.name, self._flow)}
+        return 0 < len(new) < count and not self._are_private(new, items, keys)
 
     def _is_harmless(self, copy: _Copy, changed: set[Any], keys: list[Any]) -> bool:
         old, new, flow = copy.keyed(), copy.now(), self._flow
@@ -209,14 +221,15 @@ class Variable:
 
     def undo(self) -> None:
         """A memo is put back too, since it may have been given wrong items."""
-        if not (self.is_written or self._is_edited) and has_company():
+        is_edited = self._is_edited or numbers_its_keys(self._value)
+        if not (self.is_written or is_edited) and has_company():
             return  # The change may be that of the program's own thread.
         value = self._value
         if self.holder.get(self.name) is not value:
             self.holder.put(self.name, value)
         if self._copy is not None:
             self._copy.restore()
-        elif self._is_edited and self._length is not None and isinstance(value, dict):
+        elif is_edited and self._length is not None and isinstance(value, dict):
             for key in [*itertools.islice(value, self._length, None)]:
                 del value[key]
 

@@ -21,6 +21,7 @@ import warnings
 
 import numpy as np
 import pytest
+import torch
 import tqdm
 from PIL import Image
 
@@ -52,6 +53,7 @@ def case(cases, **make_attributes):
         load.__code__ = load.__code__.replace(co_name="__getitem__")
         members = {"__init__": make, "__getitem__": load, "__len__": lambda _: 12}
         cases.append(type(load.__name__, (), members))
+        return load
 
     return add
 
@@ -347,6 +349,134 @@ def memo_that_evicts(self, index):
     return self.memo[index]
 
 
+@changing(memo=dict)
+def memo_that_evicts_and_is_read_with_get(self, index):
+    if index not in self.memo:
+        self.memo.clear()
+        self.memo[index] = index
+    wait(index)
+    return self.memo.get(index)
+
+
+@changing(memo=dict)
+def memo_that_evicts_under_a_handler(self, index):
+    try:
+        if index not in self.memo:
+            self.memo.clear()
+            self.memo[index] = index
+        wait(index)
+        return self.memo[index]
+    except Exception:
+        return -1
+
+
+@changing(memo=dict)
+def memo_item_that_is_filled_later(self, index):
+    if index // 4 not in self.memo:
+        rows = self.memo[index // 4] = {}
+        for row in shard(index // 4):
+            rows[row[1]] = row
+    return self.memo[index // 4].get(index % 4)
+
+
+@changing(memo=lambda: dict.fromkeys(range(9, 3000)))
+def item_of_a_large_memo_that_a_function_fills(self, index):
+    if index // 4 not in self.memo:
+        self.memo[index // 4] = rows = []
+        wait()
+        fill(rows, index // 4)
+    return list(self.memo[index // 4])
+
+
+@changing(memo=dict)
+def array_in_a_memo_that_is_filled_later(self, index):
+    if index // 4 not in self.memo:
+        rows = np.zeros(2)
+        self.memo[index // 4] = rows, index // 4
+        wait()
+        rows[:] = 1
+    return self.memo[index // 4][0].tolist()
+
+
+class Shard:
+    def __init__(self, number):
+        self.number, self.rows, self.is_read = number, [], False
+
+    def read(self):
+        self.is_read = True
+        self.rows = shard(self.number)
+
+    def get(self):
+        if not self.is_read:
+            self.read()
+        return self.rows
+
+
+@changing(memo=dict)
+def memo_of_shards_that_read_themselves(self, index):
+    if index // 4 not in self.memo:
+        self.memo[index // 4] = Shard(index // 4)
+    return self.memo[index // 4].get()
+
+
+@changing(shard=lambda: functools.cache(lambda number: Shard(number)))
+def function_that_remembers_such_shards(self, index):
+    return self.shard(index // 4).get()
+
+
+@changing(shard=none)
+def late_shard_that_reads_itself(self, index):
+    if index > 3 and self.shard is None:
+        self.shard = Shard(0)
+    return index > 3 and self.shard.get()
+
+
+def vocabulary(size):
+    table = collections.defaultdict(lambda: len(table), enumerate(range(size)))
+    return table
+
+
+class Vocabulary(dict):
+    def __missing__(self, word):
+        return self.setdefault(word, len(self))
+
+
+@changing(ids=lambda: collections.defaultdict(itertools.count().__next__))
+@changing(ids=lambda: vocabulary(3000))
+@changing(ids=lambda: vocabulary(0))
+@changing(ids=Vocabulary)
+def vocabulary_that_numbers_new_words(self, index):
+    wait(index)
+    return self.ids[f"word {index}"]
+
+
+def slowly(self, index):
+    """A batch that calls this is discarded, so its rows would be edited twice."""
+    self.current = index
+    wait(index)
+    return self.current
+
+
+@changing(rows=lambda: [{"label": index} for index in range(3000)])
+def cell_that_is_edited(self, index):
+    row = self.rows[index]
+    row["label"] -= 1
+    return row["label"], slowly(self, index)
+
+
+@changing(rows=lambda: [(index, np.ones(2)) for index in range(12)])
+def array_in_a_row_that_is_edited(self, index):
+    _, box = self.rows[index]
+    box *= 2
+    return box.tolist(), slowly(self, index)
+
+
+@changing(rows=lambda: np.ones((12, 2)))
+def row_of_an_array_that_is_edited(self, index):
+    box = torch.from_numpy(self.rows[index]).mul_(2)
+    return box.tolist(), slowly(self, index)
+
+
 @changing()
 def temporary_file(self, index):
     pathlib.Path("download").write_text(str(index))
@@ -526,6 +656,49 @@ def remembered(memo, key, value):
 @harmless(memo=dict)
 def memo_that_a_function_fills(self, index):
     return remembered(self.memo, str(index), self.fetch(index))
+
+
+class Header:
+    def __init__(self, number):
+        self.first = 4 * number
+        self.uses = 0
+
+    def position(self, row):
+        self.uses += 1
+        return self.first + row
+
+
+@harmless(memo=dict, header=lambda: functools.cache(lambda number: Header(number)), first=none)
+def memos_of_finished_objects(self, index):
+    if self.first is None:
+        self.first = Header(0)
+    if index // 4 not in self.memo:
+        header = Header(index // 4)
+        header.position(0)
+        self.memo[index // 4] = header
+    headers = self.memo[index // 4], self.header(index // 4)
+    return self.fetch(self.first.position(min(one.position(index % 4) for one in headers)))
+
+
+@harmless(memo=dict)
+def memo_with_a_shard_for_each_sample(self, index):
+    if index not in self.memo:
+        self.memo[index] = Shard(index)
+    return self.fetch(self.memo[index].get()[0][0])
+
+
+@harmless(
+    rows=lambda: [{"name": "", "number": index - 1, "box": [0]} for index in range(12)],
+    images=lambda: np.zeros((12, 2)),
+    labels=lambda: collections.defaultdict(lambda: 0),
+)
+def copies_of_cells_that_are_edited(self, index):
+    name, number = self.rows[index]["name"], self.rows[index]["number"]
+    name += ".jpg"
+    number += 1
+    image = self.images[index].copy()
+    image += self.labels[name, index]
+    return self.fetch(number + int(image[0]))
 
 
 @harmless(skipped=list)
