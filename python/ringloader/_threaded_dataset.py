@@ -1,5 +1,6 @@
 """A dataset whose samples are loaded side by side."""
 
+import math
 import operator
 import os
 import warnings
@@ -22,6 +23,7 @@ from ._inspect.objects import Snapshot
 from ._random import draws, states
 
 _MOST_RANDOM_SHARE = 0.25  # A few random samples are stand-ins for damaged ones.
+_LEAST_RECOUNTED = 16  # Fewer loads might give the same samples by chance, if a counter wraps.
 
 
 def _digest(load: Any) -> object:
@@ -139,16 +141,20 @@ class ThreadedDataset(Wrapper[T_co]):
         """For a batch that has changed variables, and has been undone. None on a hazard."""
         if all(one.is_counter for one in state.changed):
             # They do no harm if other counts, in another order, give the same samples.
-            for one in state.changed:
-                one.add(1)
-            loads = self._pool.map(self.dataset.__getitem__, keys[::-1], self.threads)[::-1]
-            if digests == list(map(_digest, loads)):
+            for step in range(math.ceil(_LEAST_RECOUNTED / len(keys)), 0, -1):
                 for one in state.changed:
-                    one.add(-1)
-                    state.counters.add(one.name)
-                return loads
-            state.undo()
-            states.restore(drawn)
+                    one.add(step)
+                loads = self._pool.map(self.dataset.__getitem__, keys[::-1], self.threads)[::-1]
+                is_same = digests == list(map(_digest, loads))
+                if is_same and step == 1:
+                    for one in state.changed:
+                        one.add(-1)
+                        state.counters.add(one.name)
+                    return loads
+                state.undo()
+                states.restore(drawn)
+                if not is_same:
+                    break
         if not state.has_changed_again():
             loads = [attempt(self.dataset.__getitem__, key) for key in keys]
             if digests == list(map(_digest, loads)):

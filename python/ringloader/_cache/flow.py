@@ -24,6 +24,20 @@ def _owners(store: Statement) -> tuple[str, ...]:
     return store.target[:-1] if store.effect is Effect.SET else store.target
 
 
+def _with_hidden_misses(functions: list[Statements]) -> Iterator[str]:
+    """The containers that code expects to hold an item, and reads in such a way that a load would
+    not fail if another had removed it."""
+    catching, size = {one.name for one in functions if one.catches_misses}, -1
+    while size < (size := len(catching)):
+        catching.update(*[one.called for one in functions if one.name in catching])
+    for function in functions:
+        for lookup in function.lookups:
+            fillers = (one.name for one in functions if lookup.container in one.filled)
+            is_hidden = lookup.hides_miss or function.name in catching
+            if is_hidden and not lookup.after.isdisjoint(fillers):
+                yield lookup.container
+
+
 class Flow:
     """A variable is *live* if its value may reach a sample. A counter that is only counted up,
     logged, or compared before a `raise` is not. What cannot be followed counts as live."""
@@ -57,8 +71,8 @@ class Flow:
         self.indexed = {name for function in functions for name in function.indexed}
         # A local variable may lead to a shared dict, in a way that cannot be followed.
         names = {name for function in functions for name in function.set_in_locals}
-        names -= {name for function in functions for name in function.set_in_shared}
-        self.set_in_locals = set(itertools.filterfalse(self.is_counter, names))
+        shared = {name for function in functions for name in function.set_in_shared}
+        self.set_in_locals = set(itertools.filterfalse(self.is_counter, names - shared))
         self.edited = {one.target[-1] for one in self._stores if one.effect is not Effect.SET}
         self.edited |= self.pruned
         self.made_once = self.assigned - {
@@ -69,15 +83,12 @@ class Flow:
         memos = parallel | {name for function in functions for name in function.asked}
         memos -= {name for function in functions for name in function.listed}
         memos -= set(self._announced_early())
-        # A load that misses an item which another has removed must fail, to be done again.
-        memos -= self.pruned & {name for function in functions for name in function.got_back}
-        if any(function.catches_misses for function in functions):
-            memos -= self.pruned & {name for function in functions for name in function.read_back}
+        memos -= self.pruned.intersection(_with_hidden_misses(functions))
         self.memos = {one for one in memos if self.live.isdisjoint((one + ALL, one + KEY))}
         # A load may then miss an item, which another has removed or has yet to store.
         self.may_miss_items = not self.memos.isdisjoint(self.pruned | parallel)
         # The variables that loads change in several steps, between which others can see them.
-        self.changing = self.assigned_live - self.made_once
+        self.changing = (self.assigned_live - self.made_once) & shared
         self.changing |= set(filter(self.reads_contents, self.edited - self.memos))
         self.swapped = self._swapped(statements)
         overwritten = {name for function in functions for name in function.overwritten}

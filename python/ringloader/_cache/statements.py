@@ -23,7 +23,6 @@ _IDLE_CALLS = {"sleep", "next", "flush", "set_postfix", "set_description", *_LOG
 _IDLE_STEPS = {"NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "TO_BOOL", "NOT_TAKEN"}
 _CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
 _ENTERS = ("BEFORE_WITH", "SETUP_WITH", "LOAD_SPECIAL")
-_VIEWS = ("from_numpy", "asarray", "as_tensor")
 _CATCHES_MISSES = {"KeyError", "LookupError", "Exception", "BaseException"}
 _USES = ("FOR_ITER", "LIST_APPEND", "SET_ADD", "MAP_ADD", "YIELD_VALUE")
 
@@ -35,6 +34,13 @@ class Effect(enum.Enum):
     EDIT = enum.auto()
     TEST = enum.auto()  # It jumps, if need be whatever it reads.
     NONE = enum.auto()  # It raises, logs, waits, or removes an item.
+
+
+class Key(enum.Enum):
+    INDEX = enum.auto()  # The argument of `__getitem__`.
+    SLICE = enum.auto()
+    OTHER = enum.auto()
+    COPY = enum.auto()  # A shallow one, whose items are the original's.
 
 
 class Statement(NamedTuple):
@@ -49,8 +55,16 @@ class Rewrite(NamedTuple):
     """An operator such as `*=` is applied to a part of a container's item."""
 
     container: str
-    route: tuple[Any, ...]  # The keys and attributes that lead there. `...` stands for any key.
+    route: tuple[Any, ...]  # The attributes, constant keys and `Key`s that lead there.
     is_stored: bool  # Whether the result is put in that place, and not in a local variable.
+
+
+class Lookup(NamedTuple):
+    """An item is read from a container."""
+
+    container: str
+    after: frozenset[str]  # The functions that have run before, with no lock held since.
+    hides_miss: bool
 
 
 class _Value(NamedTuple):
@@ -61,7 +75,9 @@ class _Value(NamedTuple):
     is_index: bool = False  # Whether it is the argument of `__getitem__`.
     is_manager: bool = False  # Whether it is a method that `with` calls.
     constant: Any = ...
-    objects: frozenset[int] = frozenset()  # Offsets that name what it is, holds, or is a part of.
+    objects: frozenset[int] = frozenset()  # Offsets that name what it is, or is a part of.
+    holds: frozenset[int] = frozenset()  # So for its items, if the code has built it.
+    is_empty: bool = False  # Whether the code has built it with no items.
     route: tuple[Any, ...] = ()  # The name of a shared container, and the way from there to it.
     owner: "_Value | None" = None  # If it is an attribute.
     callee: "_Value | None" = None  # If it is the result of a call.
@@ -115,11 +131,13 @@ class Statements:
         self.pruned: set[str] = set()  # Containers from which items are removed.
         self.taken: set[str] = set()  # Those that give the item that they remove.
         self.refined: set[str] = set()  # Those whose items may be changed after they are stored.
-        self.read_back: set[str] = set()  # Those that are indexed after a store.
-        self.got_back: set[str] = set()  # So with `get`, which hides a miss.
+        self.filled: set[str] = set()  # The shared ones in which items are stored.
+        self.lookups: list[Lookup] = []
         self.rewrites: set[Rewrite] = set()
-        self._filled: set[str] = set()
+        self.name = code.co_name
+        self.called: dict[str, frozenset[int]] = {}  # With the lock that was held. A store counts.
         self._containers: dict[int, str] = {}  # The shared one that holds each object.
+        self._filling: dict[str, int] = {}  # The end of the block that has stored in each.
         self._keys: dict[frozenset[str], set[str]] = {}  # The containers that each key is used in.
         self._code = code
         self._stack: list[_Value] = []
@@ -193,7 +211,26 @@ class Statements:
 
     def _refine(self, *values: _Value) -> None:
         objects = frozenset().union(*(value.objects for value in values))
-        self.refined.update(self._containers[one] for one in objects & self._containers.keys())
+        names = (self._containers[one] for one in objects & self._containers.keys())
+        self.refined.update(name for name in names if self._end <= self._filling.get(name, 0))
+
+    def _fill(self, container: _Value, item: _Value) -> None:
+        if container.is_shared and container.path and not container.route:
+            self.filled.add(name := container.path[-1])
+            self.refined.update([name] * item.is_empty)
+            self.called[self.name] = self._lock()
+            self._containers |= dict.fromkeys(item.objects | item.holds, name)
+            later = (offset for offset in self._arriving if offset >= self._end)
+            self._filling[name] = min(later, default=len(self._code.co_code))
+
+    def _lock(self) -> frozenset[int]:
+        held = (one for one in self._stack if one.is_manager and "lock" in str(one.reads).lower())
+        return next((one.objects for one in held), frozenset())
+
+    def _look_up(self, item: _Value, hides_miss: bool) -> None:
+        lock = self._lock()
+        after = frozenset(name for name, held in self.called.items() if not held & lock)
+        self.lookups += [Lookup(name, after, hides_miss) for name in item.path[-1:]]
 
     def _named(self, value: _Value) -> _Value:
         return value._replace(objects=value.objects or frozenset([self._end]))
@@ -203,8 +240,12 @@ class Statements:
             reads = _joined(self._pop(len(self._stack))).reads
             self._emit(Effect.USE if name.startswith("RETURN") else Effect.NONE, reads)
         elif name in _USES:
-            self._emit(Effect.USE, _joined(self._pop(max(1, -growth))).reads)
-            self._stack += [_UNKNOWN] * (growth + max(1, -growth))
+            self._emit(Effect.USE, _joined(values := self._pop(max(1, -growth))).reads)
+            item = values[0].part(Key.OTHER, _UNKNOWN) if name == "FOR_ITER" else _UNKNOWN
+            self._stack += [item] * (growth + max(1, -growth))
+        elif name == "GET_ITER":
+            [items] = self._pop()
+            self._stack.append(_joined([items])._replace(objects=items.objects, route=items.route))
         elif name == "POP_TOP":
             self._drop(*self._pop())
         elif name == "CONTAINS_OP":
@@ -215,16 +256,21 @@ class Statements:
         elif name == "IS_OP":
             self._stack.append(_Value(frozenset().union(*map(self._compared, self._pop(2)))))
         elif name in _ENTERS:
-            self._stack += [_joined(self._pop())._replace(is_manager=True)] * 2
+            self._stack += [self._named(_joined(self._pop()))._replace(is_manager=True)] * 2
+        elif growth == 1 and name in ("BUILD_LIST", "BUILD_MAP", "BUILD_SET"):
+            self._stack.append(_Value(is_empty=True))
         elif growth == 1 and not name.startswith("UNPACK"):
             self._stack.append(_NULL if name == "PUSH_NULL" else _UNKNOWN)
         elif name == "UNPACK_SEQUENCE":
             [row] = self._pop()
             self._stack += [row.part(at, _joined([row])) for at in range(growth, -1, -1)]
+        elif name == "BINARY_SLICE":
+            values = self._pop(3)
+            self._stack.append(values[0].part(Key.SLICE, _joined(values)))
         else:
             values = self._pop(max(1, 1 - growth))
             held = [value.objects for value in values if name.startswith("BUILD_")]
-            result = _joined(values)._replace(objects=frozenset().union(*held))
+            result = _joined(values)._replace(holds=frozenset().union(*held))
             self._stack += [result] * max(1, 1 + growth)
 
     def _compared(self, value: _Value) -> frozenset[str]:
@@ -295,7 +341,7 @@ class Statements:
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and step.argrepr == "[]"):
             value, growth = self._item(*self._pop(2)), 0
             self.indexed.update(value.path[-1:])
-            self.read_back |= self._filled.intersection(value.path[-1:])
+            self._look_up(value, hides_miss=False)
             self.asked.update(value.path[-1:] if "KeyError" in self._code.co_names else ())
         else:
             return False
@@ -311,7 +357,9 @@ class Statements:
         if container.is_shared and container.path and not container.route:
             self._containers[self._end] = name = container.path[-1]
             container = container._replace(objects=frozenset([self._end]), route=(name,))
-        return container.part(key.constant, item)
+        if type(key.constant) in (int, str):
+            return container.part(key.constant, item)
+        return container.part(Key.INDEX if key.is_index else Key.OTHER, item)
 
     def _store(self, step: dis.Instruction) -> bool:
         name = step.opname
@@ -324,9 +372,9 @@ class Statements:
         elif name == "STORE_SUBSCR":
             value, container, key = self._pop(3)
             self._note_place(container, key)
-            if container.is_shared and container.path and not container.route:
-                self._filled.add(container.path[-1])
-                self._containers |= dict.fromkeys(value.objects, container.path[-1])
+            self._fill(container, value)
+            if "len" in value.reads and container.reads <= value.reads:  # It numbers its keys.
+                self.listed.update(container.path[-1:])
             item = self._item(container, key)
             effect = Effect.SET_ITEM if item.is_item else Effect.SET
             self._change(effect, item, value.used() | key.used())
@@ -369,18 +417,21 @@ class Statements:
             self.listed.update(edited)
         self.pruned.update(edited if method in _REMOVING else ())
         self.taken.update(edited if method in ("pop", "popleft") else ())
-        if method in _STORING:
-            self._refine(receiver)
-        elif method.endswith("_") and not method.startswith("_"):  # As torch's `div_`.
+        always_grows = method in _LISTING and Key.INDEX in receiver.route and not self._arriving
+        if always_grows or (method.endswith("_") and not method.startswith("_")):  # As `div_`.
             self._rewrite(receiver)
+        elif method in _STORING:
+            self._refine(receiver)
         if method in ("get", "setdefault") and arguments and receiver.path:
-            self.got_back |= self._filled.intersection(edited if method == "get" else ())
             self.asked.update(edited)
             self.indexed.update(edited)
             result = self._item(receiver, arguments[0])
             result = result._replace(reads=result.reads | _joined(arguments[1:]).reads)
             if method == "setdefault":
                 self._emit(Effect.SET_ITEM, _joined(arguments).reads, receiver.path)
+                self._fill(receiver, arguments[-1])
+            else:
+                self._look_up(result, hides_miss=True)
         elif method in ("getattr", "hasattr") and type(name := _second(arguments)) is str:
             result = arguments[0].member(name)
             result = result._replace(reads=result.reads | _joined(arguments[2:]).reads)
@@ -389,7 +440,10 @@ class Statements:
             result = _joined([_Value(callee.reads), *arguments])
         else:
             result = _joined([_Value(callee.reads), receiver, *arguments])
-        if method in _VIEWS and arguments:
+        self.called[method] = self._lock()
+        if method == "copy" and receiver.route and not arguments:
+            result = result._replace(route=(*receiver.route, Key.COPY))
+        elif method == "from_numpy" and arguments:
             result = result._replace(objects=arguments[0].objects, route=arguments[0].route)
         self._stack.append(result._replace(callee=callee, arguments=tuple(arguments)))
 

@@ -398,6 +398,32 @@ def array_in_a_memo_that_is_filled_later(self, index):
     return self.memo[index // 4][0].tolist()
 
 
+def entry(self, number):
+    if number not in self.memo:
+        self.memo[number] = []
+    return self.memo[number]
+
+
+@changing(memo=dict)
+def memo_item_that_the_caller_fills(self, index):
+    if not (rows := entry(self, index // 4)):
+        rows += shard(index // 4)
+    return list(rows)
+
+
+def keep_only(self, index):
+    if index not in self.memo:
+        self.memo.clear()
+        self.memo[index] = index
+
+
+@changing(memo=dict)
+def memo_that_a_function_evicts_from(self, index):
+    keep_only(self, index)
+    wait(index)
+    return self.memo.get(index)
+
+
 class Shard:
     def __init__(self, number):
         self.number, self.rows, self.is_read = number, [], False
@@ -415,8 +441,8 @@ class Shard:
 @changing(memo=dict)
 def memo_of_shards_that_read_themselves(self, index):
     if index // 4 not in self.memo:
-        self.memo[index // 4] = Shard(index // 4)
-    return self.memo[index // 4].get()
+        self.memo[index // 4] = {"shard": Shard(index // 4)}
+    return self.memo[index // 4]["shard"].get()
 
 
 @changing(shard=lambda: functools.cache(lambda number: Shard(number)))
@@ -450,6 +476,15 @@ def vocabulary_that_numbers_new_words(self, index):
     return self.ids[f"word {index}"]
 
 
+@changing(columns=lambda: {0: {}, 1: {}})
+def vocabulary_for_each_column(self, index):
+    wait(index)
+    ids = self.columns[index % 2]
+    if (word := f"word {index}") not in ids:
+        ids[word] = len(ids)
+    return ids[word]
+
+
 def slowly(self, index):
     """A batch that calls this is discarded, so its rows would be edited twice."""
     self.current = index
@@ -469,6 +504,34 @@ def array_in_a_row_that_is_edited(self, index):
     _, box = self.rows[index]
     box *= 2
     return box.tolist(), slowly(self, index)
+
+
+@changing(rows=lambda: [{"box": np.ones(4)} for _ in range(12)])
+def slice_under_a_shallow_copy(self, index):
+    row = self.rows[index].copy()
+    row["box"][2:] += 1
+    return row["box"].tolist(), slowly(self, index)
+
+
+@changing(rows=lambda: [{"box": np.ones(4)} for _ in range(12)])
+def array_under_a_shallow_copy(self, index):
+    row = self.rows[index].copy()
+    row["box"] *= 2
+    return row["box"].tolist(), slowly(self, index)
+
+
+@changing(rows=lambda: [[{"label": index}] for index in range(12)])
+def cells_that_a_loop_edits(self, index):
+    for one in self.rows[index]:
+        one["label"] -= 1
+    return one["label"], slowly(self, index)
+
+
+@changing(rows=lambda: [{"tokens": [index]} for index in range(12)])
+def tokens_that_get_an_end(self, index):
+    tokens = self.rows[index]["tokens"]
+    tokens.append(-1)
+    return tuple(tokens), slowly(self, index)
 
 
 @changing(rows=lambda: np.ones((12, 2)))
@@ -696,9 +759,53 @@ def copies_of_cells_that_are_edited(self, index):
     name, number = self.rows[index]["name"], self.rows[index]["number"]
     name += ".jpg"
     number += 1
-    image = self.images[index].copy()
+    row, image = self.rows[index].copy(), self.images[index].copy()
+    row["number"] += 1
     image += self.labels[name, index]
     return self.fetch(number + int(image[0]))
+
+
+class Labels:
+    def __getitem__(self, index):
+        return {"label": index + 1}
+
+
+@harmless(base=Labels, spans=lambda: np.ones((12, 2)), boxes=lambda: [[0.0]] * 12)
+def new_objects_that_are_edited(self, index):
+    sample, (_, end) = self.base[index], self.spans[index]
+    sample["label"] -= 1
+    end -= 1
+    chosen, box = self.spans[self.spans > 0], torch.as_tensor(self.boxes[index])
+    chosen -= 1
+    box += end + chosen[0]
+    return self.fetch(sample["label"] + int(box))
+
+
+@harmless(memo=dict)
+def sample_that_is_built_from_a_memo(self, index):
+    if index // 4 not in self.memo:
+        self.memo[index // 4] = [0]
+    sample = {"label": self.memo[index // 4][0]}
+    isinstance(self.memo[index // 4], list)
+    sample["image"] = self.fetch(index)
+    return sum(sample.values())
+
+
+def retried(fetch, index):
+    try:
+        return fetch(index)
+    except Exception:
+        return fetch(index)
+
+
+@harmless(memo=dict)
+def bounded_memo_beside_a_handler(self, index):
+    sample = retried(self.fetch, index)
+    if str(index) not in self.memo:
+        self.memo[str(index)] = sample
+        if len(self.memo) > 99:
+            self.memo.popitem()
+    return self.memo[str(index)]
 
 
 @harmless(skipped=list)
@@ -820,7 +927,7 @@ def test_counters_that_loads_read_are_checked_once(monkeypatch):
             return self.fetch(index)
 
     monkeypatch.setattr(threads, "_HEAD_START_SECONDS", 0)
-    assert run_threaded(Limited) == 28
+    assert run_threaded(Limited) == 40
 
 
 class Tokenizing:
