@@ -5,7 +5,9 @@ import itertools
 import types
 from collections.abc import Iterable, Iterator
 
-from .statements import ALL, ITEM, KEY, LOCAL, Effect, Statement, Statements
+from .item_uses import ItemUses
+from .statements import LOCAL, Effect, Statement, Statements
+from .values import ALL, ITEM, KEY
 
 _CLOCKS = {"time", "time_ns", "monotonic", "perf_counter", "now"}
 _CLOSES = {"close", "release"}
@@ -24,16 +26,16 @@ def _owners(store: Statement) -> tuple[str, ...]:
     return store.target[:-1] if store.effect is Effect.SET else store.target
 
 
-def _with_hidden_misses(functions: list[Statements]) -> Iterator[str]:
+def _with_hidden_misses(uses: list[ItemUses]) -> Iterator[str]:
     """The containers that code expects to hold an item, and reads in such a way that a load would
     not fail if another had removed it."""
-    catching, size = {one.name for one in functions if one.catches_misses}, -1
+    catching, size = {one.function for one in uses if one.catches_misses}, -1
     while size < (size := len(catching)):
-        catching.update(*[one.called for one in functions if one.name in catching])
-    for function in functions:
-        for lookup in function.lookups:
-            fillers = (one.name for one in functions if lookup.container in one.filled)
-            is_hidden = lookup.hides_miss or function.name in catching
+        catching.update(*[one.called for one in uses if one.function in catching])
+    for use in uses:
+        for lookup in use.lookups:
+            fillers = (one.function for one in uses if lookup.container in one.filled)
+            is_hidden = lookup.hides_miss or use.function in catching
             if is_hidden and not lookup.after.isdisjoint(fillers):
                 yield lookup.container
 
@@ -65,8 +67,8 @@ class Flow:
         self.pruned = {name for function in functions for name in function.pruned}
         self.taken = {name for function in functions for name in function.taken}
         self.accumulated = {name for function in functions for name in function.accumulated}
-        self.refined = {name for function in functions for name in function.refined}
-        rewrites = (one for function in functions for one in function.rewrites)
+        self.refined = {name for function in functions for name in function.items.refined}
+        rewrites = (one for function in functions for one in function.items.rewrites)
         self.rewrites = [one for one in rewrites if self.reads_contents(one.container)]
         self.indexed = {name for function in functions for name in function.indexed}
         # A local variable may lead to a shared dict, in a way that cannot be followed.
@@ -83,7 +85,7 @@ class Flow:
         memos = parallel | {name for function in functions for name in function.asked}
         memos -= {name for function in functions for name in function.listed}
         memos -= set(self._announced_early())
-        memos -= self.pruned.intersection(_with_hidden_misses(functions))
+        memos -= self.pruned.intersection(_with_hidden_misses([one.items for one in functions]))
         self.memos = {one for one in memos if self.live.isdisjoint((one + ALL, one + KEY))}
         # A load may then miss an item, which another has removed or has yet to store.
         self.may_miss_items = not self.memos.isdisjoint(self.pruned | parallel)

@@ -8,8 +8,9 @@ from .._inspect import program
 from .._signals import IgnoringErrors
 from .flow import Flow
 from .holders import has
-from .statements import Key, Rewrite
+from .item_uses import Rewrite
 from .tables import SCALARS
+from .values import Key
 
 OPENED_IMAGE = ("PIL.ImageFile.ImageFile",)  # Pillow decodes it in place, on first use.
 BUFFERS = ("builtins.bytearray", "numpy.ndarray", "torch.Tensor")

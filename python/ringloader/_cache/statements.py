@@ -1,18 +1,15 @@
-"""Cuts bytecode into statements, and says which variables each one reads and stores.
-
-A variable is known by its name alone, be it an attribute, a global or a constant key. A read of a
-container's contents is its name with a suffix: ALL for the whole, ITEM for any one item, and KEY
-for an item under a constant key.
-"""
+"""Cuts bytecode into statements, and says which variables each one reads and stores."""
 
 import dis
 import enum
 import functools
 import sys
 import types
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-ALL, ITEM, KEY = "[:]", "[i]", "[k]"
+from .item_uses import ItemUses
+from .values import ALL, ITEM, KEY, Key, Value, joined
+
 LOCAL = " in "  # It stands between the names of a local variable and its function.
 
 _LISTING = {"append", "appendleft", "extend", "extendleft", "insert", "sort", "reverse"}
@@ -23,7 +20,6 @@ _IDLE_CALLS = {"sleep", "next", "flush", "set_postfix", "set_description", *_LOG
 _IDLE_STEPS = {"NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "TO_BOOL", "NOT_TAKEN"}
 _CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
 _ENTERS = ("BEFORE_WITH", "SETUP_WITH", "LOAD_SPECIAL")
-_CATCHES_MISSES = {"KeyError", "LookupError", "Exception", "BaseException"}
 _USES = ("FOR_ITER", "LIST_APPEND", "SET_ADD", "MAP_ADD", "YIELD_VALUE")
 
 
@@ -36,13 +32,6 @@ class Effect(enum.Enum):
     NONE = enum.auto()  # It raises, logs, waits, or removes an item.
 
 
-class Key(enum.Enum):
-    INDEX = enum.auto()  # The argument of `__getitem__`.
-    SLICE = enum.auto()
-    OTHER = enum.auto()
-    COPY = enum.auto()  # A shallow one, whose items are the original's.
-
-
 class Statement(NamedTuple):
     effect: Effect
     reads: frozenset[str]
@@ -51,69 +40,16 @@ class Statement(NamedTuple):
     skips_to: int
 
 
-class Rewrite(NamedTuple):
-    """An operator such as `*=` is applied to a part of a container's item."""
-
-    container: str
-    route: tuple[Any, ...]  # The attributes, constant keys and `Key`s that lead there.
-    is_stored: bool  # Whether the result is put in that place, and not in a local variable.
+_UNKNOWN, _NULL = Value(), Value()
 
 
-class Lookup(NamedTuple):
-    """An item is read from a container."""
-
-    container: str
-    after: frozenset[str]  # The functions that have run before, with no lock held since.
-    hides_miss: bool
-
-
-class _Value(NamedTuple):
-    reads: frozenset[str] = frozenset()
-    path: tuple[str, ...] = ()
-    is_shared: bool = False  # Whether the path starts at `self`, a global or a closure.
-    is_item: bool = False
-    is_index: bool = False  # Whether it is the argument of `__getitem__`.
-    is_manager: bool = False  # Whether it is a method that `with` calls.
-    constant: Any = ...
-    objects: frozenset[int] = frozenset()  # Offsets that name what it is, or is a part of.
-    holds: frozenset[int] = frozenset()  # So for its items, if the code has built it.
-    is_empty: bool = False  # Whether the code has built it with no items.
-    route: tuple[Any, ...] = ()  # The name of a shared container, and the way from there to it.
-    owner: "_Value | None" = None  # If it is an attribute.
-    callee: "_Value | None" = None  # If it is the result of a call.
-    arguments: "tuple[_Value, ...]" = ()
-
-    def used(self, suffix: str = ALL) -> frozenset[str]:
-        is_variable = self.path and not self.is_item
-        return self.reads | {self.path[-1] + suffix} if is_variable else self.reads
-
-    def member(self, name: str) -> "_Value":
-        value = _Value(self.reads | {name}, (*self.path, name), self.is_shared, owner=self)
-        return self.part(name, value)
-
-    def part(self, key: Any, value: "_Value") -> "_Value":
-        return value._replace(objects=self.objects, route=self.route and (*self.route, key))
-
-
-_UNKNOWN, _NULL = _Value(), _Value()
-
-
-def _joined(values: list[_Value]) -> _Value:
-    return _Value(frozenset().union(*(value.used() for value in values)))
-
-
-def _second(arguments: list[_Value]) -> object:
+def _second(arguments: list[Value]) -> object:
     return arguments[1].constant if len(arguments) > 1 else None
 
 
 @functools.lru_cache(1024)
 def instructions(code: types.CodeType) -> list[dis.Instruction]:
     return list(dis.get_instructions(code))
-
-
-def _has_bare_except(steps: list[dis.Instruction]) -> bool:
-    names = " ".join(step.opname for step in steps)
-    return "PUSH_EXC_INFO POP_TOP" in names or "POP_TOP POP_TOP POP_TOP" in names
 
 
 class Statements:
@@ -130,23 +66,15 @@ class Statements:
         self.set_in_shared: set[str] = set()  # Those of other objects.
         self.pruned: set[str] = set()  # Containers from which items are removed.
         self.taken: set[str] = set()  # Those that give the item that they remove.
-        self.refined: set[str] = set()  # Those whose items may be changed after they are stored.
-        self.filled: set[str] = set()  # The shared ones in which items are stored.
-        self.lookups: list[Lookup] = []
-        self.rewrites: set[Rewrite] = set()
-        self.name = code.co_name
-        self.called: dict[str, frozenset[int]] = {}  # With the lock that was held. A store counts.
-        self._containers: dict[int, str] = {}  # The shared one that holds each object.
-        self._filling: dict[str, int] = {}  # The end of the block that has stored in each.
         self._keys: dict[frozenset[str], set[str]] = {}  # The containers that each key is used in.
         self._code = code
-        self._stack: list[_Value] = []
-        self._locals: dict[str, _Value] = {}
+        self._stack: list[Value] = []
+        self._locals: dict[str, Value] = {}
         if code.co_name == "__getitem__" and code.co_argcount > 1:
-            self._locals[code.co_varnames[1]] = _Value(is_index=True)
-        self._arriving: dict[int, list[_Value]] = {}  # The stack that a jump brings to an offset.
+            self._locals[code.co_varnames[1]] = Value(is_index=True)
+        self._arriving: dict[int, list[Value]] = {}  # The stack that a jump brings to an offset.
         steps = instructions(code)
-        self.catches_misses = _has_bare_except(steps) or bool(_CATCHES_MISSES & {*code.co_names})
+        self.items = ItemUses(code, steps)
         ends = [*(one.offset for one in steps[1:]), len(code.co_code)]
         self._returns = [
             end for one, end in zip(steps, ends, strict=True) if "RETURN" in one.opname
@@ -162,7 +90,7 @@ class Statements:
         groups = (names for key, names in self._keys.items() if key and names & self.asked)
         return {name for names in groups for name in names - self.asked}
 
-    def _pop(self, count: int = 1) -> list[_Value]:
+    def _pop(self, count: int = 1) -> list[Value]:
         """A handler of exceptions starts with values that nothing here has pushed."""
         return [self._stack.pop() if self._stack else _UNKNOWN for _ in range(count)][::-1]
 
@@ -177,7 +105,7 @@ class Statements:
         if not self._stack:
             self._stack = other
         elif self._stack[-1] is not other[-1]:
-            self._stack[-1] = _joined([self._stack[-1], other[-1]])
+            self._stack[-1] = joined([self._stack[-1], other[-1]])
 
     def _run(self, step: dis.Instruction) -> None:
         name = step.opname
@@ -198,82 +126,63 @@ class Statements:
                     self._operate_in_place(value)
             self._compute(name, growth)
 
-    def _operate_in_place(self, value: _Value) -> None:
+    def _operate_in_place(self, value: Value) -> None:
         if value.owner and not value.is_item:
             self.accumulated.add(value.path[-1])
-        following = dis.opname[self._code.co_code[self._end]]
-        self._rewrite(value, is_stored=following.startswith(("SWAP", "ROT_")))
+        self.items.rewrite(
+            value, self._end, is_stored=self._next_name().startswith(("SWAP", "ROT_"))
+        )
 
-    def _rewrite(self, value: _Value, is_stored: bool = False) -> None:
-        self._refine(value)
-        if value.route:
-            self.rewrites.add(Rewrite(value.route[0], value.route[1:], is_stored))
+    def _next_name(self) -> str:
+        return dis.opname[self._code.co_code[self._end]]
 
-    def _refine(self, *values: _Value) -> None:
-        objects = frozenset().union(*(value.objects for value in values))
-        names = (self._containers[one] for one in objects & self._containers.keys())
-        self.refined.update(name for name in names if self._end <= self._filling.get(name, 0))
+    def _store_item(self, container: Value, item: Value) -> None:
+        later = (offset for offset in self._arriving if offset >= self._end)
+        self.items.store(container, item, min(later, default=len(self._code.co_code)), self._stack)
 
-    def _fill(self, container: _Value, item: _Value) -> None:
-        if container.is_shared and container.path and not container.route:
-            self.filled.add(name := container.path[-1])
-            self.refined.update([name] * item.is_empty)
-            self.called[self.name] = self._lock()
-            self._containers |= dict.fromkeys(item.objects | item.holds, name)
-            later = (offset for offset in self._arriving if offset >= self._end)
-            self._filling[name] = min(later, default=len(self._code.co_code))
-
-    def _lock(self) -> frozenset[int]:
-        held = (one for one in self._stack if one.is_manager and "lock" in str(one.reads).lower())
-        return next((one.objects for one in held), frozenset())
-
-    def _look_up(self, item: _Value, hides_miss: bool) -> None:
-        lock = self._lock()
-        after = frozenset(name for name, held in self.called.items() if not held & lock)
-        self.lookups += [Lookup(name, after, hides_miss) for name in item.path[-1:]]
-
-    def _named(self, value: _Value) -> _Value:
+    def _named(self, value: Value) -> Value:
         return value._replace(objects=value.objects or frozenset([self._end]))
 
     def _compute(self, name: str, growth: int) -> None:
         if name.startswith(("RETURN", "RAISE", "RERAISE")):
-            reads = _joined(self._pop(len(self._stack))).reads
+            reads = joined(self._pop(len(self._stack))).reads
             self._emit(Effect.USE if name.startswith("RETURN") else Effect.NONE, reads)
         elif name in _USES:
-            self._emit(Effect.USE, _joined(values := self._pop(max(1, -growth))).reads)
+            self._emit(Effect.USE, joined(values := self._pop(max(1, -growth))).reads)
             item = values[0].part(Key.OTHER, _UNKNOWN) if name == "FOR_ITER" else _UNKNOWN
             self._stack += [item] * (growth + max(1, -growth))
         elif name == "GET_ITER":
             [items] = self._pop()
-            self._stack.append(_joined([items])._replace(objects=items.objects, route=items.route))
+            self._stack.append(joined([items])._replace(objects=items.objects, route=items.route))
         elif name == "POP_TOP":
             self._drop(*self._pop())
         elif name == "CONTAINS_OP":
             key, container = self._pop(2)
             self.asked.update(container.path[-1:])
             self.indexed.update(() if key.is_index else container.path[-1:])
-            self._stack.append(_Value(self._item(container, key).reads))
+            self._stack.append(Value(self._item(container, key).reads))
         elif name == "IS_OP":
-            self._stack.append(_Value(frozenset().union(*map(self._compared, self._pop(2)))))
+            self._stack.append(Value(frozenset().union(*map(self._compared, self._pop(2)))))
         elif name in _ENTERS:
-            self._stack += [self._named(_joined(self._pop()))._replace(is_manager=True)] * 2
-        elif growth == 1 and name in ("BUILD_LIST", "BUILD_MAP", "BUILD_SET"):
-            self._stack.append(_Value(is_empty=True))
+            self._stack += [self._named(joined(self._pop()))._replace(is_manager=True)] * 2
+        elif growth == 1 and name in ("BUILD_LIST", "BUILD_MAP"):
+            is_comprehension = self._next_name() == "SWAP"
+            self._stack.append(Value(is_empty=not is_comprehension))
         elif growth == 1 and not name.startswith("UNPACK"):
             self._stack.append(_NULL if name == "PUSH_NULL" else _UNKNOWN)
         elif name == "UNPACK_SEQUENCE":
             [row] = self._pop()
-            self._stack += [row.part(at, _joined([row])) for at in range(growth, -1, -1)]
+            self._stack += [row.part(at, joined([row])) for at in range(growth, -1, -1)]
         elif name == "BINARY_SLICE":
             values = self._pop(3)
-            self._stack.append(values[0].part(Key.SLICE, _joined(values)))
+            self._stack.append(values[0].part(Key.SLICE, joined(values)))
         else:
             values = self._pop(max(1, 1 - growth))
             held = [value.objects for value in values if name.startswith("BUILD_")]
-            result = _joined(values)._replace(holds=frozenset().union(*held))
+            result = joined(values)._replace(holds=frozenset().union(*held))
             self._stack += [result] * max(1, 1 + growth)
 
-    def _compared(self, value: _Value) -> frozenset[str]:
+    def _compared(self, value: Value) -> frozenset[str]:
         """A comparison with None reads no contents."""
         self.asked.update(value.path[-1:] if value.is_item else ())
         return value.reads
@@ -322,41 +231,41 @@ class Statements:
         value = self._locals.get(name, _UNKNOWN)
         value = value._replace(reads=frozenset([self._local(name)]), callee=None)
         is_self = name in ("self", "cls") and name not in self._locals
-        self._stack.append(_Value(is_shared=True) if is_self else value)
+        self._stack.append(Value(is_shared=True) if is_self else value)
 
     def _store_local(self, name: str) -> None:
         [value] = self._pop()
-        self._locals[name] = self._named(value)._replace(constant=..., is_manager=False)
+        self._locals[name] = self._named(value)._replace(
+            constant=..., is_manager=False, is_empty=False
+        )
         self._emit(Effect.SET, value.reads, (self._local(name),))
 
     def _load(self, step: dis.Instruction, growth: int) -> bool:
         name, argument = step.opname, step.argval
         if name in ("LOAD_GLOBAL", "LOAD_DEREF"):
-            value, growth = _Value(is_shared=True), growth - 1
+            value, growth = Value(is_shared=True), growth - 1
             value = value if argument == "self" else value.member(argument)
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             value = self._pop()[0].member(argument)
         elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            value, growth = _Value(constant=argument), 0
+            value, growth = Value(constant=argument), 0
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and step.argrepr == "[]"):
             value, growth = self._item(*self._pop(2)), 0
             self.indexed.update(value.path[-1:])
-            self._look_up(value, hides_miss=False)
+            self.items.look_up(value, self._stack, hides_miss=False)
             self.asked.update(value.path[-1:] if "KeyError" in self._code.co_names else ())
         else:
             return False
         self._stack += [*[_NULL] * growth, value]
         return True
 
-    def _item(self, container: _Value, key: _Value) -> _Value:
+    def _item(self, container: Value, key: Value) -> Value:
         if type(key.constant) is str and not container.is_item:
             return container._replace(reads=container.used(KEY)).member(key.constant)
         self._keys.setdefault(key.used(), set()).update(container.path[-1:])
         reads = key.used() | container.used(ITEM if key.constant is ... else ALL)
-        item = _Value(reads, container.path, container.is_shared, is_item=True)
-        if container.is_shared and container.path and not container.route:
-            self._containers[self._end] = name = container.path[-1]
-            container = container._replace(objects=frozenset([self._end]), route=(name,))
+        item = Value(reads, container.path, container.is_shared, is_item=True)
+        container = self.items.open(container, self._end)
         if type(key.constant) in (int, str):
             return container.part(key.constant, item)
         return container.part(Key.INDEX if key.is_index else Key.OTHER, item)
@@ -367,12 +276,12 @@ class Statements:
             self._emit(Effect.SET, self._pop()[0].used(), (step.argval,))
         elif name == "STORE_ATTR":
             value, owner = self._pop(2)
-            self._refine(owner)
+            self.items.change(owner, self._end)
             self._change(Effect.SET, owner.member(step.argval), value.used())
         elif name == "STORE_SUBSCR":
             value, container, key = self._pop(3)
             self._note_place(container, key)
-            self._fill(container, value)
+            self._store_item(container, value)
             if "len" in value.reads and container.reads <= value.reads:  # It numbers its keys.
                 self.listed.update(container.path[-1:])
             item = self._item(container, key)
@@ -380,8 +289,8 @@ class Statements:
             self._change(effect, item, value.used() | key.used())
         elif name == "STORE_SLICE":
             values = self._pop(4)
-            self._note_place(values[1], _joined(values[2:]))
-            self._emit(Effect.USE, _joined(values).reads)
+            self._note_place(values[1], joined(values[2:]))
+            self._emit(Effect.USE, joined(values).reads)
         elif name == "DELETE_SUBSCR":
             self.pruned.update(self._pop(2)[0].path[-1:])
             self._emit(Effect.NONE, frozenset())
@@ -389,12 +298,12 @@ class Statements:
             return False
         return True
 
-    def _note_place(self, container: _Value, key: _Value) -> None:
-        self._refine(container)
+    def _note_place(self, container: Value, key: Value) -> None:
+        self.items.change(container, self._end)
         if container.is_shared and not (container.is_item or key.used()):
             self.overwritten.update(container.path[-1:])
 
-    def _change(self, effect: Effect, target: _Value, reads: frozenset[str]) -> None:
+    def _change(self, effect: Effect, target: Value, reads: frozenset[str]) -> None:
         """An object in a local variable may be, or become, a part of the sample."""
         self._emit(effect, reads, target.path)
         if effect is Effect.SET:
@@ -404,14 +313,14 @@ class Statements:
         if not target.is_shared:
             self._emit(Effect.USE, reads - set(target.path))
 
-    def _call(self, values: list[_Value]) -> None:
+    def _call(self, values: list[Value]) -> None:
         callee, *arguments = [value for value in values if value is not _NULL] or [_UNKNOWN]
         is_exit = not callee.path and [one.constant for one in arguments] == [None] * 3
         if is_exit or callee.is_manager:
-            self._stack.append(_Value(_joined(values).reads))  # It enters or leaves a `with` block.
+            self._stack.append(Value(joined(values).reads))  # It enters or leaves a `with` block.
             return
         method = "".join(callee.path[-1:])
-        receiver = callee.owner or _Value(callee.reads)
+        receiver = callee.owner or Value(callee.reads)
         edited = receiver.path[-1:]
         if method in _LISTING or (receiver.is_item and method in _STORING | _REMOVING):
             self.listed.update(edited)
@@ -419,35 +328,35 @@ class Statements:
         self.taken.update(edited if method in ("pop", "popleft") else ())
         always_grows = method in _LISTING and Key.INDEX in receiver.route and not self._arriving
         if always_grows or (method.endswith("_") and not method.startswith("_")):  # As `div_`.
-            self._rewrite(receiver)
+            self.items.rewrite(receiver, self._end)
         elif method in _STORING:
-            self._refine(receiver)
+            self.items.change(receiver, self._end)
         if method in ("get", "setdefault") and arguments and receiver.path:
             self.asked.update(edited)
             self.indexed.update(edited)
             result = self._item(receiver, arguments[0])
-            result = result._replace(reads=result.reads | _joined(arguments[1:]).reads)
+            result = result._replace(reads=result.reads | joined(arguments[1:]).reads)
             if method == "setdefault":
-                self._emit(Effect.SET_ITEM, _joined(arguments).reads, receiver.path)
-                self._fill(receiver, arguments[-1])
+                self._emit(Effect.SET_ITEM, joined(arguments).reads, receiver.path)
+                self._store_item(receiver, arguments[-1])
             else:
-                self._look_up(result, hides_miss=True)
+                self.items.look_up(result, self._stack, hides_miss=True)
         elif method in ("getattr", "hasattr") and type(name := _second(arguments)) is str:
             result = arguments[0].member(name)
-            result = result._replace(reads=result.reads | _joined(arguments[2:]).reads)
-            result = result if method == "getattr" else _Value(result.reads)
+            result = result._replace(reads=result.reads | joined(arguments[2:]).reads)
+            result = result if method == "getattr" else Value(result.reads)
         elif method in ("append", "appendleft", "extend", "add"):  # These give no item back.
-            result = _joined([_Value(callee.reads), *arguments])
+            result = joined([Value(callee.reads), *arguments])
         else:
-            result = _joined([_Value(callee.reads), receiver, *arguments])
-        self.called[method] = self._lock()
+            result = joined([Value(callee.reads), receiver, *arguments])
+        self.items.call(method, self._stack)
         if method == "copy" and receiver.route and not arguments:
             result = result._replace(route=(*receiver.route, Key.COPY))
         elif method == "from_numpy" and arguments:
             result = result._replace(objects=arguments[0].objects, route=arguments[0].route)
         self._stack.append(result._replace(callee=callee, arguments=tuple(arguments)))
 
-    def _drop(self, value: _Value) -> None:
+    def _drop(self, value: Value) -> None:
         callee = value.callee
         method = "".join(callee.path[-1:]) if callee else ""
         if callee is None or method in _IDLE_CALLS or method in _REMOVING:
@@ -456,6 +365,7 @@ class Statements:
             self._change(Effect.EDIT, target, value.reads - {target.path[-1] + ALL})
         else:
             owner = callee.owner or _UNKNOWN
-            self._refine(owner, *value.arguments)
+            for one in (owner, *value.arguments):
+                self.items.change(one, self._end)
             is_variable = owner.is_shared and not owner.is_item
             self._emit(Effect.USE, value.reads, owner.path if is_variable else ())

@@ -14,8 +14,8 @@ from .._signals import IgnoringErrors
 from .flow import Flow
 from .holders import ABSENT, MOST_ITEMS, Holder, has
 from .items import OPENED_IMAGE, finishes_itself, may_be_unfinished, numbers_its_keys
-from .statements import ALL, ITEM
 from .tables import SCALARS
+from .values import ALL, ITEM
 
 _CONTAINERS = (dict, list, set, collections.deque)
 _SETTERS = ("setattr", "vars", "__dict__")

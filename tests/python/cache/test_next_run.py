@@ -486,11 +486,13 @@ def test_no_worker_serves_a_hit_before_the_first_check_has_ended(monkeypatch):
 
     def run():
         cached = CachedDataset(Calls(load, 100), directory="cache")
-        loader = torch.utils.data.DataLoader(cached, 50, num_workers=2, collate_fn=list)
+        loader = torch.utils.data.DataLoader(
+            cached, 50, num_workers=2, collate_fn=list, multiprocessing_context="fork"
+        )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return {sample for batch in loader for sample in batch}
 
     assert run() == {"old"}
-    json.server = "new", multiprocessing.Barrier(2)
+    json.server = "new", multiprocessing.get_context("fork").Barrier(2)
     assert run() == {"new"}

@@ -791,6 +791,18 @@ def sample_that_is_built_from_a_memo(self, index):
     return sum(sample.values())
 
 
+@harmless(rows=dict, names=dict)
+def memo_items_that_are_filled_first(self, index):
+    if index // 4 not in self.rows:
+        rows = []
+        for row in range(4):
+            rows.append(index // 4 * 4 + row)
+        self.rows[index // 4] = rows
+    if index // 6 not in self.names:
+        self.names[index // 6] = {row: row for row in range(12)}
+    return self.fetch(self.names[index // 6][self.rows[index // 4][index % 4]])
+
+
 def retried(fetch, index):
     try:
         return fetch(index)
