@@ -1,5 +1,6 @@
 """Tells which items of a container loads cannot share, or cannot load twice."""
 
+import collections
 import itertools
 import types
 from typing import Any
@@ -45,9 +46,10 @@ def may_be_unfinished(item: Any, memo: str, flow: Flow) -> bool:
 
 def numbers_its_keys(table: Any) -> bool:
     """Whether it gives each key that it lacks the next number, as a growing vocabulary does."""
-    if not isinstance(table, dict):
-        return False
-    make = getattr(table, "default_factory", None) or getattr(type(table), "__missing__", None)
+    if isinstance(table, collections.defaultdict):
+        make = table.default_factory
+    else:
+        make = getattr(type(table), "__missing__", None)
     if type(make) is types.FunctionType:
         return not _NUMBERING.isdisjoint(make.__code__.co_names)
     return getattr(make, "__name__", None) in _NUMBERING

@@ -803,6 +803,15 @@ def memo_items_that_are_filled_first(self, index):
     return self.fetch(self.names[index // 6][self.rows[index // 4][index % 4]])
 
 
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
+
+
+@harmless(memo=Attributes)
+def memo_whose_keys_are_attributes(self, index):
+    return self.memo.setdefault(str(index), self.fetch(index))
+
+
 def retried(fetch, index):
     try:
         return fetch(index)
