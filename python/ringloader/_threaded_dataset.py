@@ -139,28 +139,34 @@ class ThreadedDataset(Wrapper[T_co]):
         self, state: SharedState, keys: list[Any], digests: list[object], drawn: states.States
     ) -> list[Any] | None:
         """For a batch that has changed variables, and has been undone. None on a hazard."""
-        if all(one.is_counter for one in state.changed):
-            # They do no harm if other counts, in another order, give the same samples.
-            for step in range(math.ceil(_LEAST_RECOUNTED / len(keys)), 0, -1):
-                for one in state.changed:
-                    one.add(step)
-                loads = self._pool.map(self.dataset.__getitem__, keys[::-1], self.threads)[::-1]
-                is_same = digests == list(map(_digest, loads))
-                if is_same and step == 1:
-                    for one in state.changed:
-                        one.add(-1)
-                        state.counters.add(one.name)
-                    return loads
-                state.undo()
-                states.restore(drawn)
-                if not is_same:
-                    break
+        only_counts = all(one.is_counter for one in state.changed)
+        if only_counts and (loads := self._recount(state, keys, digests, drawn)):
+            return loads
         if not state.has_changed_again():
             loads = [attempt(self.dataset.__getitem__, key) for key in keys]
             if digests == list(map(_digest, loads)):
                 return loads
         state.blame(state.changed[0].holder, state.changed[0].name)
         return None
+
+    def _recount(
+        self, state: SharedState, keys: list[Any], digests: list[object], drawn: states.States
+    ) -> list[Any] | None:
+        """Counters do no harm if other counts, in another order, give the same samples."""
+        for step in range(math.ceil(_LEAST_RECOUNTED / len(keys)), 0, -1):
+            for one in state.changed:
+                one.add(step)
+            loads = self._pool.map(self.dataset.__getitem__, keys[::-1], self.threads)[::-1]
+            is_same = digests == list(map(_digest, loads))
+            if step > 1 or not is_same:
+                state.undo()
+                states.restore(drawn)
+            if not is_same:
+                return None
+        for one in state.changed:
+            one.add(-1)
+            state.counters.add(one.name)
+        return loads
 
     def _without_misses(self, keys: list[Any], loads: list[Any]) -> list[Any]:
         """A load that may have failed while another was editing a memo is done again alone."""

@@ -33,11 +33,11 @@ def _with_hidden_misses(uses: list[ItemUses]) -> Iterator[str]:
     while size < (size := len(catching)):
         catching.update(*[one.called for one in uses if one.function in catching])
     for use in uses:
-        for lookup in use.lookups:
-            fillers = (one.function for one in uses if lookup.container in one.filled)
-            is_hidden = lookup.hides_miss or use.function in catching
-            if is_hidden and not lookup.after.isdisjoint(fillers):
-                yield lookup.container
+        for read in use.reads:
+            fillers = (one.function for one in uses if read.container in one.filled)
+            is_hidden = read.hides_miss or use.function in catching
+            if is_hidden and not read.after.isdisjoint(fillers):
+                yield read.container
 
 
 class Flow:

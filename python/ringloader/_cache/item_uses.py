@@ -18,7 +18,7 @@ class Rewrite(NamedTuple):
     is_stored: bool  # Whether the result is put in that place, and not in a local variable.
 
 
-class Lookup(NamedTuple):
+class ItemRead(NamedTuple):
     """An item is read from a container."""
 
     container: str
@@ -39,7 +39,7 @@ class ItemUses:
         self.catches_misses |= not _CATCH_MISSES.isdisjoint(code.co_names)
         self.filled: dict[str, int] = {}  # With the end of the block that has stored an item.
         self.refined: set[str] = set()  # Those whose items may be changed after they are stored.
-        self.lookups: list[Lookup] = []
+        self.reads: list[ItemRead] = []
         self.rewrites: set[Rewrite] = set()
         self.called: dict[str, frozenset[int]] = {}  # With the lock that was held.
         self._containers: dict[int, str] = {}  # The one that holds each object.
@@ -63,10 +63,10 @@ class ItemUses:
     def call(self, function: str, stack: list[Value]) -> None:
         self.called[function] = _lock(stack)
 
-    def look_up(self, item: Value, stack: list[Value], hides_miss: bool) -> None:
+    def read(self, item: Value, stack: list[Value], hides_miss: bool) -> None:
         lock = _lock(stack)
         after = frozenset(name for name, held in self.called.items() if not held & lock)
-        self.lookups += [Lookup(name, after, hides_miss) for name in item.path[-1:]]
+        self.reads += [ItemRead(name, after, hides_miss) for name in item.path[-1:]]
 
     def change(self, value: Value, offset: int) -> None:
         names = (self._containers[one] for one in value.objects & self._containers.keys())

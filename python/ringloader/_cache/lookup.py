@@ -187,10 +187,11 @@ class Lookup:
         problem, copy = f"cannot store sample {index}, and will load it each time", MISSING
         try:
             encoded = _core.EncodedSample(sample)
-            if isinstance(records, OnDisk) and "monai" in sys.modules:
-                encoded = samples.for_other_runs(encoded)
             if not isinstance(records, InMemory):  # Nothing is stored that cannot be read back.
                 copy = samples.decode(encoded)
+                if records is not None and "monai" in sys.modules and samples.erase_step_ids(copy):
+                    encoded = _core.EncodedSample(copy)
+                    copy = samples.decode(encoded)
             try:
                 record = records.write(index, generation, encoded, sources) if records else None
             except OSError as error:

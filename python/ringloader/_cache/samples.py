@@ -149,12 +149,13 @@ def _traces(value: Any) -> Iterator[dict[str, Any]]:
             yield from _traces(item)
 
 
-def for_other_runs(sample: _core.EncodedSample) -> _core.EncodedSample:
-    """MONAI refuses to invert a step whose object has another id, unless the note says "none"."""
-    traces = list(_traces(copy := decode(sample)))
+def erase_step_ids(sample: Any) -> bool:
+    """MONAI refuses to invert a step whose object has another id, as in another run, unless the
+    note says "none". False if the sample has no such note."""
+    traces = list(_traces(sample))
     for trace in traces:
         trace["id"] = "none"
-    return _core.EncodedSample(copy) if traces else sample
+    return bool(traces)
 
 
 class _ValuePickler(_Pickler):

@@ -21,7 +21,7 @@ from .._inspect.objects import Kind, Part, Snapshot, walk
 from .._random import states
 from .._signals import IgnoringErrors, ordinary_errors
 from .holders import MOST_ITEMS, Holder, has
-from .items import BUFFERS, OPENED_IMAGE, finishes_itself, is_rewritten
+from .items import BUFFERS, OPENED_IMAGE, finishes_itself
 from .loading_code import LoadingCode
 from .settings import CONFIGURABLE, Settings
 from .shared_files import SharedFiles
@@ -297,16 +297,8 @@ class SharedState:
             if one.holder.is_own and one.name in one.holder.held
         }
         for one in self._variables.all:
-            if one.has_iterator():
-                self.blame(one.holder, one.name, "takes a part of each sample from the iterator")
-            is_total = one.is_live and one.name in self._code.flow.accumulated
-            if is_total and has(one.holder.get(one.name), BUFFERS):  # That cannot be undone.
-                self.blame(one.holder, one.name, "adds each sample to")
-            rewrites = (each for each in self._code.flow.rewrites if each.container == one.name)
-            if any(is_rewritten(one.holder.get(one.name), each) for each in rewrites):
-                self.blame(one.holder, one.name, "changes in place the items of")
-            if one.name in self._code.flow.swapped:
-                self.blame(one.holder, one.name, "closes and replaces")
+            if change := one.lasting_change():
+                self.blame(one.holder, one.name, change)
         self.files, self._settings.has_been_set = SharedFiles(), False
         self._start = time.perf_counter()
 
@@ -400,12 +392,14 @@ class SharedState:
 
     def _find_unfinished_results(self, known: dict[int, Holder], count: int) -> None:
         """A function that remembers an opened image gives it to several loads to decode."""
-        new = [*self._images, *(one.value for at, one in self._holders.items() if at not in known)]
-        if count > 1 and any(finishes_itself(one, self._code.flow) for one in new):
-            counts = ((one, old, one.cache_info()) for one, old in self._memo_counts.items())
-            shared = [
-                one for one, old, new in counts if new.hits > old.hits and new.misses > old.misses
-            ]
+        counts = ((one, old, one.cache_info()) for one, old in self._memo_counts.items())
+        shared = [
+            one for one, old, new in counts if new.hits > old.hits and new.misses > old.misses
+        ]
+        if count < 2 or not shared:
+            return
+        made = [*self._images, *(one.value for at, one in self._holders.items() if at not in known)]
+        if any(finishes_itself(one, self._code.flow) for one in made):
             self._blame(shared, "shares objects that their first use changes, through {}")
 
     def _go_back(self, new: list[Any], holders: dict[int, Holder]) -> None:

@@ -252,7 +252,7 @@ class Statements:
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and step.argrepr == "[]"):
             value, growth = self._item(*self._pop(2)), 0
             self.indexed.update(value.path[-1:])
-            self.items.look_up(value, self._stack, hides_miss=False)
+            self.items.read(value, self._stack, hides_miss=False)
             self.asked.update(value.path[-1:] if "KeyError" in self._code.co_names else ())
         else:
             return False
@@ -340,7 +340,7 @@ class Statements:
                 self._emit(Effect.SET_ITEM, joined(arguments).reads, receiver.path)
                 self._store_item(receiver, arguments[-1])
             else:
-                self.items.look_up(result, self._stack, hides_miss=True)
+                self.items.read(result, self._stack, hides_miss=True)
         elif method in ("getattr", "hasattr") and type(name := _second(arguments)) is str:
             result = arguments[0].member(name)
             result = result._replace(reads=result.reads | joined(arguments[2:]).reads)

@@ -13,7 +13,14 @@ from .._random.draws import has_company
 from .._signals import IgnoringErrors
 from .flow import Flow
 from .holders import ABSENT, MOST_ITEMS, Holder, has
-from .items import OPENED_IMAGE, finishes_itself, may_be_unfinished, numbers_its_keys
+from .items import (
+    BUFFERS,
+    OPENED_IMAGE,
+    finishes_itself,
+    is_rewritten,
+    may_be_unfinished,
+    numbers_its_keys,
+)
 from .tables import SCALARS
 from .values import ALL, ITEM
 
@@ -114,7 +121,18 @@ class Variable:
             if is_small or (self._is_edited and not only_grows):
                 self._copy = _Copy(value, is_small and self._is_edited and not self._is_memo)
 
-    def has_iterator(self) -> bool:
+    def lasting_change(self) -> str | None:
+        """What loads would do to it that cannot be undone, in the words of a warning."""
+        name, flow = self.name, self._flow
+        if self._has_iterator():
+            return "takes a part of each sample from the iterator"
+        if self.is_live and name in flow.accumulated and has(self._value, BUFFERS):
+            return "adds each sample to"
+        if any(is_rewritten(self._value, one) for one in flow.rewrites if one.container == name):
+            return "changes in place the items of"
+        return "closes and replaces" if name in flow.swapped else None
+
+    def _has_iterator(self) -> bool:
         """A file has a position that can be read, and is watched by that."""
         value = self.holder.get(self.name)
         if type(value) is collections.defaultdict and hasattr(value.default_factory, "__self__"):
@@ -176,7 +194,7 @@ class Variable:
             (self._value is None or self._value is ABSENT)
             and self.name in self._flow.made_once
             and not (value is None or value is ABSENT)
-            and not (self.has_iterator() or has(value, OPENED_IMAGE))
+            and not (self._has_iterator() or has(value, OPENED_IMAGE))
             and not finishes_itself(value, self._flow)
             and not (self._is_edited and not self._is_memo and _is_container(value))
         )
